@@ -1,0 +1,17 @@
+//! The only place that reads the time.
+
+use std::time::{Duration, SystemTime};
+
+use rustix::time::{ClockId, Timespec, clock_gettime};
+
+use crate::model::identity::Moment;
+
+pub fn now() -> Moment {
+    let time: Timespec = clock_gettime(ClockId::Boottime);
+    Moment(0) + Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// What the wall clock, as it is set now, showed at `moment`.
+pub fn wall_time(moment: Moment) -> SystemTime {
+    SystemTime::now().checked_sub(now().since(moment)).unwrap_or(SystemTime::UNIX_EPOCH)
+}

@@ -1,0 +1,5 @@
+//! Kills orphaned automated browsers the instant their owner dies.
+
+mod clock;
+mod model;
+mod report;

@@ -1,0 +1,200 @@
+//! The one typed event. Every string in it is a [`Text`], so an encoder never sees a credential.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::identity::{Moment, ProcessId};
+use crate::report::redact::{Command, Text};
+use crate::report::verdict::{Death, Ending, Party, Verdict};
+
+/// How much is logged. Each level includes those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Level {
+    /// Verdicts, kills and findings
+    Findings,
+    /// Also the start and end of each workload
+    #[default]
+    Workloads,
+    /// Also each fork, exec and exit
+    All,
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub at: Moment,
+    pub detail: Detail,
+    /// A sentence for a person. Empty for `fork`, `exec` and `end`.
+    pub message: Text,
+    pub subject: Option<Subject>,
+    pub workload: Option<WorkloadFacts>,
+    pub verdict: Option<Verdict>,
+    /// Nothing was signalled or removed, whatever the action says.
+    pub dry_run: bool,
+}
+
+/// The process that an event is about.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub id: ProcessId,
+    /// 0 when the parent is outside the daemon's PID namespace.
+    pub parent_pid: u32,
+    /// Who forked it, whatever reparenting has done since.
+    pub creator: Option<ProcessId>,
+    pub uid: u32,
+    pub command: Arc<Command>,
+    /// Its cgroup v2 id. Only the probes know it.
+    pub cgroup_id: Option<u64>,
+    pub placement: Option<Arc<Placement>>,
+}
+
+/// What a process's cgroup says about where it runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placement {
+    pub cgroup: Text,
+    /// The systemd service or scope.
+    pub unit: Option<Text>,
+    pub container_id: Option<Text>,
+    pub pod_uid: Option<Text>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WorkloadKind {
+    Browser,
+    Driver,
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub struct WorkloadFacts {
+    pub id: ProcessId,
+    /// The catalogue's name for it, such as `chromium`.
+    pub name: Text,
+    pub kind: WorkloadKind,
+    pub owner: Option<Party>,
+    /// The end of the owner or wrapper that led to this event.
+    pub death: Option<Death>,
+    pub profile: Option<Text>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Source {
+    Ebpf,
+    Procfs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LossStage {
+    /// The kernel's ring buffer, or the process table, was full.
+    Probes,
+    /// The log could not be written fast enough, or at all.
+    Log,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Symptom {
+    Stopped,
+    ChannelUnread,
+    Spinning,
+}
+
+/// The workload that used to listen where a socket points.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct DeadPeer {
+    pub workload: ProcessId,
+    pub name: Text,
+    pub port: u16,
+    /// Absent while it still runs.
+    pub ending: Option<Ending>,
+}
+
+/// What happened. The variant's name is `event.action`; its fields go under `procwarden`.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum Detail {
+    MonitorStarted { source: Source, degraded: bool, degraded_because: Option<Text>, processes: usize },
+    MonitorStopped {},
+    EventsLost { count: u64, stage: LossStage },
+    /// Subject: the owner or wrapper that ended.
+    OwnerDied {},
+    /// `memory_bytes` is anonymous resident memory just before the signal.
+    ProcessKilled { signal: Text, age_ms: u64, memory_bytes: u64 },
+    /// `reaction_us` runs from the owner's death to the first signal. `unkillable` are pids stuck in the kernel.
+    WorkloadReaped { processes: usize, memory_bytes: u64, reaction_us: Option<u64>, unkillable: Vec<u32> },
+    WorkloadDetached {},
+    WorkloadSuspected {},
+    WorkloadIdle { idle_ms: u64, executable_replaced: bool },
+    ProfileRemoved { path: Text, bytes: u64, inodes: u64 },
+    BrowserCrashed { ending: Ending },
+    BrowserWedged { symptom: Symptom, executable_replaced: bool },
+    /// Subject: the owner.
+    CrashLoop { count: u64 },
+    /// Subject: the client.
+    ReconnectLoop { count: u64, peer: DeadPeer },
+    /// Subject: the parent. `pid_headroom` is how many more processes fit under the tightest pid limit.
+    ZombieFound { count: u64, programs: Vec<Text>, pid_headroom: Option<u64>, advice: Text },
+    /// Subject: the holder. `descriptor_headroom` is how many more descriptors it may open.
+    CloseWaitFound { count: u64, descriptor_headroom: Option<u64>, peers: Vec<DeadPeer> },
+    /// `finding` is the action that opened it, with the same subject. `count` is its last count.
+    FindingCleared { finding: &'static str, count: Option<u64> },
+    WorkloadStarted {},
+    WorkloadEnded { ending: Ending, age_ms: u64 },
+    Fork {},
+    Exec {},
+    End { ending: Ending },
+}
+
+impl Detail {
+    pub fn action(&self) -> &'static str {
+        match self {
+            Detail::MonitorStarted { .. } => "monitor-started",
+            Detail::MonitorStopped {} => "monitor-stopped",
+            Detail::EventsLost { .. } => "events-lost",
+            Detail::OwnerDied {} => "owner-died",
+            Detail::ProcessKilled { .. } => "process-killed",
+            Detail::WorkloadReaped { .. } => "workload-reaped",
+            Detail::WorkloadDetached {} => "workload-detached",
+            Detail::WorkloadSuspected {} => "workload-suspected",
+            Detail::WorkloadIdle { .. } => "workload-idle",
+            Detail::ProfileRemoved { .. } => "profile-removed",
+            Detail::BrowserCrashed { .. } => "browser-crashed",
+            Detail::BrowserWedged { .. } => "browser-wedged",
+            Detail::CrashLoop { .. } => "crash-loop",
+            Detail::ReconnectLoop { .. } => "reconnect-loop",
+            Detail::ZombieFound { .. } => "zombie-found",
+            Detail::CloseWaitFound { .. } => "close-wait-found",
+            Detail::FindingCleared { .. } => "finding-cleared",
+            Detail::WorkloadStarted {} => "workload-started",
+            Detail::WorkloadEnded { .. } => "workload-ended",
+            Detail::Fork {} => "fork",
+            Detail::Exec {} => "exec",
+            Detail::End { .. } => "end",
+        }
+    }
+
+    pub fn level(&self) -> Level {
+        match self {
+            Detail::Fork {} | Detail::Exec {} | Detail::End { .. } => Level::All,
+            Detail::WorkloadStarted {} | Detail::WorkloadEnded { .. } => Level::Workloads,
+            _ => Level::Findings,
+        }
+    }
+}
+
+/// The daemon's state in numbers, for metrics and `status`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gauges {
+    /// Every state, with zero for those that no workload is in.
+    pub workloads_by_state: Vec<(String, u64)>,
+    pub processes: u64,
+    /// Live processes, and the dead ones kept for provenance.
+    pub table_size: u64,
+    pub zombies: u64,
+    pub close_wait_sockets: u64,
+    pub open_findings: u64,
+}
