@@ -1,1 +1,74 @@
-fn main() {}
+//! Builds, tests and packages procwarden. Each task installs the tools that it needs.
+
+mod debian;
+mod ebpf;
+mod host;
+mod suite;
+mod vm;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+use crate::host::Run;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build the daemon and start it as root
+    #[command(disable_help_flag = true)]
+    Run {
+        /// Passed on to `procwarden run`
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Start Chromium in a private namespace, kill its owner, and show what happens
+    Demo,
+    /// Install what the tests need and run them all
+    Test {
+        /// Passed on to `cargo test`
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Run rustfmt and clippy on the workspace and the probes, with warnings denied
+    Lint,
+    /// Rebuild the probes into monitor/probes.bpf.o
+    Ebpf {
+        /// Write nothing, and fail if the committed object differs from its source
+        #[arg(long)]
+        check: bool,
+    },
+    /// Run the probe and kill tests on Debian's kernels in QEMU
+    Vm(vm::Options),
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Run { arguments } => run_daemon(&arguments),
+        Task::Demo => demo(),
+        Task::Test { arguments } => suite::test(&arguments),
+        Task::Lint => suite::lint().and_then(|()| ebpf::lint()),
+        Task::Ebpf { check } => ebpf::rebuild(check),
+        Task::Vm(options) => vm::test(&options),
+    }
+}
+
+fn run_daemon(arguments: &[OsString]) -> Result<()> {
+    host::cargo().args(["build", "--release", "--package", "monitor"]).run()?;
+    let mut daemon: Command = host::as_root(host::target_dir()?.join("release/procwarden"));
+    // Replacing this process lets signals and the exit status pass straight through.
+    Err(daemon.arg("run").args(arguments).exec()).context("cannot start the daemon as root")
+}
+
+fn demo() -> Result<()> {
+    debian::install(&["chromium", "iproute2", "jq", "procps", "python3", "util-linux"])?;
+    host::cargo().args(["build", "--workspace"]).run()?;
+    host::as_root("unshare")
+        .args(["--pid", "--fork", "--mount-proc", "--net", "--kill-child", "bash"])
+        .arg(host::checkout().join("xtask/scripts/demo.sh"))
+        .current_dir(host::target_dir()?.join("debug"))
+        .run()
+}

@@ -1,0 +1,82 @@
+//! The workspace's lints and tests, and the browsers, launchers and servers that the tests drive.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use nix::unistd::geteuid;
+use serde_json::{Value, json};
+
+use crate::debian;
+use crate::host::{self, Run};
+
+const PACKAGES: &[&str] = &[
+    "busybox-static",
+    "chromium",
+    "chromium-driver",
+    "chromium-headless-shell",
+    "chromium-sandbox",
+    "firefox-esr",
+    "iproute2",
+    "openssl",
+    "procps",
+    "prometheus",
+    "python3-venv",
+    "rsyslog",
+    "rsyslog-gnutls",
+    "runc",
+    "tini",
+    "tmux",
+    "util-linux",
+];
+
+pub fn lint() -> Result<()> {
+    host::cargo().args(["fmt", "--check", "--all"]).run()?;
+    host::cargo().args(["clippy", "--locked", "--workspace", "--all-targets", "--", "--deny", "warnings"]).run()
+}
+
+pub fn test(arguments: &[OsString]) -> Result<()> {
+    debian::install(PACKAGES)?;
+    install_launchers()?;
+    // The black-box tests are in another package than the daemon, so `cargo test` alone would not build it.
+    host::cargo().args(["build", "--locked", "--workspace"]).run()?;
+
+    let mut cargo: Command = host::cargo();
+    if !geteuid().is_root() {
+        // Only the test binaries run as root. sudo resets PATH, where Node.js may be.
+        let runner: Value = json!(["sudo", "--preserve-env", "env", format!("PATH={}", env::var("PATH")?)]);
+        cargo.arg("--config").arg(format!("target.'cfg(all())'.runner={runner}"));
+    }
+    cargo.args(["test", "--locked", "--workspace", "--no-fail-fast"]).args(arguments).run()
+}
+
+fn install_launchers() -> Result<()> {
+    let launchers: PathBuf = host::checkout().join("tests/launchers");
+    if Command::new("npm").arg("--version").read().is_err() {
+        debian::install(&["nodejs", "npm"])?;
+    }
+    install_if_changed(&launchers.join("package-lock.json"), &launchers.join("node_modules"), || {
+        Command::new("npm").args(["ci", "--no-audit", "--no-fund"]).current_dir(&launchers).run()
+    })?;
+
+    let (requirements, venv): (PathBuf, PathBuf) = (launchers.join("requirements.txt"), launchers.join(".venv"));
+    install_if_changed(&requirements, &venv, || {
+        // Debian's own Python, because tests also run as users who cannot read one in a home directory.
+        Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(&venv).run()?;
+        Command::new(venv.join("bin/pip")).args(["install", "--quiet", "--requirement"]).arg(&requirements).run()
+    })
+}
+
+/// Calls `install` unless `directory` was last filled from a list equal to `list`.
+fn install_if_changed(list: &Path, directory: &Path, install: impl FnOnce() -> Result<()>) -> Result<()> {
+    let wanted: Vec<u8> = fs::read(list).with_context(|| format!("cannot read {}", list.display()))?;
+    let stamp: PathBuf = directory.join(".installed-from");
+    if !fs::read(&stamp).is_ok_and(|installed: Vec<u8>| installed == wanted) {
+        install()?;
+        fs::write(&stamp, wanted)?;
+    }
+    Ok(())
+}
