@@ -83,6 +83,7 @@ fn cargo_for_probes(subcommand: &str) -> Result<Command> {
         .arg(build_dir()?)
         // No `core` is shipped for BPF, and building one is an unstable feature of cargo.
         .env("RUSTC_BOOTSTRAP", "1")
+        .env("RUSTC_WRAPPER", host::checkout().join("xtask/scripts/rustc-anywhere.sh"))
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .env("PATH", host::path_with(&[&linker_dir])?);
     Ok(cargo)
