@@ -1,0 +1,245 @@
+//! `procwarden run`, and its log.
+
+use std::cell::RefCell;
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+
+use crate::{Browser, Event, Launch, Puppet, Running, Signal, paths, process, wait_for};
+
+/// The binary under test, which any user may run. Add a subcommand, then call `.command()`.
+pub fn procwarden() -> Launch {
+    Launch::new([paths::install(&paths::built_procwarden(), "procwarden")])
+}
+
+/// How to run the daemon. Starting it again from the same setup keeps the state directory and begins a new log.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub directory: PathBuf,
+    config: String,
+    flags: Vec<String>,
+    wrapper: Vec<&'static str>,
+    uid: Option<u32>,
+    source: &'static str,
+}
+
+impl Setup {
+    /// Adds to the config file.
+    pub fn config(mut self, text: &str) -> Setup {
+        self.config += &format!("{text}\n");
+        self
+    }
+
+    /// Adds a `[policy]` table with these lines.
+    pub fn policy(self, lines: &[&str]) -> Setup {
+        self.config("[policy]").config(&lines.join("\n"))
+    }
+
+    pub fn flags(mut self, flags: &[&str]) -> Setup {
+        self.flags.extend(flags.iter().map(|flag| flag.to_string()));
+        self
+    }
+
+    /// Runs it through a program that ends by executing it, such as `setpriv`.
+    pub fn behind(self, wrapper: &[&'static str]) -> Setup {
+        Setup { wrapper: wrapper.to_vec(), ..self }
+    }
+
+    /// Runs it as an ordinary user, who cannot load the probes.
+    pub fn user(self, uid: u32) -> Setup {
+        std::os::unix::fs::chown(&self.directory, Some(uid), Some(uid)).unwrap();
+        Setup { uid: Some(uid), ..self }.degraded()
+    }
+
+    /// Expects it to start without the probes.
+    pub fn degraded(self) -> Setup {
+        Setup { source: "procfs", ..self }
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.directory.join("state")
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.directory.join("control.sock")
+    }
+
+    /// The whole command but for `--log`.
+    pub fn command(&self) -> Command {
+        let config = self.directory.join("config.toml");
+        fs::write(&config, &self.config).unwrap();
+        let mut command = Launch { uid: self.uid, ..procwarden() }.behind(&self.wrapper).command();
+        command.arg("run").arg("--config").arg(config).arg("--state-dir").arg(self.state_dir());
+        command.arg("--socket").arg(self.socket()).args(&self.flags);
+        command
+    }
+
+    /// Returns once `monitor-started` is logged.
+    #[track_caller]
+    pub fn start(&self) -> Daemon {
+        let run = paths::serial();
+        let (log, stderr) = (self.directory.join(format!("{run}.log")), self.directory.join(format!("{run}.stderr")));
+        let mut command = self.command();
+        let child = command.arg("--log").arg(&log).stderr(File::create(&stderr).unwrap()).spawn().unwrap();
+        let daemon = Daemon { setup: self.clone(), log, stderr, child, read: RefCell::default() };
+        let started = daemon.wait("monitor-started", |event| event.action() == "monitor-started");
+        assert_eq!(started["procwarden.source"], self.source, "{started:?}");
+        daemon
+    }
+}
+
+/// Dropping it kills the daemon, and shows its output if the test is failing.
+pub struct Daemon {
+    pub setup: Setup,
+    pub log: PathBuf,
+    stderr: PathBuf,
+    child: Child,
+    /// The events so far, and the offset after the last.
+    read: RefCell<(Vec<Event>, u64)>,
+}
+
+impl Daemon {
+    pub fn setup() -> Setup {
+        let directory = paths::scratch("daemon");
+        Setup { directory, config: String::new(), flags: Vec::new(), wrapper: Vec::new(), uid: None, source: "ebpf" }
+    }
+
+    /// With every default.
+    #[track_caller]
+    pub fn start() -> Daemon {
+        Daemon::setup().start()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn stderr(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into_owned()
+    }
+
+    /// Everything logged so far.
+    pub fn events(&self) -> Vec<Event> {
+        let (events, offset) = &mut *self.read.borrow_mut();
+        let mut fresh = Vec::new();
+        if let Ok(mut file) = File::open(&self.log) {
+            file.seek(SeekFrom::Start(*offset)).and_then(|_| file.read_to_end(&mut fresh)).unwrap();
+        }
+        fresh.truncate(fresh.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1));
+        *offset += fresh.len() as u64;
+        events.extend(str::from_utf8(&fresh).expect("the log is UTF-8").lines().map(Event::parse));
+        events.clone()
+    }
+
+    /// Every event so far with this action.
+    pub fn all(&self, action: &str) -> Vec<Event> {
+        self.events().into_iter().filter(|event| event.action() == action).collect()
+    }
+
+    /// The first event, past or to come, that `wanted` accepts.
+    #[track_caller]
+    pub fn wait(&self, what: &str, wanted: impl Fn(&Event) -> bool) -> Event {
+        wait_for(what, || {
+            let is_running = process::is_alive(self.pid());
+            let found = self.events().into_iter().find(&wanted);
+            assert!(is_running || found.is_some(), "the daemon ended before it logged {what}");
+            found
+        })
+    }
+
+    /// Waits for `action` with this process as its subject.
+    #[track_caller]
+    pub fn about(&self, action: &str, pid: u32) -> Event {
+        self.wait(&format!("{action} about pid {pid}"), |event| event.is(action, pid))
+    }
+
+    /// Waits for `action` on the workload with this main process.
+    #[track_caller]
+    pub fn on_workload(&self, action: &str, pid: u32) -> Event {
+        let wanted = |event: &Event| event.action() == action && event.workload() == Some(pid);
+        self.wait(&format!("{action} on workload {pid}"), wanted)
+    }
+
+    /// The pids logged as killed in the workload with this main process, ascending and each once.
+    pub fn victims(&self, pid: u32) -> Vec<u32> {
+        let killed = self.all("process-killed");
+        let mut pids: Vec<u32> = killed.iter().filter(|event| event.workload() == Some(pid)).map(Event::pid).collect();
+        pids.sort_unstable();
+        pids.dedup();
+        pids
+    }
+
+    /// Waits until the browser is logged as reaped under `rule`, and is really gone.
+    #[track_caller]
+    pub fn expect_reaped(&self, browser: &Running, rule: u64) -> Event {
+        let reaped = self.on_workload("workload-reaped", browser.pid);
+        assert_eq!(reaped.rule(), rule, "{reaped:?}");
+        browser.wait_gone();
+        reaped
+    }
+
+    /// Waits until the browser is logged as detached under `rule`, and checks that nothing touched it.
+    #[track_caller]
+    pub fn expect_detached(&self, browser: &Running, rule: u64) -> Event {
+        let detached = self.on_workload("workload-detached", browser.pid);
+        assert_eq!(detached.rule(), rule, "{detached:?}");
+        self.expect_spared(browser);
+        detached
+    }
+
+    /// Checks that nothing which has happened so far costs the browser its life.
+    #[track_caller]
+    pub fn expect_spared(&self, browser: &Running) {
+        self.barrier();
+        browser.assert_untouched();
+        assert_eq!(self.victims(browser.pid), [0; 0]);
+    }
+
+    /// Has a browser of its own reaped. Events are handled in order, so all earlier ones have been judged by then.
+    #[track_caller]
+    pub fn barrier(&self) {
+        let mut owner = Puppet::start_as(&Launch { uid: self.setup.uid, ..Puppet::launch("barrier") });
+        let browser = owner.open(&Browser::new().piped());
+        if self.setup.source == "procfs" {
+            self.on_workload("workload-started", browser.pid);
+        }
+        owner.kill();
+        self.on_workload("workload-reaped", browser.pid);
+    }
+
+    /// Sends the signal and waits for the daemon's end. The log can still be read.
+    pub fn end_with(&mut self, signal: Signal) -> ExitStatus {
+        process::signal(self.pid(), signal);
+        wait_for("the daemon to end", || self.child.try_wait().unwrap())
+    }
+
+    #[track_caller]
+    pub fn stop(&mut self) {
+        let status = self.end_with(Signal::SIGTERM);
+        assert!(status.success(), "the daemon ended with {status}");
+    }
+
+    pub fn kill(&mut self) {
+        self.end_with(Signal::SIGKILL);
+    }
+
+    #[track_caller]
+    pub fn restart(&mut self) {
+        self.stop();
+        *self = self.setup.start();
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            let log = String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned();
+            let lines: Vec<&str> = log.lines().collect();
+            let tail = lines[lines.len().saturating_sub(60)..].join("\n");
+            eprintln!("--- the end of the daemon's log\n{tail}\n--- its standard error\n{}", self.stderr());
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! A stand-in process that does what the test tells it: an owner, a client, a driver or a bystander.
+
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::LazyLock;
+
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+
+use crate::orders::{CONTROL_SOCKET, Launch, Order, Reply};
+use crate::{Browser, Running, Signal, paths, patience, process, wait_for};
+
+static SWITCHBOARD: LazyLock<UnixListener> = LazyLock::new(|| {
+    crate::assert_isolated();
+    let listener = UnixListener::bind(CONTROL_SOCKET).unwrap();
+    fs::set_permissions(CONTROL_SOCKET, Permissions::from_mode(0o777)).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    listener
+});
+
+/// Dropping it leaves the process running.
+pub struct Puppet {
+    /// As the test's namespace sees it, also for a puppet in a container.
+    pub pid: u32,
+    line: BufReader<UnixStream>,
+}
+
+impl Puppet {
+    /// A child of the test, with an executable called `name`.
+    pub fn start(name: &str) -> Puppet {
+        Puppet::start_as(&Puppet::launch(name))
+    }
+
+    /// How to start a puppet, for tests that want it wrapped or started by another.
+    pub fn launch(name: &str) -> Launch {
+        Launch::new([paths::stand_in(name)])
+    }
+
+    pub fn start_as(launch: &Launch) -> Puppet {
+        Puppet::started_by(|| process::spawn(launch))
+    }
+
+    /// Runs `start`, and returns the next puppet that calls in.
+    pub fn started_by<T>(start: impl FnOnce() -> T) -> Puppet {
+        LazyLock::force(&SWITCHBOARD);
+        start();
+        let (stream, _) = wait_for("a stand-in to call for orders", || SWITCHBOARD.accept().ok());
+        stream.set_read_timeout(Some(patience())).unwrap();
+        let pid = getsockopt(&stream, PeerCredentials).unwrap().pid() as u32;
+        Puppet { pid, line: BufReader::new(stream) }
+    }
+
+    /// Sends an order that has no reply.
+    pub fn tell(&mut self, order: &Order) {
+        let line = serde_json::to_string(order).unwrap() + "\n";
+        self.line.get_mut().write_all(line.as_bytes()).expect("the puppet is dead");
+    }
+
+    #[track_caller]
+    pub fn attempt(&mut self, order: &Order) -> Reply {
+        self.tell(order);
+        let mut line = String::new();
+        self.line.read_line(&mut line).expect("the puppet does not answer");
+        serde_json::from_str(&line).expect("the puppet died before it answered")
+    }
+
+    #[track_caller]
+    pub fn order(&mut self, order: Order) -> u32 {
+        match self.attempt(&order) {
+            Ok(pid) => pid,
+            Err(error) => panic!("{order:?} failed: {error}"),
+        }
+    }
+
+    pub fn spawn(&mut self, launch: Launch) -> u32 {
+        self.order(Order::Spawn(launch))
+    }
+
+    pub fn spawn_puppet(&mut self, launch: Launch) -> Puppet {
+        Puppet::started_by(|| self.spawn(launch))
+    }
+
+    /// Starts the browser as a child, and waits until it is up.
+    pub fn open(&mut self, browser: &Browser) -> Running {
+        self.spawn(browser.launch());
+        browser.running()
+    }
+
+    pub fn fork(&mut self) -> Puppet {
+        Puppet::started_by(|| self.order(Order::Fork))
+    }
+
+    pub fn connect(&mut self, port: u16) {
+        self.order(Order::Connect(format!("127.0.0.1:{port}")));
+    }
+
+    /// Returns when the process is dead.
+    pub fn exit(&mut self, code: i32) {
+        self.tell(&Order::Exit(code));
+        process::wait_gone(&[self.pid]);
+    }
+
+    /// Sends SIGKILL, and returns when the process is dead.
+    pub fn kill(&self) {
+        process::signal(self.pid, Signal::SIGKILL);
+        process::wait_gone(&[self.pid]);
+    }
+}
