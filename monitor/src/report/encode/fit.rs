@@ -1,0 +1,54 @@
+//! Keeps a line within [`MAX_LINE`].
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::MAX_LINE;
+use crate::report::redact::CUT_MARK;
+
+/// Ids, times and the schemas' keywords are shorter, so they are never cut.
+const SHORTEST_STRING: usize = 80;
+const ALWAYS_ENCODES: &str = "an event has only string keys, and memory takes every write";
+
+/// Appends `document` and a line feed. If it has to be cut, `truncated` is set in the object at `own_fields`.
+pub fn append(document: &impl Serialize, own_fields: &str, lines: &mut Vec<u8>) {
+    let start: usize = lines.len();
+    serde_json::to_writer(&mut *lines, document).expect(ALWAYS_ENCODES);
+    if lines.len() - start >= MAX_LINE {
+        let mut value: Value = serde_json::to_value(document).expect(ALWAYS_ENCODES);
+        if let Some(own) = value.pointer_mut(own_fields) {
+            own["truncated"] = Value::Bool(true);
+        }
+        let mut allowance: usize = MAX_LINE / 2;
+        while lines.len() - start >= MAX_LINE && allowance > 0 {
+            allowance = allowance * 3 / 4;
+            shorten(&mut value, allowance);
+            lines.truncate(start);
+            serde_json::to_writer(&mut *lines, &value).expect(ALWAYS_ENCODES);
+        }
+    }
+    lines.push(b'\n');
+}
+
+/// Cuts every string and array in `value` to about `allowance` bytes, so that only the longest suffer.
+fn shorten(value: &mut Value, allowance: usize) {
+    match value {
+        Value::String(text) if text.len() > allowance.max(SHORTEST_STRING) + CUT_MARK.len() => {
+            text.truncate(text.floor_char_boundary(allowance.max(SHORTEST_STRING)));
+            text.push_str(CUT_MARK);
+        }
+        Value::Array(items) => {
+            let mut used: usize = 0;
+            items.retain_mut(|item: &mut Value| {
+                let fits: bool = used <= allowance;
+                if fits {
+                    shorten(item, allowance - used);
+                    used += item.to_string().len() + 1;
+                }
+                fits
+            });
+        }
+        Value::Object(fields) => fields.values_mut().for_each(|field: &mut Value| shorten(field, allowance)),
+        _ => {}
+    }
+}

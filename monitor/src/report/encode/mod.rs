@@ -1,0 +1,197 @@
+//! Turns an event into one line of JSON.
+
+mod ecs;
+mod fit;
+
+use std::fmt::Display;
+use std::time::{Duration, SystemTime};
+
+use serde::{Serialize, Serializer};
+
+use crate::clock;
+use crate::model::identity::{Moment, ProcessId};
+use crate::report::event::{Detail, Event, Placement, Subject, WorkloadFacts, WorkloadKind};
+use crate::report::redact::{Command, Text};
+use crate::report::settings::Format;
+use crate::report::verdict::{Death, Ending, Evidence, Party, Verdict};
+
+/// With its line feed. Shippers give up on long lines: Fluent Bit at 32 KiB.
+pub const MAX_LINE: usize = 16 * 1024;
+const PRODUCT: &str = "procwarden";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Two clocks cannot be read at one instant. Below this, a difference is noise and would make start times wobble.
+const CLOCK_STEP: Duration = Duration::from_millis(20);
+
+/// Numbers the events of one run, and knows what they all share.
+pub struct Encoder {
+    host: Text,
+    boot_id: Option<Text>,
+    booted: SystemTime,
+    /// Random. With the sequence number it makes an event's id.
+    run: String,
+    sequence: u64,
+}
+
+impl Encoder {
+    pub fn for_this_host() -> Encoder {
+        Encoder {
+            host: Text::new(nix::unistd::gethostname().unwrap_or_default().as_encoded_bytes()),
+            boot_id: procfs::sys::kernel::random::boot_id().ok().map(|id: String| Text::new(id.trim())),
+            booted: clock::wall_time(Moment(0)),
+            run: format!("{:016x}", fastrand::u64(..)),
+            sequence: 0,
+        }
+    }
+
+    pub fn follow_wall_clock(&mut self) {
+        let booted: SystemTime = clock::wall_time(Moment(0));
+        if booted > self.booted + CLOCK_STEP || booted + CLOCK_STEP < self.booted {
+            self.booted = booted;
+        }
+    }
+
+    /// Appends one line of at most [`MAX_LINE`] bytes.
+    pub fn append(&mut self, event: &Event, format: Format, lines: &mut Vec<u8>) {
+        self.sequence += 1;
+        match format {
+            Format::Ecs | Format::Ocsf => fit::append(&ecs::document(self, event), "/procwarden", lines),
+        }
+    }
+
+    /// One event in ECS, without a line feed.
+    pub fn ecs_line(&mut self, event: &Event) -> String {
+        let mut line: Vec<u8> = Vec::new();
+        self.append(event, Format::Ecs, &mut line);
+        String::from_utf8_lossy(line.trim_ascii_end()).into_owned()
+    }
+
+    fn wall_time(&self, moment: Moment) -> SystemTime {
+        self.booted + moment.since(Moment(0))
+    }
+
+    fn event_id(&self) -> String {
+        format!("{}-{}", self.run, self.sequence)
+    }
+}
+
+/// Serializes as a string, without making one.
+struct Shown<T>(T);
+
+impl<T: Display> Serialize for Shown<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+/// What neither schema has a place for.
+#[derive(Serialize)]
+struct OwnFields<'a> {
+    #[serde(flatten)]
+    detail: &'a Detail,
+    dry_run: bool,
+    truncated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rule: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    evidence: Option<&'a [Evidence]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    creator: Option<ProcessId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cgroup: Option<&'a Text>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cgroup_id: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unit: Option<&'a Text>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    workload: Option<OwnWorkload<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    owner: Option<&'a Party>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    death: Option<&'a Death>,
+}
+
+#[derive(Serialize)]
+struct OwnWorkload<'a> {
+    id: ProcessId,
+    name: &'a Text,
+    kind: WorkloadKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<&'a Text>,
+}
+
+impl OwnFields<'_> {
+    fn of(event: &Event) -> OwnFields<'_> {
+        let subject: Option<&Subject> = event.subject.as_ref();
+        let workload: Option<&WorkloadFacts> = event.workload.as_ref();
+        OwnFields {
+            detail: &event.detail,
+            dry_run: event.dry_run,
+            truncated: subject.is_some_and(|subject: &Subject| subject.command.truncated),
+            rule: event.verdict.as_ref().map(|verdict: &Verdict| verdict.rule.number()),
+            evidence: event.verdict.as_ref().map(|verdict: &Verdict| verdict.evidence.as_slice()),
+            creator: subject.and_then(|subject: &Subject| subject.creator),
+            cgroup: placement(event).map(|placement: &Placement| &placement.cgroup),
+            cgroup_id: subject.and_then(|subject: &Subject| subject.cgroup_id),
+            unit: placement(event).and_then(|placement: &Placement| placement.unit.as_ref()),
+            workload: workload.map(|facts: &WorkloadFacts| OwnWorkload {
+                id: facts.id,
+                name: &facts.name,
+                kind: facts.kind,
+                profile: facts.profile.as_ref(),
+            }),
+            owner: workload.and_then(|facts: &WorkloadFacts| facts.owner.as_ref()),
+            death: workload.and_then(|facts: &WorkloadFacts| facts.death.as_ref()),
+        }
+    }
+}
+
+fn placement(event: &Event) -> Option<&Placement> {
+    event.subject.as_ref()?.placement.as_deref()
+}
+
+fn message(event: &Event) -> Option<&Text> {
+    Some(&event.message).filter(|message: &&Text| !message.as_str().is_empty())
+}
+
+/// Absent unless the event tells of the subject's own call to `exit`.
+fn exit_code(event: &Event) -> Option<u8> {
+    let ending: &Ending = match &event.detail {
+        Detail::End { ending } | Detail::WorkloadEnded { ending, .. } | Detail::BrowserCrashed { ending } => ending,
+        Detail::OwnerDied {} => &event.workload.as_ref()?.death.as_ref()?.ending,
+        _ => return None,
+    };
+    if let Ending::Exited { code } = ending { Some(*code) } else { None }
+}
+
+/// A browser has a dozen victims with much the same long command line, so each gets a short one.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum CommandLine<'a> {
+    Whole(Shown<&'a Command>),
+    Short(Text),
+}
+
+impl<'a> CommandLine<'a> {
+    fn of(subject: &'a Subject, detail: &Detail) -> CommandLine<'a> {
+        match detail {
+            Detail::ProcessKilled { .. } => CommandLine::Short(subject.command.short()),
+            _ => CommandLine::Whole(Shown(&subject.command)),
+        }
+    }
+}
+
+/// Whether the event asks for a person's attention, or records that procwarden acted.
+fn is_alert(detail: &Detail) -> bool {
+    matches!(
+        detail,
+        Detail::WorkloadReaped { .. }
+            | Detail::WorkloadSuspected {}
+            | Detail::WorkloadIdle { .. }
+            | Detail::BrowserCrashed { .. }
+            | Detail::BrowserWedged { .. }
+            | Detail::CrashLoop { .. }
+            | Detail::ReconnectLoop { .. }
+            | Detail::ZombieFound { .. }
+            | Detail::CloseWaitFound { .. }
+    )
+}

@@ -1,0 +1,49 @@
+//! How reporting itself is doing, for `status` and the health route.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::report::redact::Text;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Health {
+    /// Events that found the log's queue full, since the start.
+    pub dropped_events: u64,
+    /// Why the log cannot be written. Absent while it can.
+    pub write_error: Option<Text>,
+    pub forwarders: Vec<ForwarderHealth>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ForwarderHealth {
+    pub name: Text,
+    pub endpoint: Text,
+    pub state: ForwarderState,
+    /// How much of the log the collector has yet to take.
+    pub lag_bytes: u64,
+    pub delivered_events: u64,
+    /// Events that the collector will never take, and that were passed over.
+    pub refused_events: u64,
+    /// Why the last attempt failed. Absent once one succeeds.
+    pub error: Option<Text>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ForwarderState {
+    #[default]
+    Delivering,
+    Retrying,
+    CircuitOpen,
+}
+
+impl fmt::Display for ForwarderState {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            ForwarderState::Delivering => "delivering",
+            ForwarderState::Retrying => "retrying",
+            ForwarderState::CircuitOpen => "circuit-open",
+        })
+    }
+}

@@ -1,0 +1,92 @@
+//! The log file: opening, mending, rotating, and appending whole lines only.
+
+use std::ffi::OsString;
+use std::fs::{self, File, Metadata, OpenOptions};
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use serde::de::IgnoredAny;
+
+use crate::report::encode::MAX_LINE;
+
+const MODE: u32 = 0o640;
+
+/// An open log. Standard output, a pipe or a device is a stream: it is neither mended nor rotated.
+pub struct LogFile {
+    file: File,
+    is_stream: bool,
+}
+
+impl LogFile {
+    /// Standard output when there is no path.
+    pub fn open(path: Option<&Path>) -> io::Result<LogFile> {
+        let Some(path) = path else {
+            return Ok(LogFile { file: io::stdout().as_fd().try_clone_to_owned()?.into(), is_stream: true });
+        };
+        let file: File = OpenOptions::new().read(true).append(true).create(true).mode(MODE).open(path)?;
+        // `/dev/stdout` is a link that may lead to a regular file, and must not be renamed.
+        let is_stream: bool = !fs::symlink_metadata(path)?.is_file();
+        Ok(LogFile { file, is_stream })
+    }
+
+    /// `None` for a stream.
+    pub fn size(&self) -> io::Result<Option<u64>> {
+        if self.is_stream { Ok(None) } else { self.file.metadata().map(|found: Metadata| Some(found.len())) }
+    }
+
+    /// Ends the file with a whole line. True if part of an event had to go; other text is never removed.
+    pub fn mend(&mut self) -> io::Result<bool> {
+        let size: u64 = self.size()?.unwrap_or(0);
+        let mut tail: Vec<u8> = vec![0; size.min(MAX_LINE as u64) as usize];
+        let tail_start: u64 = size - tail.len() as u64;
+        self.file.read_exact_at(&mut tail, tail_start)?;
+        let torn: &[u8] = &tail[whole_lines(&tail)..];
+        // A power cut can leave zeros where the data was not yet on the disk.
+        let is_part_of_an_event: bool = matches!(torn.first(), Some(b'{' | 0))
+            && torn.len() < MAX_LINE
+            && serde_json::from_slice::<IgnoredAny>(torn).is_err();
+        if is_part_of_an_event {
+            self.file.set_len(size - torn.len() as u64)?;
+        } else if !torn.is_empty() {
+            self.file.write_all(b"\n")?;
+        }
+        Ok(is_part_of_an_event)
+    }
+
+    /// Returns how much of `lines` is done with. When the disk fills mid-line, the part of a line is taken back.
+    pub fn append(&mut self, lines: &[u8]) -> io::Result<usize> {
+        let written: usize = self.file.write(lines)?;
+        let whole: usize = whole_lines(&lines[..written]);
+        if whole == written || self.is_stream {
+            return Ok(written);
+        }
+        self.file.set_len(self.file.metadata()?.len().saturating_sub((written - whole) as u64))?;
+        if whole == 0 { Err(ErrorKind::StorageFull.into()) } else { Ok(whole) }
+    }
+}
+
+/// The length of `bytes` up to and with its last line feed.
+pub fn whole_lines(bytes: &[u8]) -> usize {
+    bytes.iter().rposition(|byte: &u8| *byte == b'\n').map_or(0, |last: usize| last + 1)
+}
+
+fn numbered(path: &Path, number: u8) -> PathBuf {
+    let mut name: OsString = path.into();
+    name.push(format!(".{number}"));
+    name.into()
+}
+
+/// `path` becomes `path.1`, that one `path.2`, and so on. Only the files before the first gap move, so a rotation
+/// that failed halfway can be repeated without pushing more files off the end.
+pub fn rotate(path: &Path, keep: u8) -> io::Result<()> {
+    if !path.try_exists()? {
+        return Ok(());
+    }
+    let gap: u8 = (1..keep).find(|number: &u8| !numbered(path, *number).exists()).unwrap_or(keep);
+    for number in (1..gap).rev() {
+        fs::rename(numbered(path, number), numbered(path, number + 1))?;
+    }
+    fs::rename(path, numbered(path, 1))
+}
