@@ -117,36 +117,87 @@ pub struct DeadPeer {
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 pub enum Detail {
-    MonitorStarted { source: Source, degraded: bool, degraded_because: Option<Text>, processes: usize },
+    MonitorStarted {
+        source: Source,
+        degraded: bool,
+        degraded_because: Option<Text>,
+        processes: usize,
+    },
     MonitorStopped {},
-    EventsLost { count: u64, stage: LossStage },
+    EventsLost {
+        count: u64,
+        stage: LossStage,
+    },
     /// Subject: the owner or wrapper that ended.
     OwnerDied {},
     /// `memory_bytes` is anonymous resident memory just before the signal.
-    ProcessKilled { signal: Text, age_ms: u64, memory_bytes: u64 },
+    ProcessKilled {
+        signal: Text,
+        age_ms: u64,
+        memory_bytes: u64,
+    },
     /// `reaction_us` runs from the owner's death to the first signal. `unkillable` are pids stuck in the kernel.
-    WorkloadReaped { processes: usize, memory_bytes: u64, reaction_us: Option<u64>, unkillable: Vec<u32> },
+    WorkloadReaped {
+        processes: usize,
+        memory_bytes: u64,
+        reaction_us: Option<u64>,
+        unkillable: Vec<u32>,
+    },
     WorkloadDetached {},
     WorkloadSuspected {},
-    WorkloadIdle { idle_ms: u64, executable_replaced: bool },
-    ProfileRemoved { path: Text, bytes: u64, inodes: u64 },
-    BrowserCrashed { ending: Ending },
-    BrowserWedged { symptom: Symptom, executable_replaced: bool },
+    WorkloadIdle {
+        idle_ms: u64,
+        executable_replaced: bool,
+    },
+    ProfileRemoved {
+        path: Text,
+        bytes: u64,
+        inodes: u64,
+    },
+    BrowserCrashed {
+        ending: Ending,
+    },
+    BrowserWedged {
+        symptom: Symptom,
+        executable_replaced: bool,
+    },
     /// Subject: the owner.
-    CrashLoop { count: u64 },
+    CrashLoop {
+        count: u64,
+    },
     /// Subject: the client.
-    ReconnectLoop { count: u64, peer: DeadPeer },
+    ReconnectLoop {
+        count: u64,
+        peer: DeadPeer,
+    },
     /// Subject: the parent. `pid_headroom` is how many more processes fit under the tightest pid limit.
-    ZombieFound { count: u64, programs: Vec<Text>, pid_headroom: Option<u64>, advice: Text },
+    ZombieFound {
+        count: u64,
+        programs: Vec<Text>,
+        pid_headroom: Option<u64>,
+        advice: Text,
+    },
     /// Subject: the holder. `descriptor_headroom` is how many more descriptors it may open.
-    CloseWaitFound { count: u64, descriptor_headroom: Option<u64>, peers: Vec<DeadPeer> },
+    CloseWaitFound {
+        count: u64,
+        descriptor_headroom: Option<u64>,
+        peers: Vec<DeadPeer>,
+    },
     /// `finding` is the action that opened it, with the same subject. `count` is its last count.
-    FindingCleared { finding: &'static str, count: Option<u64> },
+    FindingCleared {
+        finding: &'static str,
+        count: Option<u64>,
+    },
     WorkloadStarted {},
-    WorkloadEnded { ending: Ending, age_ms: u64 },
+    WorkloadEnded {
+        ending: Ending,
+        age_ms: u64,
+    },
     Fork {},
     Exec {},
-    End { ending: Ending },
+    End {
+        ending: Ending,
+    },
 }
 
 impl Detail {

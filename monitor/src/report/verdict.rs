@@ -81,8 +81,13 @@ impl fmt::Display for Party {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "how", rename_all = "kebab-case")]
 pub enum Ending {
-    Exited { code: u8 },
-    Signalled { signal: u8, culprit: Culprit },
+    Exited {
+        code: u8,
+    },
+    Signalled {
+        signal: u8,
+        culprit: Culprit,
+    },
     /// The daemon was down, lost the event, or runs without probes and came too late for the status.
     Unseen,
 }
@@ -143,29 +148,55 @@ impl fmt::Display for Death {
 #[serde(tag = "fact", rename_all = "kebab-case")]
 pub enum Evidence {
     KeepMark,
-    ProtectedProcess { pid: u32 },
-    Age { seconds: u64 },
+    ProtectedProcess {
+        pid: u32,
+    },
+    Age {
+        seconds: u64,
+    },
     HeadedWithKeptProfile,
     ProfileWorthKeeping,
-    RunByService { name: Text },
+    RunByService {
+        name: Text,
+    },
     /// `pid` is absent for a remote peer, and for a holder that could not be found.
-    Client { pid: Option<u32>, channel: Text },
+    Client {
+        pid: Option<u32>,
+        channel: Text,
+    },
     NoClient,
     /// The sockets or the environment could not be read.
-    Unreadable { what: Text },
-    LeftThrough { means: Text },
+    Unreadable {
+        what: Text,
+    },
+    LeftThrough {
+        means: Text,
+    },
     /// It started unseen, so a `nohup` or `setsid` on the way cannot be ruled out.
     LaunchUnseen,
-    LauncherEnded { pid: u32, ending: Ending },
+    LauncherEnded {
+        pid: u32,
+        ending: Ending,
+    },
     PipePeerGone,
-    BoundToDeadDaemon { session: u32 },
-    AdoptedBy { name: Text },
-    IdleFor { seconds: u64 },
+    BoundToDeadDaemon {
+        session: u32,
+    },
+    AdoptedBy {
+        name: Text,
+    },
+    IdleFor {
+        seconds: u64,
+    },
     IdleTimeoutDisabled,
     /// A daemon with no browser and no connection: its commands leave no trace to judge by.
     ActivityUnknown,
-    MainProcessEnded { ending: Ending },
-    RequestedBy { uid: u32 },
+    MainProcessEnded {
+        ending: Ending,
+    },
+    RequestedBy {
+        uid: u32,
+    },
 }
 
 impl fmt::Display for Evidence {
