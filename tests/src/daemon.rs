@@ -3,10 +3,13 @@
 use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 
 use crate::{Browser, Event, Launch, Puppet, Running, Signal, paths, process, wait_for};
+
+/// The owner of the browsers that mark how far the daemon has got.
+const BARRIER: &str = "barrier";
 
 /// The binary under test, which any user may run. Add a subcommand, then call `.command()`.
 pub fn procwarden() -> Launch {
@@ -34,6 +37,11 @@ impl Setup {
     /// Adds a `[policy]` table with these lines.
     pub fn policy(self, lines: &[&str]) -> Setup {
         self.config("[policy]").config(&lines.join("\n"))
+    }
+
+    /// The same, with five checks a second.
+    pub fn checking_often(self, lines: &[&str]) -> Setup {
+        self.policy(lines).config(r#"check_every = "200ms""#)
     }
 
     pub fn flags(mut self, flags: &[&str]) -> Setup {
@@ -199,13 +207,74 @@ impl Daemon {
     /// Has a browser of its own reaped. Events are handled in order, so all earlier ones have been judged by then.
     #[track_caller]
     pub fn barrier(&self) {
-        let mut owner = Puppet::start_as(&Launch { uid: self.setup.uid, ..Puppet::launch("barrier") });
+        let mut owner = Puppet::start_as(&Launch { uid: self.setup.uid, ..Puppet::launch(BARRIER) });
         let browser = owner.open(&Browser::new().piped());
         if self.setup.source == "procfs" {
             self.on_workload("workload-started", browser.pid);
         }
         owner.kill();
         self.on_workload("workload-reaped", browser.pid);
+    }
+
+    /// Has a browser of its own flagged as stopped, and cleared. That takes three periodic checks.
+    #[track_caller]
+    pub fn let_checks_pass(&self) {
+        let mut owner = Puppet::start_as(&Launch { uid: self.setup.uid, ..Puppet::launch(BARRIER) });
+        let browser = owner.open(&Browser::new().piped());
+        process::stop(browser.pid);
+        self.about("browser-wedged", browser.pid);
+        process::signal(browser.pid, Signal::SIGCONT);
+        self.cleared("browser-wedged", browser.pid);
+        owner.kill();
+        self.on_workload("workload-reaped", browser.pid);
+    }
+
+    /// Waits until the finding about this process clears, and checks that it was logged only once.
+    #[track_caller]
+    pub fn cleared(&self, finding: &str, pid: u32) -> Event {
+        let wanted = |event: &Event| event.is("finding-cleared", pid) && event["procwarden.finding"] == finding;
+        let cleared = self.wait(&format!("{finding} about pid {pid} to clear"), wanted);
+        assert_eq!(self.subjects(finding).into_iter().filter(|&subject| subject == pid).count(), 1, "{finding}");
+        cleared
+    }
+
+    /// The subject of each event with this action, but for those that the barriers caused.
+    pub fn subjects(&self, action: &str) -> Vec<u32> {
+        self.story().iter().filter(|event| event.action() == action).map(Event::pid).collect()
+    }
+
+    /// Everything logged so far, but for what the barriers caused.
+    pub fn story(&self) -> Vec<Event> {
+        let mut events = self.events();
+        let is_staged = |event: &&Event| event["procwarden.owner.name"] == BARRIER;
+        let staged: Vec<u32> = events.iter().filter(is_staged).filter_map(Event::workload).collect();
+        events.retain(|event| !event.workload().is_some_and(|workload| staged.contains(&workload)));
+        events
+    }
+
+    /// Checks that nothing was logged but starts and ends.
+    #[track_caller]
+    pub fn expect_no_findings(&self) {
+        let mut events = self.story();
+        events.retain(|event| !["monitor-started", "workload-started", "workload-ended"].contains(&event.action()));
+        assert!(events.is_empty(), "{events:#?}");
+    }
+
+    /// Waits until the browser's profile is logged as removed, and returns that event.
+    #[track_caller]
+    pub fn profile_removed(&self, profile: &Path) -> Event {
+        let wanted =
+            |event: &Event| event.action() == "profile-removed" && event["file.path"] == profile.to_str().unwrap();
+        self.wait(&format!("the removal of {}", profile.display()), wanted)
+    }
+
+    /// Has a profile of its own removed. Removals are done in order, so all earlier ones are over by then.
+    #[track_caller]
+    pub fn let_removals_finish(&self) {
+        let mut owner = Puppet::start(BARRIER);
+        let browser = owner.open(&Browser::new());
+        owner.kill();
+        self.profile_removed(&browser.profile);
     }
 
     /// Sends the signal and waits for the daemon's end. The log can still be read.

@@ -4,20 +4,26 @@
 //! reads the daemon's log as [`Event`]s. Every function panics with an explanation when it cannot do its job.
 
 mod browser;
+mod cgroup;
+pub mod container;
 mod daemon;
+mod disk;
 mod event;
 mod isolation;
 pub mod orders;
 pub mod paths;
 pub mod process;
 mod puppet;
+pub mod scene;
 mod wait;
 
 pub use browser::{Browser, Running};
+pub use cgroup::Cgroup;
 pub use daemon::{Daemon, Setup, procwarden};
+pub use disk::Disk;
 pub use event::Event;
 pub use isolation::{assert_isolated, isolated};
 pub use nix::sys::signal::Signal;
 pub use orders::{Group, Launch, Order};
 pub use puppet::Puppet;
-pub use wait::{patience, wait_for, wait_until};
+pub use wait::{meanwhile, patience, wait_for, wait_until};

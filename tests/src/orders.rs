@@ -32,6 +32,7 @@ pub enum Order {
     /// Stops or resumes reading what clients send.
     Deaf(bool),
     Spin(bool),
+    CreateFile(String),
     HoldMegabytes(usize),
     Signal {
         pid: u32,

@@ -1,7 +1,9 @@
 //! The processes of the test's namespace, as procfs shows them.
 
 use std::fs;
+use std::time::Duration;
 
+use nix::time::ClockId;
 use nix::unistd::Pid;
 
 use crate::{Launch, Signal, assert_isolated, wait_until};
@@ -42,6 +44,16 @@ pub fn state(pid: u32) -> Option<char> {
 
 pub fn parent(pid: u32) -> Option<u32> {
     stat_field(pid, 4)?.parse().ok()
+}
+
+/// As the log writes it: the pid and the start time in clock ticks.
+pub fn id(pid: u32) -> String {
+    format!("{pid}-{}", stat_field(pid, 22).expect("the process is gone"))
+}
+
+pub fn age(pid: u32) -> Duration {
+    let started = Duration::from_millis(10 * stat_field(pid, 22).unwrap().parse::<u64>().unwrap());
+    Duration::from(ClockId::CLOCK_BOOTTIME.now().unwrap()).saturating_sub(started)
 }
 
 /// A zombie is not alive, unless it is a main thread that others have outlived.

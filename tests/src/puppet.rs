@@ -53,8 +53,13 @@ impl Puppet {
 
     /// Sends an order that has no reply.
     pub fn tell(&mut self, order: &Order) {
+        assert!(self.tell_if_alive(order), "the puppet is dead");
+    }
+
+    /// Says whether the order could be sent. Any reply stays unread.
+    pub fn tell_if_alive(&mut self, order: &Order) -> bool {
         let line = serde_json::to_string(order).unwrap() + "\n";
-        self.line.get_mut().write_all(line.as_bytes()).expect("the puppet is dead");
+        self.line.get_mut().write_all(line.as_bytes()).is_ok()
     }
 
     #[track_caller]
@@ -83,8 +88,30 @@ impl Puppet {
 
     /// Starts the browser as a child, and waits until it is up.
     pub fn open(&mut self, browser: &Browser) -> Running {
-        self.spawn(browser.launch());
+        self.open_as(browser, |launch| launch)
+    }
+
+    /// The same, after `adjust` has changed how it is started.
+    pub fn open_as(&mut self, browser: &Browser, adjust: impl FnOnce(Launch) -> Launch) -> Running {
+        self.spawn(adjust(browser.launch()));
         browser.running()
+    }
+
+    /// The same, for a browser whose main process is a puppet too.
+    pub fn open_obedient(&mut self, browser: &Browser) -> (Running, Puppet) {
+        let main = self.spawn_puppet(browser.launch().arg("--stand-in-obey"));
+        (browser.running(), main)
+    }
+
+    /// Returns when the process is dead.
+    pub fn crash(&mut self) {
+        self.tell(&Order::Fault);
+        process::wait_gone(&[self.pid]);
+    }
+
+    /// Has the puppet send a signal, to a pid as the puppet's namespace sees it.
+    pub fn signal(&mut self, pid: u32, signal: Signal) {
+        self.order(Order::Signal { pid, signal: signal as i32 });
     }
 
     pub fn fork(&mut self) -> Puppet {

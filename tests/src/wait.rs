@@ -1,5 +1,6 @@
 //! Waiting for conditions.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 /// How long any one wait may take: `PROCWARDEN_PATIENCE` seconds, or enough for an emulated machine.
@@ -25,4 +26,17 @@ pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
+}
+
+/// Runs `body`, while another thread does `chore` every `period`.
+pub fn meanwhile<T>(period: Duration, mut chore: impl FnMut() + Send, body: impl FnOnce() -> T) -> T {
+    std::thread::scope(|scope| {
+        let (_running, ended) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while ended.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
+                chore();
+            }
+        });
+        body()
+    })
 }

@@ -19,6 +19,7 @@ const PACKAGES: &[&str] = &[
     "chromium-driver",
     "chromium-headless-shell",
     "chromium-sandbox",
+    "e2fsprogs",
     "firefox-esr",
     "iproute2",
     "openssl",

@@ -51,6 +51,9 @@ pub fn run(args: &[&str]) -> Result<()> {
     if !args.contains(&"--stand-in-alone") {
         start_helpers(args)?;
     }
+    if let Some(pause) = value("--stand-in-hop=") {
+        Command::new("/proc/self/exe").arg("--type=utility").arg(format!("--stand-in-hop={pause}")).spawn()?;
+    }
     if args.contains(&"--stand-in-obey") { Puppet::default().obey() } else { stay() }
 }
 
@@ -62,9 +65,6 @@ fn start_helpers(args: &[&str]) -> Result<()> {
             .args(only("--user-data-dir="))
             .args(only("--stand-in-tag="))
             .spawn()?;
-    }
-    if let Some(flag) = only("--stand-in-hop=").next() {
-        Command::new("/proc/self/exe").args(["--type=utility", flag]).spawn()?;
     }
     let crash_handler = std::env::current_exe()?.with_file_name("chrome_crashpad_handler");
     if crash_handler.exists() {

@@ -65,8 +65,13 @@ impl Puppet {
             Order::Deaf(on) => server::DEAF.store(on, Ordering::Relaxed),
             Order::Spin(on) => {
                 SPINNING.store(on, Ordering::Relaxed);
-                thread::spawn(|| while SPINNING.load(Ordering::Relaxed) {});
+                thread::spawn(|| {
+                    while SPINNING.load(Ordering::Relaxed) {
+                        std::hint::spin_loop();
+                    }
+                });
             }
+            Order::CreateFile(path) => drop(File::create(path)?),
             Order::HoldMegabytes(count) => self.memory.push(vec![1; count << 20]),
             Order::Signal { pid, signal } => kill(Pid::from_raw(pid as i32), Signal::try_from(signal)?)?,
             Order::BecomeSubreaper => nix::sys::prctl::set_child_subreaper(true)?,

@@ -1,0 +1,76 @@
+//! A control group with a real limit, on cgroup v1 or v2.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::{Signal, assert_isolated, wait_until};
+
+const ROOT: &str = "/sys/fs/cgroup";
+
+/// Dropping it kills its processes and removes it.
+pub struct Cgroup {
+    directory: PathBuf,
+}
+
+impl Cgroup {
+    pub fn with_memory_limit(megabytes: u64) -> Cgroup {
+        let (cgroup, bytes) = (Cgroup::new("memory"), megabytes << 20);
+        // With swap, the limit would only slow the process down.
+        for (file, value) in
+            [("memory.limit_in_bytes", bytes), ("memory.swappiness", 0), ("memory.max", bytes), ("memory.swap.max", 0)]
+        {
+            if cgroup.directory.join(file).exists() {
+                cgroup.write(file, value);
+            }
+        }
+        cgroup
+    }
+
+    pub fn with_pid_limit(count: u64) -> Cgroup {
+        let cgroup = Cgroup::new("pids");
+        cgroup.write("pids.max", count);
+        cgroup
+    }
+
+    /// As near below the test's own cgroup as the version allows, so that the limits on the test still hold.
+    fn new(controller: &str) -> Cgroup {
+        assert_isolated();
+        let memberships = fs::read_to_string("/proc/self/cgroup").unwrap();
+        let own = |hierarchy: &str| memberships.lines().find_map(|line| line.split_once(&format!(":{hierarchy}:/")));
+        let parent = match (own(controller), own("")) {
+            (Some((_, path)), _) => Path::new(ROOT).join(controller).join(path),
+            (None, Some((_, path))) => {
+                // Version 2 hands controllers down only from the root, or from a cgroup without processes.
+                let own = Path::new(ROOT).join(path);
+                let parent = if path.is_empty() { &own } else { own.parent().unwrap() };
+                fs::write(parent.join("cgroup.subtree_control"), format!("+{controller}"))
+                    .unwrap_or_else(|error| panic!("no {controller} controller in {}: {error}", parent.display()));
+                parent.to_owned()
+            }
+            (None, None) => panic!("this test needs the {controller} cgroup controller, mounted under {ROOT}"),
+        };
+        let directory = parent.join(format!("procwarden-test-{:016x}", fastrand::u64(..)));
+        fs::create_dir(&directory).unwrap_or_else(|error| panic!("cannot make {}: {error}", directory.display()));
+        Cgroup { directory }
+    }
+
+    pub fn add(&self, pid: u32) {
+        self.write("cgroup.procs", pid.into());
+    }
+
+    fn write(&self, file: &str, value: u64) {
+        fs::write(self.directory.join(file), value.to_string()).unwrap();
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        wait_until("the cgroup to empty", || {
+            let members = fs::read_to_string(self.directory.join("cgroup.procs")).unwrap_or_default();
+            for pid in members.lines().filter_map(|line| line.parse().ok()).filter(|&pid| pid > 1) {
+                let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), Signal::SIGKILL);
+            }
+            fs::remove_dir(&self.directory).is_ok()
+        });
+    }
+}

@@ -1,0 +1,101 @@
+//! Workloads that have an owner and get no commands.
+
+use std::fs;
+use std::time::Duration;
+
+use procwarden_tests::scene::AgentBrowser;
+use procwarden_tests::{Browser, Daemon, Order, Puppet, isolated, meanwhile, process};
+
+const OFTEN: Duration = Duration::from_millis(250);
+const COMMAND: Order = Order::Send(300);
+/// A WebSocket ping is six bytes.
+const PING: Order = Order::Send(6);
+
+fn impatient() -> Daemon {
+    Daemon::setup().checking_often(&[r#"idle_after = "3s""#]).start()
+}
+
+#[test]
+fn a_browser_without_commands_is_flagged_until_it_gets_one_on_port_or_pipe() {
+    isolated(|| {
+        let daemon = impatient();
+        let [mut busy, mut pinging, mut silent] = [(); 3].map(|()| Puppet::start("script"));
+        let (busy_port, _) = (busy.open(&Browser::new()), busy.open(&Browser::new().piped()));
+        let (pinged, piped) = (pinging.open(&Browser::new()), silent.open(&Browser::new().piped()));
+        busy.connect(busy_port.port);
+        pinging.connect(pinged.port);
+
+        let traffic = || _ = (busy.order(COMMAND), pinging.order(PING));
+        meanwhile(OFTEN, traffic, || {
+            for browser in [&pinged, &piped] {
+                let idle = daemon.about("workload-idle", browser.pid);
+                assert!(idle.rule() == 12 && idle.number("procwarden.idle_ms") >= 3000, "{idle:?}");
+            }
+            daemon.let_checks_pass();
+        });
+        assert_eq!(daemon.subjects("workload-idle").len(), 2);
+
+        pinging.order(COMMAND);
+        silent.order(COMMAND);
+        for browser in [&pinged, &piped] {
+            daemon.cleared("workload-idle", browser.pid);
+            browser.assert_untouched();
+        }
+    });
+}
+
+#[test]
+fn a_forgotten_agent_browser_is_reaped_with_its_browser_and_one_in_use_is_not() {
+    isolated(|| {
+        let daemon = impatient();
+        let [mut commanding, viewed, called, writing] = [(); 4].map(|()| AgentBrowser::start());
+        Puppet::start("viewer").order(Order::ConnectUnix(viewed.socket()));
+        let (called_socket, output) = (called.socket(), writing.socket_directory.join("_stdout_click"));
+        let [mut pinging, churning] = [(); 2].map(|()| AgentBrowser::start());
+        let directory = fs::File::open(&churning.socket_directory).unwrap();
+
+        let traffic = || {
+            commanding.daemon.order(COMMAND);
+            drop(std::os::unix::net::UnixStream::connect(&called_socket));
+            fs::write(&output, "done").unwrap();
+            directory.set_modified(std::time::SystemTime::now()).unwrap();
+            pinging.daemon.tell_if_alive(&PING);
+        };
+        meanwhile(OFTEN, traffic, || {
+            for forgotten in [&pinging.browser, &churning.browser] {
+                forgotten.wait_gone();
+            }
+            daemon.let_checks_pass();
+        });
+
+        assert_eq!(daemon.on_workload("workload-reaped", churning.daemon.pid).rule(), 11);
+        process::wait_gone(&[pinging.daemon.pid, churning.daemon.pid]);
+        for used in [&commanding, &viewed, &called, &writing] {
+            used.browser.assert_untouched();
+            assert!(process::is_alive(used.daemon.pid));
+        }
+    });
+}
+
+#[test]
+fn an_agent_browsers_own_idle_timeout_or_keep_mark_is_respected() {
+    isolated(|| {
+        let daemon = Daemon::setup().checking_often(&[r#"idle_after = "2s""#]).start();
+        let [never, kept, long, short] = [
+            ("AGENT_BROWSER_IDLE_TIMEOUT_MS", 0),
+            ("PROCWARDEN_KEEP", 1),
+            ("AGENT_BROWSER_IDLE_TIMEOUT_MS", 60_000),
+            ("AGENT_BROWSER_IDLE_TIMEOUT_MS", 200),
+        ]
+        .map(|(name, value)| AgentBrowser::with(|launch| launch.env(name, value)));
+
+        daemon.about("workload-idle", never.daemon.pid).evidence("idle-timeout-disabled");
+        let reaped = daemon.on_workload("workload-reaped", short.daemon.pid);
+        assert!(reaped.evidence("idle-for")["seconds"].as_u64() >= Some(4), "{reaped:?}");
+        short.browser.wait_gone();
+        for spared in [never, kept, long] {
+            daemon.expect_spared(&spared.browser);
+            assert!(process::is_alive(spared.daemon.pid));
+        }
+    });
+}

@@ -1,0 +1,11 @@
+//! The rules and the daemon's own conduct, with stand-ins for browsers and launchers.
+
+mod catalogue;
+mod conditions;
+mod containers;
+mod drivers;
+mod handoffs;
+mod ledger;
+mod log;
+mod profiles;
+mod sweep;

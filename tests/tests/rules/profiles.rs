@@ -1,0 +1,279 @@
+//! Which directories are removed, and what a removal must never reach.
+
+use std::fs;
+use std::os::unix::fs::{chown, symlink};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
+use procwarden_tests::paths::{self, NOBODY};
+use procwarden_tests::{Browser, Daemon, Disk, Launch, Puppet, Running, Signal};
+use procwarden_tests::{isolated, meanwhile, process, wait_until};
+
+fn is_whole(profile: &Path) -> bool {
+    profile.join("Default/Cookies").exists()
+}
+
+/// A directory with a profile's content, which no removal may touch.
+fn precious(directory: impl Into<PathBuf>) -> PathBuf {
+    let directory = directory.into();
+    fs::create_dir_all(directory.join("Default")).unwrap();
+    fs::write(directory.join("Default/Cookies"), "precious").unwrap();
+    directory
+}
+
+fn link_singleton(browser: &Running, directory: &str) {
+    fs::create_dir_all(directory).unwrap();
+    let socket = format!("{directory}/SingletonSocket");
+    let _ = std::os::unix::net::UnixListener::bind(&socket);
+    symlink(socket, browser.profile.join("SingletonSocket")).unwrap();
+}
+
+/// Ends every process as the owner's `close` would, but leaves the profile.
+fn close(owner: &mut Puppet, browser: &Running) {
+    browser.pids().into_iter().for_each(|pid| owner.signal(pid, Signal::SIGKILL));
+    browser.wait_gone();
+}
+
+#[test]
+fn removes_each_launchers_temporary_profile_and_reports_what_that_freed() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let mut owner = Puppet::start("script");
+        let browsers = [
+            "/tmp/puppeteer_dev_profile-Ab3dEf",
+            "/tmp/playwright_chromiumdev_profile-Ab3dEf",
+            "/tmp/agent-browser-profile-6f1c",
+            "/tmp/.org.chromium.Chromium.scoped_dir.Ab3dEf",
+            "/tmp/.com.google.Chrome.Ab3dEf",
+            "/tmp/rust_mozprofileAb3dEf",
+            "/tmp/rod/user-data/6f1c",
+            "/tmp/chromedp-runner123",
+            "/tmp/uc_ab3def12",
+            "/tmp/browser-profile-ab3",
+            "/tmp/browser-use-user-data-dir-ab3",
+            "/tmp/browseruse-tmp-ab3",
+            "/tmp/browserless-data-dirs/browserless-data-dir-ab3",
+            "/tmp/chrome-puppeteer-proxy-ab3",
+            "/var/tmp/lighthouse.Ab3dEfg",
+            "/dev/shm/karma-123",
+        ]
+        .map(|profile| owner.open(&Browser::new().profile(profile)));
+        owner.kill();
+
+        for browser in browsers {
+            let removed = daemon.profile_removed(&browser.profile);
+            assert_eq!(removed["procwarden.inodes"], 3);
+            assert!((8192..32768).contains(&removed.number("procwarden.bytes")), "{removed:?}");
+            assert!(!browser.profile.exists() && browser.profile.parent().unwrap().exists());
+        }
+    });
+}
+
+#[test]
+fn keeps_every_profile_that_is_not_plainly_throwaway() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let another_users = precious("/tmp/puppeteer_dev_chrome_profile-theirs");
+        chown(&another_users, Some(NOBODY), Some(NOBODY)).unwrap();
+        symlink(precious("/tmp/saved"), "/tmp/puppeteer_dev_chrome_profile-linked").unwrap();
+        fs::create_dir("/tmp/lighthouse.dotdot").unwrap();
+        let mut owner = Puppet::start("script");
+        let browsers = [
+            "/tmp/my-profile",
+            "/tmp/tmpab3def12",
+            "/tmp/chrome-puppeteer-proxy-default",
+            "/tmp/crawl4ai-persistent-ab3",
+            "/tmp/project/puppeteer_dev_chrome_profile-nested",
+            "/tmp/lighthouse.dotdot/../escaped",
+            "/run/home/puppeteer_dev_chrome_profile-Ab3dEf",
+            "/run/home/.cache/ms-playwright-mcp/mcp-chrome-ab3",
+            "/tmp/puppeteer_dev_chrome_profile-theirs",
+            "/tmp/puppeteer_dev_chrome_profile-linked",
+        ]
+        .map(|profile| owner.open(&Browser::new().profile(profile)));
+        owner.kill();
+
+        browsers.iter().for_each(|browser| drop(daemon.expect_reaped(browser, 7)));
+        daemon.let_removals_finish();
+        for browser in browsers {
+            assert!(is_whole(&browser.profile), "{}", browser.profile.display());
+        }
+    });
+}
+
+#[test]
+fn follows_tmpdir_and_keeps_a_profile_made_long_before_its_browser() {
+    isolated(|| {
+        let (daemon, disk) = (Daemon::start(), Disk::mount(&["lighthouse.old"]));
+        let mut owner = Puppet::start_as(&Puppet::launch("script").env("TMPDIR", &disk.path));
+        let [old, new] =
+            ["old", "new"].map(|name| owner.open(&Browser::new().profile(format!("{}/lighthouse.{name}", disk.path))));
+        owner.kill();
+
+        daemon.profile_removed(&new.profile);
+        daemon.expect_reaped(&old, 7);
+        daemon.let_removals_finish();
+        assert!(is_whole(&old.profile) && !new.profile.exists());
+    });
+}
+
+#[test]
+fn removes_the_browsers_own_singleton_directory_and_no_other() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let mut owner = Puppet::start("script");
+        let [honest, lying] = [(); 2].map(|()| owner.open(&Browser::new()));
+        let (own, strangers) = ("/tmp/org.chromium.Chromium.Ab3dEf", precious("/tmp/org.chromium.Chromium.Other1"));
+        link_singleton(&honest, own);
+        link_singleton(&lying, precious("/tmp/documents").to_str().unwrap());
+        owner.kill();
+
+        daemon.profile_removed(&honest.profile);
+        daemon.profile_removed(&lying.profile);
+        daemon.let_removals_finish();
+        assert!(!Path::new(own).exists());
+        assert!(is_whole(&strangers) && is_whole(Path::new("/tmp/documents")));
+    });
+}
+
+#[test]
+fn the_profile_of_a_browser_that_left_by_itself_goes_when_its_owner_does() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let mut owner = Puppet::start("script");
+        let browser = owner.open(&Browser::new());
+        daemon.barrier();
+        close(&mut owner, &browser);
+        daemon.on_workload("workload-ended", browser.pid);
+        daemon.let_removals_finish();
+        assert!(is_whole(&browser.profile));
+
+        owner.exit(0);
+        daemon.profile_removed(&browser.profile);
+        assert!(!browser.profile.exists());
+    });
+}
+
+#[test]
+fn a_profile_that_a_live_owner_forgot_goes_after_idle_after() {
+    isolated(|| {
+        let daemon = Daemon::setup().checking_often(&[r#"idle_after = "1s""#]).start();
+        let mut owner = Puppet::start("script");
+        let (closed, open) = (owner.open(&Browser::new()), owner.open(&Browser::new()));
+        daemon.barrier();
+        close(&mut owner, &closed);
+
+        daemon.profile_removed(&closed.profile);
+        assert!(!closed.profile.exists());
+        daemon.expect_spared(&open);
+    });
+}
+
+#[test]
+fn keeps_a_profile_that_a_live_process_uses() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let mut owner = Puppet::start("script");
+        let [shared, entered, read] = [(); 3].map(|()| owner.open(&Browser::new()));
+        let successor = Puppet::start("script").open(&Browser::new().profile(&shared.profile));
+        Puppet::start_as(&Puppet::launch("visitor").in_shell(&format!(r#"cd {:?}; exec "$@""#, entered.profile)));
+        let cookies = read.profile.join("Default/Cookies");
+        Puppet::start_as(&Puppet::launch("reader").in_shell(&format!(r#"exec "$@" <{cookies:?}"#)));
+        owner.kill();
+
+        for browser in [&shared, &entered, &read] {
+            daemon.expect_reaped(browser, 7);
+            daemon.let_removals_finish();
+            assert!(is_whole(&browser.profile), "{browser:?}");
+        }
+        successor.assert_untouched();
+    });
+}
+
+#[test]
+fn a_removal_follows_no_link_and_crosses_no_mount() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let mut owner = Puppet::start("script");
+        let [linked, mounted_in, mounted_over] = [(); 3].map(|()| owner.open(&Browser::new()));
+        // On the profiles' own file system, so that device numbers cannot tell a bind mount apart.
+        let documents = precious("/tmp/documents");
+        symlink(&documents, linked.profile.join("directory")).unwrap();
+        symlink(documents.join("Default/Cookies"), linked.profile.join("file")).unwrap();
+        fs::create_dir(mounted_in.profile.join("mount")).unwrap();
+        daemon.barrier();
+        for target in [&mounted_in.profile.join("mount"), &mounted_over.profile] {
+            process::run(&Launch::new(["mount", "--bind"]).arg(documents.display()).arg(target.display()));
+        }
+        owner.kill();
+
+        daemon.profile_removed(&linked.profile);
+        daemon.expect_reaped(&mounted_in, 7);
+        daemon.expect_reaped(&mounted_over, 7);
+        daemon.let_removals_finish();
+        assert!(!linked.profile.exists());
+        assert_eq!(fs::read_to_string(documents.join("Default/Cookies")).unwrap(), "precious");
+    });
+}
+
+#[test]
+fn keeps_a_directory_that_was_put_in_the_profiles_place() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let mut owner = Puppet::start("script");
+        let browser = owner.open(&Browser::new());
+        daemon.barrier();
+        fs::rename(&browser.profile, "/tmp/moved").unwrap();
+        fs::rename(precious("/tmp/documents"), &browser.profile).unwrap();
+        owner.kill();
+
+        daemon.expect_reaped(&browser, 7);
+        daemon.let_removals_finish();
+        assert!(is_whole(&browser.profile) && is_whole(Path::new("/tmp/moved")));
+    });
+}
+
+#[test]
+fn directories_swapped_for_links_during_a_removal_lead_nowhere() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let documents = precious("/tmp/documents");
+        let mut owner = Puppet::start("script");
+        let browser = owner.open(&Browser::new());
+        let entry = |kind: &str, number: u32| browser.profile.join(format!("{kind}-{number}"));
+        for number in 0..500 {
+            precious(entry("directory", number));
+            symlink(&documents, entry("link", number)).unwrap();
+        }
+        let swap_all = || {
+            for number in 0..500 {
+                let (directory, link) = (entry("directory", number), entry("link", number));
+                let _ = renameat2(AT_FDCWD, &directory, AT_FDCWD, &link, RenameFlags::RENAME_EXCHANGE);
+            }
+        };
+        meanwhile(Duration::ZERO, swap_all, || {
+            owner.kill();
+            daemon.expect_reaped(&browser, 7);
+            let entries = || fs::read_dir(&browser.profile).map_or(0, Iterator::count);
+            wait_until("the removal to begin", || entries() < 900);
+            daemon.let_removals_finish();
+        });
+        assert!(is_whole(&documents));
+    });
+}
+
+#[test]
+fn a_removal_has_only_the_rights_of_the_browsers_user() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let mut owner = Puppet::start_as(&Puppet::launch("script").user(paths::NOBODY));
+        let browser = owner.open(&Browser::new());
+        let roots = precious(browser.profile.join("roots"));
+        owner.kill();
+
+        wait_until("the user's own files to go", || !is_whole(&browser.profile));
+        daemon.let_removals_finish();
+        assert!(is_whole(&roots));
+    });
+}
