@@ -8,7 +8,7 @@ use crate::report::redact::Text;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Health {
-    /// Events that found the log's queue full, since the start.
+    /// Events that could not be written to the log, since the start.
     pub dropped_events: u64,
     /// Why the log cannot be written. Absent while it can.
     pub write_error: Option<Text>,
@@ -25,6 +25,8 @@ pub struct ForwarderHealth {
     pub delivered_events: u64,
     /// Events that the collector will never take, and that were passed over.
     pub refused_events: u64,
+    /// How often the log had been rotated away from under the forwarder, so that events may have been missed.
+    pub gaps: u64,
     /// Why the last attempt failed. Absent once one succeeds.
     pub error: Option<Text>,
 }

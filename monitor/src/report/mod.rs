@@ -2,10 +2,14 @@
 
 mod encode;
 pub mod event;
+mod forward;
 pub mod health;
 mod log;
+mod metrics;
 pub mod redact;
 mod reporter;
+#[cfg(test)]
+mod samples;
 mod settings;
 mod sync;
 pub mod verdict;

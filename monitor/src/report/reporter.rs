@@ -1,57 +1,100 @@
 //! The daemon's handle on the log, the forwarders and the metrics.
 
-use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::report::event::{Event, Gauges};
+use crate::report::forward::{Forwarders, Route};
 use crate::report::health::Health;
 use crate::report::log::Log;
-use crate::report::settings::Settings;
-use crate::report::sync::lock;
+use crate::report::metrics::{Metrics, Server};
+use crate::report::settings::{MetricsSettings, Settings};
 
 const FLUSH_LIMIT: Duration = Duration::from_secs(3);
+/// What is not delivered by then is delivered after the next start.
+const FORWARD_LIMIT: Duration = Duration::from_secs(2);
 
 pub struct Reporter {
     settings: Settings,
+    state_dir: PathBuf,
     log: Log,
-    dropped: AtomicU64,
+    forwarders: Arc<Forwarders>,
+    metrics: Arc<Metrics>,
+    server: Option<Server>,
 }
 
 impl Reporter {
-    pub fn start(settings: &Settings, _state_dir: &Path) -> anyhow::Result<Reporter> {
+    pub fn start(settings: &Settings, state_dir: &Path) -> anyhow::Result<Reporter> {
         settings.validate()?;
-        Ok(Reporter { settings: settings.clone(), log: Log::start(&settings.log)?, dropped: AtomicU64::new(0) })
+        let routes: Vec<Route> = Route::all(settings)?;
+        let log: Log = Log::start(&settings.log)?;
+        let forwarders: Arc<Forwarders> = Arc::new(Forwarders::new(log.progress.clone()));
+        let metrics: Arc<Metrics> = Arc::new(Metrics::new(forwarders.clone())?);
+        let mut reporter: Reporter = Reporter {
+            settings: settings.clone(),
+            state_dir: state_dir.to_owned(),
+            log,
+            forwarders,
+            metrics,
+            server: None,
+        };
+        reporter.serve(settings.metrics.as_ref())?;
+        reporter.forwarders.follow(routes, state_dir)?;
+        Ok(reporter)
     }
 
     /// Never waits for a disk or a collector.
     pub fn emit(&self, event: Event) {
-        if event.detail.level() <= self.settings.log.events && !self.log.offer(event) {
-            self.dropped.fetch_add(1, Ordering::Relaxed);
+        self.metrics.count(&event);
+        if event.detail.level() <= self.settings.log.events {
+            self.log.offer(event);
         }
     }
 
-    pub fn set_gauges(&self, _gauges: Gauges) {}
+    /// Also tells the health route that the daemon's loop is turning.
+    pub fn set_gauges(&self, gauges: Gauges) {
+        self.metrics.set_gauges(gauges);
+    }
 
-    /// Reopens the log and applies `settings`. After an error the old ones still hold.
+    /// Reopens the log and applies `settings`. After an error the old ones still hold, and the log is reopened all
+    /// the same: logrotate has moved it, whatever is wrong with the configuration.
     pub fn reload(&mut self, settings: &Settings) -> anyhow::Result<()> {
+        let outcome: anyhow::Result<()> = self.apply(settings);
+        self.log.reopen(&self.settings.log);
+        outcome
+    }
+
+    fn apply(&mut self, settings: &Settings) -> anyhow::Result<()> {
         settings.validate()?;
+        let routes: Vec<Route> = Route::all(settings)?;
         Log::check(&settings.log)?;
-        self.log.reopen(&settings.log);
+        if settings.metrics != self.settings.metrics
+            && let Err(error) = self.serve(settings.metrics.as_ref())
+        {
+            self.serve(self.settings.metrics.clone().as_ref())?;
+            return Err(error);
+        }
         self.settings = settings.clone();
+        self.forwarders.follow(routes, &self.state_dir)
+    }
+
+    fn serve(&mut self, wanted: Option<&MetricsSettings>) -> anyhow::Result<()> {
+        // The new address may overlap the old one, which must be given up first.
+        self.server = None;
+        if let Some(wanted) = wanted {
+            self.server = Some(Server::start(wanted.listen, self.metrics.clone())?);
+        }
         Ok(())
     }
 
     pub fn health(&self) -> Health {
-        Health {
-            dropped_events: self.dropped.load(Ordering::Relaxed),
-            write_error: lock(&self.log.progress.error).clone(),
-            forwarders: Vec::new(),
-        }
+        self.forwarders.health()
     }
 
-    /// Writes what is waiting, unless that takes too long.
+    /// Writes and delivers what is waiting, unless that takes too long.
     pub fn finish(self) {
         self.log.finish(Instant::now() + FLUSH_LIMIT);
+        self.forwarders.finish(Instant::now() + FORWARD_LIMIT);
     }
 }

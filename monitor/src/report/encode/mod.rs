@@ -2,6 +2,11 @@
 
 mod ecs;
 mod fit;
+mod ocsf;
+#[cfg(test)]
+mod schemas;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Display;
 use std::time::{Duration, SystemTime};
@@ -17,8 +22,8 @@ use crate::report::verdict::{Death, Ending, Evidence, Party, Verdict};
 
 /// With its line feed. Shippers give up on long lines: Fluent Bit at 32 KiB.
 pub const MAX_LINE: usize = 16 * 1024;
-const PRODUCT: &str = "procwarden";
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const PRODUCT: &str = "procwarden";
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Two clocks cannot be read at one instant. Below this, a difference is noise and would make start times wobble.
 const CLOCK_STEP: Duration = Duration::from_millis(20);
 
@@ -54,7 +59,8 @@ impl Encoder {
     pub fn append(&mut self, event: &Event, format: Format, lines: &mut Vec<u8>) {
         self.sequence += 1;
         match format {
-            Format::Ecs | Format::Ocsf => fit::append(&ecs::document(self, event), "/procwarden", lines),
+            Format::Ecs => fit::append(&ecs::document(self, event), "/procwarden", lines),
+            Format::Ocsf => fit::append(&ocsf::document(self, event), "/unmapped/procwarden", lines),
         }
     }
 
@@ -153,14 +159,20 @@ fn message(event: &Event) -> Option<&Text> {
     Some(&event.message).filter(|message: &&Text| !message.as_str().is_empty())
 }
 
+/// How the subject ended, if the event tells of that.
+fn ending(event: &Event) -> Option<&Ending> {
+    match &event.detail {
+        Detail::End { ending } | Detail::WorkloadEnded { ending, .. } | Detail::BrowserCrashed { ending } => {
+            Some(ending)
+        }
+        Detail::OwnerDied {} => Some(&event.workload.as_ref()?.death.as_ref()?.ending),
+        _ => None,
+    }
+}
+
 /// Absent unless the event tells of the subject's own call to `exit`.
 fn exit_code(event: &Event) -> Option<u8> {
-    let ending: &Ending = match &event.detail {
-        Detail::End { ending } | Detail::WorkloadEnded { ending, .. } | Detail::BrowserCrashed { ending } => ending,
-        Detail::OwnerDied {} => &event.workload.as_ref()?.death.as_ref()?.ending,
-        _ => return None,
-    };
-    if let Ending::Exited { code } = ending { Some(*code) } else { None }
+    if let Ending::Exited { code } = ending(event)? { Some(*code) } else { None }
 }
 
 /// A browser has a dozen victims with much the same long command line, so each gets a short one.
@@ -181,7 +193,7 @@ impl<'a> CommandLine<'a> {
 }
 
 /// Whether the event asks for a person's attention, or records that procwarden acted.
-fn is_alert(detail: &Detail) -> bool {
+pub fn is_alert(detail: &Detail) -> bool {
     matches!(
         detail,
         Detail::WorkloadReaped { .. }

@@ -1,12 +1,13 @@
 //! The log file: opening, mending, rotating, and appending whole lines only.
 
 use std::ffi::OsString;
-use std::fs::{self, File, Metadata, OpenOptions};
+use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::event::{PollFd, PollFlags, poll};
 use serde::de::IgnoredAny;
 
 use crate::report::encode::MAX_LINE;
@@ -25,7 +26,17 @@ impl LogFile {
         let Some(path) = path else {
             return Ok(LogFile { file: io::stdout().as_fd().try_clone_to_owned()?.into(), is_stream: true });
         };
-        let file: File = OpenOptions::new().read(true).append(true).create(true).mode(MODE).open(path)?;
+        let mut options: OpenOptions = OpenOptions::new();
+        options.read(true).append(true).mode(MODE);
+        let file: File = match options.clone().create_new(true).open(path) {
+            Ok(created) => {
+                // The umask may have taken the group's right to read. Some file systems have no modes to set.
+                let _ = created.set_permissions(Permissions::from_mode(MODE));
+                created
+            }
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => options.create(true).open(path)?,
+            Err(error) => return Err(error),
+        };
         // `/dev/stdout` is a link that may lead to a regular file, and must not be renamed.
         let is_stream: bool = !fs::symlink_metadata(path)?.is_file();
         Ok(LogFile { file, is_stream })
@@ -34,6 +45,10 @@ impl LogFile {
     /// `None` for a stream.
     pub fn size(&self) -> io::Result<Option<u64>> {
         if self.is_stream { Ok(None) } else { self.file.metadata().map(|found: Metadata| Some(found.len())) }
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        !self.is_stream && self.file.metadata().is_ok_and(|found: Metadata| found.nlink() == 0)
     }
 
     /// Ends the file with a whole line. True if part of an event had to go; other text is never removed.
@@ -57,7 +72,14 @@ impl LogFile {
 
     /// Returns how much of `lines` is done with. When the disk fills mid-line, the part of a line is taken back.
     pub fn append(&mut self, lines: &[u8]) -> io::Result<usize> {
-        let written: usize = self.file.write(lines)?;
+        let written: usize = match self.file.write(lines) {
+            // Whoever shares standard output can make it non-blocking, as Node.js does.
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+                let _ = poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], None);
+                return Ok(0);
+            }
+            outcome => outcome?,
+        };
         let whole: usize = whole_lines(&lines[..written]);
         if whole == written || self.is_stream {
             return Ok(written);
@@ -72,9 +94,12 @@ pub fn whole_lines(bytes: &[u8]) -> usize {
     bytes.iter().rposition(|byte: &u8| *byte == b'\n').map_or(0, |last: usize| last + 1)
 }
 
-fn numbered(path: &Path, number: u8) -> PathBuf {
+/// The rotated file `path.NUMBER`, or the live one for 0.
+pub fn numbered(path: &Path, number: u8) -> PathBuf {
     let mut name: OsString = path.into();
-    name.push(format!(".{number}"));
+    if number > 0 {
+        name.push(format!(".{number}"));
+    }
     name.into()
 }
 

@@ -2,16 +2,19 @@
 
 mod file;
 mod queue;
+#[cfg(test)]
+mod tests;
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 
-use self::file::{LogFile, whole_lines};
+use self::file::LogFile;
+pub use self::file::{numbered, whole_lines};
 use self::queue::{Batch, Orders, Queue};
 use crate::clock;
 use crate::report::encode::Encoder;
@@ -21,21 +24,37 @@ use crate::report::settings::LogSettings;
 use crate::report::sync::{self, lock};
 
 const RETRY_AFTER: Duration = Duration::from_millis(250);
+/// A write that takes this long is reported as blocked.
+const BLOCKED_AFTER: Duration = Duration::from_secs(5);
 
-/// What the log's thread tells the forwarders and the health route.
+/// What the log's thread shares with the daemon, the forwarders and the health route.
 #[derive(Default)]
 pub struct Progress {
-    /// How many writes there have been.
-    pub writes: Mutex<u64>,
-    pub written: Condvar,
-    /// Held while files are renamed, so that a forwarder that lists them misses none.
-    pub renaming: Mutex<()>,
+    queue: Queue,
+    /// Bytes written since the start.
+    pub written: Mutex<u64>,
+    pub changed: Condvar,
     /// Why the last write failed, until one succeeds.
-    pub error: Mutex<Option<Text>>,
+    error: Mutex<Option<Text>>,
+    writing_since: Mutex<Option<Instant>>,
+}
+
+impl Progress {
+    pub fn dropped_events(&self) -> u64 {
+        self.queue.drops()
+    }
+
+    pub fn write_error(&self) -> Option<Text> {
+        match lock(&self.writing_since).map(|start: Instant| start.elapsed()) {
+            Some(span) if span >= BLOCKED_AFTER => {
+                Some(Text::new(format!("a write to the log has been blocked for {} s", span.as_secs())))
+            }
+            _ => lock(&self.error).clone(),
+        }
+    }
 }
 
 pub struct Log {
-    queue: Arc<Queue>,
     pub progress: Arc<Progress>,
     thread: JoinHandle<()>,
 }
@@ -43,18 +62,18 @@ pub struct Log {
 impl Log {
     pub fn start(settings: &LogSettings) -> anyhow::Result<Log> {
         Log::check(settings)?;
-        let (queue, progress): (Arc<Queue>, Arc<Progress>) = Default::default();
+        let progress: Arc<Progress> = Arc::default();
         let mut writer: Writer = Writer {
             settings: settings.clone(),
-            queue: queue.clone(),
             progress: progress.clone(),
             encoder: Encoder::for_this_host(),
             file: None,
             pending: Vec::new(),
+            rotation_fails: false,
         };
         // A full disk must not stop the start. The thread tries again, and reports it.
         writer.file = writer.open().ok();
-        Ok(Log { queue, progress, thread: sync::spawn("log", move || writer.run())? })
+        Ok(Log { progress, thread: sync::spawn("log", move || writer.run())? })
     }
 
     /// Whether the file can be opened, or could be if the disk had room.
@@ -71,17 +90,17 @@ impl Log {
         }
     }
 
-    /// False if the event was dropped. The loss is logged once there is room.
-    pub fn offer(&self, event: Event) -> bool {
-        self.queue.offer(event)
+    /// If the event has to be dropped, the loss is logged once there is room.
+    pub fn offer(&self, event: Event) {
+        self.progress.queue.offer(event);
     }
 
     pub fn reopen(&self, settings: &LogSettings) {
-        self.queue.order(|orders: &mut Orders| orders.reopen = Some(settings.clone()));
+        self.progress.queue.order(|orders: &mut Orders| orders.reopen = Some(settings.clone()));
     }
 
     pub fn finish(self, deadline: Instant) {
-        self.queue.order(|orders: &mut Orders| orders.close = true);
+        self.progress.queue.order(|orders: &mut Orders| orders.close = true);
         sync::ends_by(&self.thread, deadline);
     }
 }
@@ -92,12 +111,12 @@ fn place(settings: &LogSettings) -> Text {
 
 struct Writer {
     settings: LogSettings,
-    queue: Arc<Queue>,
     progress: Arc<Progress>,
     encoder: Encoder,
     file: Option<LogFile>,
     /// Encoded and not yet written.
     pending: Vec<u8>,
+    rotation_fails: bool,
 }
 
 impl Writer {
@@ -105,20 +124,27 @@ impl Writer {
         loop {
             let is_retry: bool = !self.pending.is_empty();
             if !is_retry {
-                self.queue.wait_for_work();
+                self.progress.queue.wait_for_work();
             }
-            let orders: Orders = self.queue.orders(if is_retry { RETRY_AFTER } else { Duration::ZERO });
+            let orders: Orders = self.progress.queue.orders(if is_retry { RETRY_AFTER } else { Duration::ZERO });
             if let Some(settings) = orders.reopen {
                 self.settings = settings;
                 self.file = self.open().ok();
             }
             if !is_retry {
-                self.encode(self.queue.take());
+                self.encode(self.progress.queue.take());
             }
             let is_drained: bool = self.pending.is_empty();
+            *lock(&self.progress.writing_since) = Some(Instant::now());
             let outcome: io::Result<()> = self.write_pending();
+            *lock(&self.progress.writing_since) = None;
             self.publish(&outcome);
-            if orders.close && (is_drained || outcome.is_err()) {
+            if orders.close && outcome.is_err() {
+                let encoded: usize = self.pending.iter().filter(|byte: &&u8| **byte == b'\n').count();
+                let lost: u64 = encoded as u64 + self.progress.queue.unwritten();
+                return tracing::error!("stopping with {lost} events that could not be written to the log");
+            }
+            if orders.close && is_drained {
                 return;
             }
         }
@@ -135,7 +161,7 @@ impl Writer {
     fn open(&self) -> io::Result<LogFile> {
         let mut file: LogFile = LogFile::open(self.settings.file())?;
         if file.mend()? {
-            self.queue.note_loss(1);
+            self.progress.queue.note_drop();
         }
         Ok(file)
     }
@@ -143,24 +169,42 @@ impl Writer {
     fn write_pending(&mut self) -> io::Result<()> {
         while !self.pending.is_empty() {
             // After an error the file stays closed, so the next attempt finds a replaced or repaired one.
-            let mut file: LogFile = self.file.take().map_or_else(|| self.open(), Ok)?;
+            let kept: Option<LogFile> = self.file.take().filter(|file: &LogFile| !file.is_deleted());
+            let mut file: LogFile = kept.map_or_else(|| self.open(), Ok)?;
             let limit: u64 = self.settings.rotate_size.as_u64();
-            let fitting: usize = match file.size()? {
+            let mut fitting: usize = match file.size()? {
                 Some(size) if limit > 0 => {
                     whole_lines(&self.pending[..limit.saturating_sub(size).min(self.pending.len() as u64) as usize])
                 }
                 _ => self.pending.len(),
             };
-            if let (0, Some(path)) = (fitting, self.settings.file()) {
-                let _renaming: MutexGuard<'_, ()> = lock(&self.progress.renaming);
-                file::rotate(path, self.settings.keep.get())?;
-                continue;
+            if fitting == 0 {
+                if self.rotate() {
+                    continue;
+                }
+                fitting = self.pending.len();
             }
             let written: usize = file.append(&self.pending[..fitting])?;
             self.pending.drain(..written);
             self.file = Some(file);
+            *lock(&self.progress.written) += written as u64;
+            self.progress.changed.notify_all();
         }
         Ok(())
+    }
+
+    /// False if the file is still in place. A log that grows too large is better than none.
+    fn rotate(&mut self) -> bool {
+        let Some(path) = self.settings.file() else { return false };
+        let outcome: io::Result<()> = file::rotate(path, self.settings.keep.get());
+        if let (Err(error), false) = (&outcome, self.rotation_fails) {
+            tracing::warn!(
+                "cannot rotate the log {}: {error}; it will grow until its directory is writable",
+                place(&self.settings)
+            );
+        }
+        self.rotation_fails = outcome.is_err();
+        outcome.is_ok()
     }
 
     fn publish(&self, outcome: &io::Result<()>) {
@@ -174,8 +218,6 @@ impl Writer {
             (Some(_), None) => tracing::info!("the log is being written again"),
             _ => {}
         }
-        *lock(&self.progress.writes) += 1;
-        self.progress.written.notify_all();
     }
 }
 

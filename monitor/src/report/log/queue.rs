@@ -30,6 +30,7 @@ struct State {
     weight: usize,
     /// Something waits that should not linger.
     urgent: bool,
+    drops: u64,
     unreported_drops: u64,
     orders: Orders,
 }
@@ -56,8 +57,8 @@ fn weight(event: &Event) -> usize {
 }
 
 impl Queue {
-    /// False if there was no room for it.
-    pub fn offer(&self, event: Event) -> bool {
+    /// Drops the event if there is no room for it.
+    pub fn offer(&self, event: Event) {
         let level: Level = event.detail.level();
         let limit: usize = match level {
             Level::All => ALL_LIMIT,
@@ -67,8 +68,7 @@ impl Queue {
         let weight: usize = weight(&event);
         let mut state: MutexGuard<'_, State> = lock(&self.state);
         if state.weight >= limit {
-            state.unreported_drops += 1;
-            return false;
+            return state.note_drop();
         }
         state.events.push_back((Box::new(event), weight));
         state.weight += weight;
@@ -79,11 +79,21 @@ impl Queue {
         if wakes {
             self.changed.notify_one();
         }
-        true
     }
 
-    pub fn note_loss(&self, count: u64) {
-        lock(&self.state).unreported_drops += count;
+    pub fn note_drop(&self) {
+        lock(&self.state).note_drop();
+    }
+
+    /// Since the start.
+    pub fn drops(&self) -> u64 {
+        lock(&self.state).drops
+    }
+
+    /// Events that wait, and drops that the log does not tell of yet.
+    pub fn unwritten(&self) -> u64 {
+        let state: MutexGuard<'_, State> = lock(&self.state);
+        state.events.len() as u64 + state.unreported_drops
     }
 
     pub fn order(&self, change: impl FnOnce(&mut Orders)) {
@@ -127,6 +137,11 @@ impl Queue {
 }
 
 impl State {
+    fn note_drop(&mut self) {
+        self.drops += 1;
+        self.unreported_drops += 1;
+    }
+
     fn has_orders(&self) -> bool {
         self.orders.close || self.orders.reopen.is_some()
     }

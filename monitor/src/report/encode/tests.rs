@@ -1,0 +1,156 @@
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::schemas::{ecs_faults, leaves, ocsf_faults};
+use super::*;
+use crate::report::{samples, seeded};
+
+const EXAMPLES_START: &str = "<!-- The rest is made by `UPDATE_DOCS=1 cargo test the_examples`. -->\n";
+
+fn encoder() -> Encoder {
+    Encoder {
+        host: Text::new("worker-7"),
+        boot_id: Some(Text::new("6f1c0a52-93d4-4e7b-8a10-5b2f9c7d3e41")),
+        booted: humantime::parse_rfc3339("2026-03-02T08:00:00Z").unwrap(),
+        run: "9f3a61c07be2d458".to_owned(),
+        sequence: 0,
+    }
+}
+
+fn line(encoder: &mut Encoder, event: &Event, format: Format) -> String {
+    let mut line = Vec::new();
+    encoder.append(event, format, &mut line);
+    String::from_utf8(line).unwrap()
+}
+
+fn parsed(event: &Event, format: Format) -> Value {
+    serde_json::from_str(&line(&mut encoder(), event, format)).unwrap()
+}
+
+fn manual() -> (std::path::PathBuf, String) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/events.md");
+    let text = std::fs::read_to_string(&path).unwrap();
+    (path, text)
+}
+
+#[test]
+fn every_event_conforms_to_both_schemas() {
+    for event in samples::exhaustive() {
+        let (ecs, ocsf) = (parsed(&event, Format::Ecs), parsed(&event, Format::Ocsf));
+        assert_eq!(ecs_faults(&ecs), [""; 0], "{ecs}");
+        assert_eq!(ocsf_faults(&ocsf), [""; 0], "{ocsf}");
+        assert_eq!(ecs["procwarden"], ocsf["unmapped"]["procwarden"]);
+        assert_eq!(ecs["event"]["id"], ocsf["metadata"]["uid"]);
+    }
+}
+
+#[test]
+fn the_schema_checks_notice_what_does_not_conform() {
+    let mut ecs = parsed(&samples::one("exec"), Format::Ecs);
+    ecs["event"]["category"] = json!("process");
+    ecs["event"]["kind"] = json!("finding");
+    ecs["process"]["pid"] = json!("1");
+    ecs["process"]["ppid"] = json!(1);
+    assert_eq!(ecs_faults(&ecs), ["event.category", "event.kind", "process.pid", "process.ppid"]);
+
+    let mut ocsf = parsed(&samples::one("exec"), Format::Ocsf);
+    ocsf.as_object_mut().unwrap().remove("actor");
+    ocsf["activity_name"] = json!("Terminate");
+    ocsf["process"]["args"] = json!([]);
+    ocsf["type_uid"] = json!(200_401);
+    assert_eq!(ocsf_faults(&ocsf), ["1007.actor", "process.args", "1007.type_uid", "1007.activity_name"]);
+}
+
+#[test]
+fn a_finding_and_its_clearing_share_an_id_in_ocsf() {
+    let id = |action| parsed(&samples::one(action), Format::Ocsf)["finding_info"]["uid"].clone();
+    assert_eq!(id("zombie-found"), id("finding-cleared"));
+    assert_ne!(id("zombie-found"), id("close-wait-found"));
+}
+
+#[test]
+fn a_dry_run_claims_no_kill() {
+    let event = Event { dry_run: true, ..samples::one("workload-reaped") };
+    assert_eq!(parsed(&event, Format::Ecs)["event"]["type"], json!(["info"]));
+    assert_eq!(parsed(&event, Format::Ocsf)["status"], "Dry Run");
+}
+
+/// Elasticsearch refuses an event whose field has another type than the first that it saw.
+#[test]
+fn each_field_has_one_type_and_is_documented() {
+    let manual = manual().1;
+    let reference = manual.split(EXAMPLES_START).next().unwrap();
+    let mut types = BTreeMap::new();
+    for event in samples::exhaustive() {
+        assert!(reference.contains(&format!("| `{}` |", event.detail.action())), "{}", event.detail.action());
+        for (name, value) in leaves("", &parsed(&event, Format::Ecs), true) {
+            // The parts of `procwarden`'s objects are listed once for each kind of object.
+            let own = name.strip_prefix("procwarden.");
+            for part in own.map_or(vec![name.as_str()], |own| own.split('.').collect()) {
+                assert!(reference.contains(&format!("`{part}`")), "docs/events.md lacks {part}, of {name}");
+            }
+            let kind = std::mem::discriminant(&value);
+            assert!(value.is_null() || *types.entry(name.clone()).or_insert(kind) == kind, "{name}");
+        }
+    }
+    for name in types.keys() {
+        assert!(!types.keys().any(|other| other.starts_with(&format!("{name}."))), "{name} is also an object");
+    }
+}
+
+#[test]
+fn the_examples_in_the_manual_are_what_the_code_writes() {
+    let mut examples = String::new();
+    let in_ocsf = ["exec", "zombie-found", "workload-reaped"].map(samples::one).to_vec();
+    for (format, name, events) in [(Format::Ecs, "ECS", samples::all()), (Format::Ocsf, "OCSF", in_ocsf)] {
+        let mut encoder = encoder();
+        examples += &format!("\n### {name}\n");
+        for event in events {
+            examples += &format!("\n`{}`\n```json\n{}```\n", event.detail.action(), line(&mut encoder, &event, format));
+        }
+    }
+    let (path, manual) = manual();
+    let (reference, written) = manual.split_once(EXAMPLES_START).unwrap();
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        return std::fs::write(path, format!("{reference}{EXAMPLES_START}{examples}")).unwrap();
+    }
+    assert!(written == examples, "docs/events.md is out of date: run `UPDATE_DOCS=1 cargo test the_examples`");
+}
+
+fn long_bytes() -> impl Strategy<Value = Vec<u8>> {
+    let piece = prop::sample::select(vec![&b"a"[..], b"\"", b"\n", b"\x7f", b"\xff", b"", "é".as_bytes()]);
+    (piece, prop_oneof![0..20usize, 3000..9000usize]).prop_map(|(piece, times)| piece.repeat(times))
+}
+
+proptest! {
+    #![proptest_config(seeded(40))]
+
+    #[test]
+    fn a_line_fits_conforms_and_says_whether_it_was_cut(
+        executable in long_bytes(), argument in long_bytes(), copies in 1..4usize, empty in 0..6000usize,
+        mut event in prop::sample::select(samples::exhaustive()),
+    ) {
+        let args = std::iter::repeat_n(&argument[..], copies).chain(std::iter::repeat_n(&b""[..], empty));
+        let command = Arc::new(Command::new(&executable, args, false));
+        event.subject.iter_mut().for_each(|subject| subject.command = command.clone());
+        event.message = Text::new(&argument);
+        let encoder = encoder();
+        let whole_ecs = serde_json::to_vec(&ecs::document(&encoder, &event)).unwrap().len();
+        let whole_ocsf = serde_json::to_vec(&ocsf::document(&encoder, &event)).unwrap().len();
+        for (format, whole) in [(Format::Ecs, whole_ecs), (Format::Ocsf, whole_ocsf)] {
+            let line = line(&mut self::encoder(), &event, format);
+            prop_assert!(line.len() <= MAX_LINE && line.lines().count() == 1);
+            let value: Value = serde_json::from_str(&line).unwrap();
+            let (faults, own) = match format {
+                Format::Ecs => (ecs_faults(&value), &value["procwarden"]),
+                Format::Ocsf => (ocsf_faults(&value), &value["unmapped"]["procwarden"]),
+            };
+            prop_assert_eq!(faults, [""; 0]);
+            prop_assert_eq!(&own["truncated"], &json!(whole >= MAX_LINE));
+        }
+    }
+}

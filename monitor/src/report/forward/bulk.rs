@@ -1,0 +1,126 @@
+//! The bulk API of Elasticsearch and OpenSearch.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::http::{Client, Reply};
+use super::record::Record;
+use super::sink::{Fate, Fault, Sink};
+use crate::report::settings::ForwardSettings;
+
+/// Elasticsearch's built-in template makes a data stream of a name of this form.
+const DEFAULT_INDEX: &str = "logs-procwarden-default";
+/// These come with status 400 too, but are about the index, and would cost every event if they were held against one.
+const INDEX_ERRORS: [&str; 3] = ["index_closed_exception", "invalid_index_name_exception", "validation_exception"];
+const LONGEST_REASON: usize = 300;
+
+pub struct Bulk {
+    client: Client,
+    index: String,
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    items: Vec<Item>,
+}
+
+#[derive(Deserialize)]
+struct Item {
+    create: Outcome,
+}
+
+#[derive(Deserialize)]
+struct Outcome {
+    status: u16,
+    #[serde(default)]
+    error: Cause,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Cause {
+    r#type: String,
+    reason: Option<String>,
+}
+
+impl Bulk {
+    pub fn new(settings: &ForwardSettings) -> anyhow::Result<Bulk> {
+        let index: String = settings.index.clone().unwrap_or_else(|| DEFAULT_INDEX.to_owned());
+        Ok(Bulk { client: Client::new(settings, "/_bulk", "/_bulk", "ApiKey")?, index })
+    }
+}
+
+impl Sink for Bulk {
+    fn send(&mut self, records: &[Record]) -> Result<Vec<Fate>, Fault> {
+        let body: String = records.iter().map(|record: &Record| operation(record, &self.index)).collect();
+        fates(&self.client.post("application/x-ndjson", &body)?, records.len())
+    }
+}
+
+/// `create` is the one operation that a data stream takes, and with an id it makes a repeat harmless.
+fn operation(record: &Record, index: &str) -> String {
+    let action: Value = json!({"create": {"_index": index, "_id": record.id}});
+    if record.is_ecs {
+        return format!("{action}\n{}\n", record.json);
+    }
+    // A data stream needs this field, which OCSF lacks.
+    format!("{action}\n{{\"@timestamp\":\"{}\",{}\n", humantime::format_rfc3339_millis(record.time), &record.json[1..])
+}
+
+fn fates(reply: &Reply, count: usize) -> Result<Vec<Fate>, Fault> {
+    if !reply.is_success() {
+        return Err(reply.fault(""));
+    }
+    match serde_json::from_slice::<Answer>(&reply.body) {
+        Ok(answer) if answer.items.len() == count => Ok(answer.items.into_iter().map(fate).collect()),
+        _ => Err(reply.fault("the reply does not give a result for each event; check the `url`")),
+    }
+}
+
+fn fate(item: Item) -> Fate {
+    let Outcome { status, error }: Outcome = item.create;
+    let fault = || {
+        let detail: String = format!("{} ({})", error.r#type, error.reason.as_deref().unwrap_or_default());
+        Fault::of_status(status, None, &detail[..detail.floor_char_boundary(LONGEST_REASON)])
+    };
+    match status {
+        // 409: an earlier attempt got through, and its reply did not.
+        200..300 | 409 => Fate::Taken,
+        400 | 413 if !INDEX_ERRORS.contains(&error.r#type.as_str()) => Fate::Refused(fault().text),
+        _ => Fate::Failed(fault()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::sink::FaultKind;
+    use super::*;
+
+    fn reply(items: &[(u16, &str)]) -> Reply {
+        let item = |(status, kind): &(u16, &str)| json!({"create": {"status": status, "error": {"type": kind}}});
+        let body = json!({"errors": true, "items": items.iter().map(item).collect::<Vec<_>>()});
+        Reply { status: 200, retry_after: None, body: body.to_string().into() }
+    }
+
+    #[test]
+    fn each_item_has_its_own_fate() {
+        let items = [
+            (201, ""),
+            (409, "version_conflict_engine_exception"),
+            (400, "document_parsing_exception"),
+            (429, "es_rejected_execution_exception"),
+            (400, "index_closed_exception"),
+            (403, "cluster_block_exception"),
+        ];
+        let fates = fates(&reply(&items), 6).unwrap();
+        assert!(matches!(fates[..3], [Fate::Taken, Fate::Taken, Fate::Refused(_)]), "{fates:?}");
+        assert!(matches!(&fates[3], Fate::Failed(Fault { kind: FaultKind::Busy { .. }, .. })));
+        assert!(fates[4..].iter().all(|fate| matches!(fate, Fate::Failed(Fault { kind: FaultKind::Other, .. }))));
+    }
+
+    #[test]
+    fn a_reply_that_leaves_an_event_out_delivers_nothing() {
+        assert!(fates(&reply(&[(201, "")]), 2).is_err());
+        assert!(fates(&Reply { status: 200, retry_after: None, body: b"OK".into() }, 1).is_err());
+    }
+}

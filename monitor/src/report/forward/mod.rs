@@ -1,0 +1,123 @@
+//! Follows the log file to collectors, at least once. Each forwarder has a thread, and none can hold up the log.
+
+mod bulk;
+mod cursor;
+mod hec;
+mod http;
+mod record;
+mod retry;
+mod sink;
+mod syslog;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod worker;
+
+use std::fs::{self, Metadata};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use anyhow::{Context, ensure};
+
+use self::sink::Sink;
+use self::worker::{Orders, Shared, Worker};
+use crate::report::health::Health;
+use crate::report::log::Progress;
+use crate::report::redact::Text;
+use crate::report::settings::{ForwardSettings, Protocol, Settings};
+use crate::report::sync::{self, lock};
+
+/// A log, and a collector to send it to.
+pub struct Route {
+    name: String,
+    endpoint: Text,
+    log: PathBuf,
+    sink: Box<dyn Sink>,
+}
+
+impl Route {
+    /// Reads tokens and certificates, and connects to nothing.
+    pub fn all(settings: &Settings) -> anyhow::Result<Vec<Route>> {
+        let Some(log) = settings.log.file() else { return Ok(Vec::new()) };
+        let route = |forward: &ForwardSettings| {
+            Route::new(forward, log).with_context(|| format!("cannot set up the forwarder {}", forward.name()))
+        };
+        settings.forward.iter().map(route).collect()
+    }
+
+    fn new(settings: &ForwardSettings, log: &Path) -> anyhow::Result<Route> {
+        ensure!(
+            !fs::metadata(log).is_ok_and(|found: Metadata| !found.is_file()),
+            "the log {} cannot be read back: set `path` in [log] to a regular file",
+            log.display()
+        );
+        let sink: Box<dyn Sink> = match settings.kind {
+            Protocol::Syslog => Box::new(syslog::Syslog::new(settings)?),
+            Protocol::SplunkHec => Box::new(hec::Hec::new(settings)?),
+            Protocol::Elasticsearch => Box::new(bulk::Bulk::new(settings)?),
+        };
+        let endpoint: Text = Text::new(settings.url.to_string());
+        Ok(Route { name: settings.name().to_owned(), endpoint, log: log.to_owned(), sink })
+    }
+}
+
+struct Running {
+    name: String,
+    shared: Arc<Shared>,
+    thread: JoinHandle<()>,
+}
+
+pub struct Forwarders {
+    log: Arc<Progress>,
+    running: Mutex<Vec<Running>>,
+}
+
+impl Forwarders {
+    pub fn new(log: Arc<Progress>) -> Forwarders {
+        Forwarders { log, running: Mutex::default() }
+    }
+
+    /// Starts, redirects and stops forwarders so that there is one for each route. It waits for none of them.
+    pub fn follow(&self, routes: Vec<Route>, state_dir: &Path) -> anyhow::Result<()> {
+        let mut running: MutexGuard<'_, Vec<Running>> = lock(&self.running);
+        let is_unwanted = |old: &mut Running| routes.iter().all(|route: &Route| route.name != old.name);
+        for unwanted in running.extract_if(.., is_unwanted) {
+            unwanted.shared.order(|orders: &mut Orders| orders.abandon = true);
+        }
+        for route in routes {
+            if let Some(old) = running.iter().find(|old: &&Running| old.name == route.name) {
+                old.shared.order(|orders: &mut Orders| orders.route = Some(route));
+                continue;
+            }
+            let name: String = route.name.clone();
+            let position_file: PathBuf = state_dir.join(format!("forward-{name}.json"));
+            let shared: Arc<Shared> = Arc::new(Shared::new(&route, self.log.clone()));
+            let own: Arc<Shared> = shared.clone();
+            let thread: JoinHandle<()> = sync::spawn("forward", move || Worker::new(route, position_file, own).run())?;
+            running.push(Running { name, shared, thread });
+        }
+        Ok(())
+    }
+
+    /// Of the forwarders and of the log that they follow. It does no I/O.
+    pub fn health(&self) -> Health {
+        Health {
+            dropped_events: self.log.dropped_events(),
+            write_error: self.log.write_error(),
+            forwarders: lock(&self.running).iter().map(|one: &Running| one.shared.health()).collect(),
+        }
+    }
+
+    /// Lets each deliver what it can by the deadline.
+    pub fn finish(&self, deadline: Instant) {
+        let running: Vec<Running> = std::mem::take(&mut lock(&self.running));
+        for one in &running {
+            one.shared.order(|orders: &mut Orders| orders.finish = true);
+        }
+        for one in &running {
+            sync::ends_by(&one.thread, deadline);
+        }
+    }
+}

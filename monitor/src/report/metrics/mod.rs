@@ -1,0 +1,145 @@
+//! The daemon in numbers, for Prometheus and for health checks.
+
+mod counters;
+mod server;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
+use serde::Serialize;
+
+use self::counters::Counters;
+pub use self::server::Server;
+use crate::report::encode::{PRODUCT, VERSION};
+use crate::report::event::{Event, Gauges};
+use crate::report::forward::Forwarders;
+use crate::report::health::{ForwarderHealth, ForwarderState, Health};
+use crate::report::sync::lock;
+
+/// The daemon's loop reports at least once a second.
+const STALLED_AFTER: Duration = Duration::from_secs(10);
+
+pub struct Metrics {
+    counters: Counters,
+    /// With when they were set.
+    gauges: Mutex<(Gauges, Instant)>,
+    forwarders: Arc<Forwarders>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Condition {
+    Ok,
+    /// Reaping works, but without the probes, the log or a collector. A restart would not help.
+    Degraded,
+    Stalled,
+}
+
+#[derive(Serialize)]
+struct Checkup {
+    status: Condition,
+    probes: bool,
+    #[serde(flatten)]
+    health: Health,
+}
+
+impl Metrics {
+    pub fn new(forwarders: Arc<Forwarders>) -> prometheus::Result<Metrics> {
+        Ok(Metrics { counters: Counters::new()?, gauges: Mutex::new((Gauges::default(), Instant::now())), forwarders })
+    }
+
+    pub fn count(&self, event: &Event) {
+        self.counters.count(event);
+    }
+
+    pub fn set_gauges(&self, gauges: Gauges) {
+        *lock(&self.gauges) = (gauges, Instant::now());
+    }
+
+    fn checkup(&self, now: Instant) -> Checkup {
+        let (health, probes): (Health, bool) = (self.forwarders.health(), self.counters.has_probes());
+        let status: Condition = if now.duration_since(lock(&self.gauges).1) > STALLED_AFTER {
+            Condition::Stalled
+        } else if !probes || health.write_error.is_some() || health.forwarders.iter().any(is_open) {
+            Condition::Degraded
+        } else {
+            Condition::Ok
+        };
+        Checkup { status, probes, health }
+    }
+
+    /// In Prometheus's text format.
+    fn render(&self) -> prometheus::Result<String> {
+        let (gauges, set_at): (Gauges, Instant) = lock(&self.gauges).clone();
+        let health: Health = self.forwarders.health();
+        let page: Page = Page::new()?;
+        for (name, help, value) in [
+            ("processes", "Live processes in scope.", gauges.processes),
+            ("table_entries", "Live processes, and dead ones kept for provenance.", gauges.table_size),
+            ("zombies", "Zombies that are being tracked.", gauges.zombies),
+            ("close_wait_sockets", "Sockets in CLOSE_WAIT that are being tracked.", gauges.close_wait_sockets),
+            ("open_findings", "Findings that have not cleared.", gauges.open_findings),
+            ("probes_attached", "1 on eBPF, 0 on procfs alone.", self.counters.has_probes().into()),
+            ("log_writable", "0 while writing the log fails or is blocked.", health.write_error.is_none().into()),
+            ("heartbeat_age_seconds", "Time since the main loop last reported.", set_at.elapsed().as_secs()),
+        ] {
+            page.gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value as f64);
+        }
+        page.gauge("build_info", "Always 1.", &["version"])?.with_label_values(&[VERSION]).set(1.0);
+        let workloads: GaugeVec = page.gauge("workloads", "Workloads in each state.", &["state"])?;
+        for (state, count) in &gauges.workloads_by_state {
+            workloads.with_label_values(&[state]).set(*count as f64);
+        }
+        let lost: IntCounterVec = page.counter("events_lost_total", "Events that were dropped.", &["stage"])?;
+        lost.with_label_values(&["probes"]).inc_by(self.counters.lost_by_probes());
+        lost.with_label_values(&["log"]).inc_by(health.dropped_events);
+        page.add_forwarders(&health.forwarders)?;
+        TextEncoder::new().encode_to_string(&[self.counters.page.0.gather(), page.0.gather()].concat())
+    }
+}
+
+fn is_open(forwarder: &ForwarderHealth) -> bool {
+    forwarder.state == ForwarderState::CircuitOpen
+}
+
+/// Metrics whose names start with `procwarden_`.
+struct Page(Registry);
+
+impl Page {
+    fn new() -> prometheus::Result<Page> {
+        Registry::new_custom(Some(PRODUCT.to_owned()), None).map(Page)
+    }
+
+    fn add<M: prometheus::core::Collector + Clone + 'static>(&self, metric: M) -> prometheus::Result<M> {
+        self.0.register(Box::new(metric.clone())).map(|()| metric)
+    }
+
+    fn gauge(&self, name: &str, help: &str, labels: &[&str]) -> prometheus::Result<GaugeVec> {
+        self.add(GaugeVec::new(Opts::new(name, help), labels)?)
+    }
+
+    fn counter(&self, name: &str, help: &str, labels: &[&str]) -> prometheus::Result<IntCounterVec> {
+        self.add(IntCounterVec::new(Opts::new(name, help), labels)?)
+    }
+
+    fn add_forwarders(&self, forwarders: &[ForwarderHealth]) -> prometheus::Result<()> {
+        const LABELS: &[&str] = &["forwarder"];
+        let lag: GaugeVec = self.gauge("forwarder_lag_bytes", "Log that the collector has yet to take.", LABELS)?;
+        let open: GaugeVec = self.gauge("forwarder_circuit_open", "1 while the collector is rarely tried.", LABELS)?;
+        let delivered: IntCounterVec = self.counter("forwarder_delivered_events_total", "Events taken.", LABELS)?;
+        let refused: IntCounterVec = self.counter("forwarder_refused_events_total", "Events passed over.", LABELS)?;
+        let gaps: IntCounterVec = self.counter("forwarder_gaps_total", "Times that rotation outran it.", LABELS)?;
+        for forwarder in forwarders {
+            let name: &[&str] = &[forwarder.name.as_str()];
+            lag.with_label_values(name).set(forwarder.lag_bytes as f64);
+            open.with_label_values(name).set(is_open(forwarder).into());
+            delivered.with_label_values(name).inc_by(forwarder.delivered_events);
+            refused.with_label_values(name).inc_by(forwarder.refused_events);
+            gaps.with_label_values(name).inc_by(forwarder.gaps);
+        }
+        Ok(())
+    }
+}
