@@ -83,7 +83,7 @@ fn cargo_for_probes(subcommand: &str) -> Result<Command> {
         .arg(build_dir()?)
         // No `core` is shipped for BPF, and building one is an unstable feature of cargo.
         .env("RUSTC_BOOTSTRAP", "1")
-        .env("RUSTC_WRAPPER", host::checkout().join("xtask/scripts/rustc-anywhere.sh"))
+        .env("RUSTC_WRAPPER", host::script("rustc-anywhere.sh"))
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .env("PATH", host::path_with(&[&linker_dir])?);
     Ok(cargo)
@@ -99,11 +99,7 @@ fn install_library_source() -> Result<PathBuf> {
     eprintln!("rustup cannot add rust-src, so it is taken from conda-forge");
     let prefix: PathBuf = host::cache_dir()?.join(format!("rust-src-{RUST_VERSION}"));
     if !prefix.join(PLACE).exists() {
-        Command::new("micromamba")
-            .args(["create", "--yes", "--quiet", "--no-deps", "--channel", "conda-forge", "--prefix"])
-            .arg(&prefix)
-            .arg(format!("rust-src={RUST_VERSION}"))
-            .run()
+        host::install_from_conda_forge(&prefix, &["--no-deps", &format!("rust-src={RUST_VERSION}")])
             .context("the probes need rust-src, from either rustup or micromamba")?;
     }
     fs::create_dir_all(source.with_file_name(""))?;

@@ -61,6 +61,29 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
+pub fn shell(script: &str, directory: impl AsRef<Path>) -> Result<()> {
+    Command::new("bash").args(["-o", "pipefail", "-c", script]).current_dir(directory).run()
+}
+
+/// Runs one of xtask/scripts as root, and as pid 1 of new PID, mount and network namespaces.
+pub fn isolated_script(name: &str) -> Command {
+    let mut command: Command = as_root("unshare");
+    command.args(["--pid", "--fork", "--mount-proc", "--net", "--kill-child", "bash"]).arg(script(name));
+    command
+}
+
+pub fn install_from_conda_forge(prefix: &Path, arguments: &[&str]) -> Result<()> {
+    Command::new("micromamba")
+        .args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"])
+        .arg(prefix)
+        .args(arguments)
+        .run()
+}
+
+pub fn script(name: &str) -> PathBuf {
+    checkout().join("xtask/scripts").join(name)
+}
+
 /// Copies a file, making the folders that lead to it.
 pub fn place(source: &Path, destination: &Path) -> Result<()> {
     fs::create_dir_all(destination.parent().context("a file needs a folder")?)?;

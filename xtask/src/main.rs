@@ -3,7 +3,10 @@
 mod debian;
 mod ebpf;
 mod host;
+mod package;
+mod qemu;
 mod suite;
+mod verify;
 mod vm;
 
 use std::ffi::OsString;
@@ -43,6 +46,12 @@ enum Task {
     },
     /// Run the probe and kill tests on Debian's kernels in QEMU
     Vm(vm::Options),
+    /// Build a .deb, and a tarball with a static binary, in target/package
+    Package {
+        /// Then install each in a virtual machine, and have it reap Chromium there
+        #[arg(long)]
+        verify: bool,
+    },
 }
 
 fn main() -> Result<()> {
@@ -53,6 +62,8 @@ fn main() -> Result<()> {
         Task::Lint => suite::lint().and_then(|()| ebpf::lint()),
         Task::Ebpf { check } => ebpf::rebuild(check),
         Task::Vm(options) => vm::test(&options),
+        Task::Package { verify: false } => package::build().map(drop),
+        Task::Package { verify: true } => verify::installations(&package::build()?),
     }
 }
 
@@ -66,9 +77,5 @@ fn run_daemon(arguments: &[OsString]) -> Result<()> {
 fn demo() -> Result<()> {
     debian::install(&["chromium", "iproute2", "jq", "procps", "python3", "util-linux"])?;
     host::cargo().args(["build", "--workspace"]).run()?;
-    host::as_root("unshare")
-        .args(["--pid", "--fork", "--mount-proc", "--net", "--kill-child", "bash"])
-        .arg(host::checkout().join("xtask/scripts/demo.sh"))
-        .current_dir(host::target_dir()?.join("debug"))
-        .run()
+    host::isolated_script("demo.sh").current_dir(host::target_dir()?.join("debug")).run()
 }

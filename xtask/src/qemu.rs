@@ -1,0 +1,71 @@
+//! Boots Debian's kernels under emulation, with no network.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+use crate::debian;
+use crate::host::{self, Run};
+
+/// What a guest's script prints when everything in it has succeeded.
+const PASSED: &str = "vm: all tests passed";
+const TIME_LIMIT: &str = "15m";
+
+/// The image of Debian's newest kernel in `series`, downloaded once.
+pub fn kernel(series: &str) -> Result<PathBuf> {
+    let image: PathBuf = host::cache_dir()?.join(format!("vmlinuz-{series}"));
+    if image.exists() {
+        return Ok(image);
+    }
+    debian::update_lists()?;
+    let pattern: String = format!(r"^linux-image-{}\.[0-9].*-cloud-amd64-unsigned$", series.replace('.', r"\."));
+    let listing: String = Command::new("apt-cache").args(["search", "--names-only", &pattern]).read()?;
+    let package: &str = listing
+        .lines()
+        .filter_map(|line: &str| line.split(' ').next())
+        .max_by_key(|name: &&str| numbers_in(name))
+        .with_context(|| format!("apt knows no cloud kernel of series {series}; add a suite that has one"))?;
+
+    let scratch: TempDir = tempfile::tempdir_in(host::cache_dir()?)?;
+    Command::new("apt-get").args(["-qq", "download", package]).current_dir(&scratch).run()?;
+    host::shell(
+        "dpkg-deb --fsys-tarfile *.deb | tar --extract --wildcards --to-stdout './boot/vmlinuz-*' > image",
+        &scratch,
+    )?;
+    fs::rename(scratch.path().join("image"), &image)?;
+    Ok(image)
+}
+
+/// Orders `6.1.0-9` before `6.1.0-47`.
+fn numbers_in(name: &str) -> Vec<u32> {
+    name.split(|letter: char| !letter.is_ascii_digit()).filter_map(|digits: &str| digits.parse().ok()).collect()
+}
+
+/// A machine that lacks only its root file system.
+pub fn machine(kernel: &Path, kernel_arguments: &str) -> Command {
+    let mut qemu: Command = Command::new("timeout");
+    qemu.args(["--foreground", TIME_LIMIT, "qemu-system-x86_64", "-accel", "tcg", "-smp", "2", "-m", "2G"])
+        .args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot", "-kernel"])
+        .arg(kernel)
+        .args(["-append", &format!("console=ttyS0 quiet panic=-1 mitigations=off {kernel_arguments}")]);
+    qemu
+}
+
+/// Shows the console until the machine is off.
+pub fn boot(label: &str, machine: &mut Command) -> Result<()> {
+    let mut qemu: Child = machine.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+    let console: ChildStdout = qemu.stdout.take().context("QEMU has no console")?;
+    let mut passed: bool = false;
+    for line in BufReader::new(console).split(b'\n') {
+        let line: String = String::from_utf8_lossy(&line?).trim_end().to_owned();
+        passed |= line == PASSED;
+        println!("[{label}] {line}");
+    }
+    qemu.wait()?;
+    ensure!(passed, "the tests failed in the {label} machine, or took over {TIME_LIMIT}");
+    Ok(())
+}
