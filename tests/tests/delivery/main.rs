@@ -1,0 +1,9 @@
+//! The log file, the forwarders and the metrics, against real rsyslog and promtool and a scripted HTTP collector.
+
+mod certificates;
+mod collector;
+mod file;
+mod http;
+mod metrics;
+mod syslog;
+mod warden;
