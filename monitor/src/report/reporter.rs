@@ -68,7 +68,10 @@ impl Reporter {
     fn apply(&mut self, settings: &Settings) -> anyhow::Result<()> {
         settings.validate()?;
         let routes: Vec<Route> = Route::all(settings)?;
-        Log::check(&settings.log)?;
+        // This runs on the daemon's loop, and the disk that the log is on may be frozen.
+        if settings.log.file() != self.settings.log.file() {
+            Log::check(&settings.log)?;
+        }
         if settings.metrics != self.settings.metrics
             && let Err(error) = self.serve(settings.metrics.as_ref())
         {
