@@ -10,8 +10,9 @@ use crate::report::settings::ForwardSettings;
 
 /// Elasticsearch's built-in template makes a data stream of a name of this form.
 const DEFAULT_INDEX: &str = "logs-procwarden-default";
-/// These come with status 400 too, but are about the index, and would cost every event if they were held against one.
-const INDEX_ERRORS: [&str; 3] = ["index_closed_exception", "invalid_index_name_exception", "validation_exception"];
+/// A closed index and a missing pipeline give each item status 400 too. Only these are surely about the event.
+const EVENT_ERRORS: [&str; 3] =
+    ["mapper_parsing_exception", "document_parsing_exception", "strict_dynamic_mapping_exception"];
 const LONGEST_REASON: usize = 300;
 
 pub struct Bulk {
@@ -72,22 +73,28 @@ fn fates(reply: &Reply, count: usize) -> Result<Vec<Fate>, Fault> {
         return Err(reply.fault(""));
     }
     match serde_json::from_slice::<Answer>(&reply.body) {
-        Ok(answer) if answer.items.len() == count => Ok(answer.items.into_iter().map(fate).collect()),
+        Ok(answer) if answer.items.len() == count => {
+            let index_works: bool = answer.items.iter().any(|item: &Item| item.create.is_stored());
+            Ok(answer.items.iter().map(|item: &Item| item.create.fate(index_works)).collect())
+        }
         _ => Err(reply.fault("the reply does not give a result for each event; check the `url`")),
     }
 }
 
-fn fate(item: Item) -> Fate {
-    let Outcome { status, error }: Outcome = item.create;
-    let fault = || {
-        let detail: String = format!("{} ({})", error.r#type, error.reason.as_deref().unwrap_or_default());
-        Fault::of_status(status, None, &detail[..detail.floor_char_boundary(LONGEST_REASON)])
-    };
-    match status {
-        // 409: an earlier attempt got through, and its reply did not.
-        200..300 | 409 => Fate::Taken,
-        400 | 413 if !INDEX_ERRORS.contains(&error.r#type.as_str()) => Fate::Refused(fault().text),
-        _ => Fate::Failed(fault()),
+impl Outcome {
+    /// 409: an earlier attempt got through, and its reply did not.
+    fn is_stored(&self) -> bool {
+        matches!(self.status, 200..=299 | 409)
+    }
+
+    fn fate(&self, index_works: bool) -> Fate {
+        if self.is_stored() {
+            return Fate::Taken;
+        }
+        let detail: String = format!("{} ({})", self.error.r#type, self.error.reason.as_deref().unwrap_or_default());
+        let fault: Fault = Fault::of_status(self.status, None, &detail[..detail.floor_char_boundary(LONGEST_REASON)]);
+        let is_to_blame: bool = index_works || EVENT_ERRORS.contains(&self.error.r#type.as_str());
+        if matches!(self.status, 400 | 413) && is_to_blame { Fate::Refused(fault.text) } else { Fate::Failed(fault) }
     }
 }
 
@@ -109,13 +116,25 @@ mod tests {
             (409, "version_conflict_engine_exception"),
             (400, "document_parsing_exception"),
             (429, "es_rejected_execution_exception"),
-            (400, "index_closed_exception"),
+            (500, "exception"),
             (403, "cluster_block_exception"),
         ];
         let fates = fates(&reply(&items), 6).unwrap();
         assert!(matches!(fates[..3], [Fate::Taken, Fate::Taken, Fate::Refused(_)]), "{fates:?}");
         assert!(matches!(&fates[3], Fate::Failed(Fault { kind: FaultKind::Busy { .. }, .. })));
         assert!(fates[4..].iter().all(|fate| matches!(fate, Fate::Failed(Fault { kind: FaultKind::Other, .. }))));
+    }
+
+    #[test]
+    fn a_400_that_may_be_about_the_set_up_costs_an_event_only_if_another_was_stored() {
+        for kind in ["illegal_argument_exception", "index_closed_exception"] {
+            assert!(matches!(fates(&reply(&[(400, kind); 2]), 2).unwrap()[..], [Fate::Failed(_), Fate::Failed(_)]));
+            assert!(matches!(
+                fates(&reply(&[(400, kind), (201, "")]), 2).unwrap()[..],
+                [Fate::Refused(_), Fate::Taken]
+            ));
+        }
+        assert!(matches!(fates(&reply(&[(400, "mapper_parsing_exception")]), 1).unwrap()[..], [Fate::Refused(_)]));
     }
 
     #[test]

@@ -266,6 +266,20 @@ fn a_forwarder_follows_a_live_log_through_rotation_and_repeats_only_what_failed(
 }
 
 #[test]
+fn an_event_that_fails_alone_is_tried_with_later_ones() {
+    let (scene, taken) = (Scene::new(), Arc::default());
+    scene.append_events(0..1);
+    let answer = |numbers: &[usize]| match numbers {
+        [0, 1] => Ok(vec![Fate::Refused(Text::default()), Fate::Taken]),
+        _ => Ok(vec![Fate::Failed(Fault::other("")); numbers.len()]),
+    };
+    let forwarders = scene.forward(Arc::default(), Scripted(answer, Arc::clone(&taken)));
+    wait_until(|| forwarders.health().forwarders[0].error.is_some());
+    scene.append_events(1..2);
+    wait_until(|| *lock(&taken) == [1]);
+}
+
+#[test]
 fn the_lag_grows_while_a_collector_hangs() {
     let scene = Scene::new();
     let log = Log::start(&LogSettings { path: Some(scene.log.clone()), ..LogSettings::default() }).unwrap();

@@ -20,6 +20,8 @@ const LINGER: Duration = Duration::from_millis(200);
 /// A sink that confirms later is asked to once the log has been quiet this long, or has not been for the other.
 const CONFIRM_WHEN_QUIET: Duration = Duration::from_millis(500);
 const CONFIRM_AT_LATEST: Duration = Duration::from_secs(5);
+/// Fewer records than this are joined by later ones after a failure. If those are taken, the first were to blame.
+const FEW_RECORDS: usize = 16;
 const REFUSAL_WARNING_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -97,6 +99,7 @@ pub struct Worker {
     not_events: u64,
     /// Records for each request. It halves until the collector takes one, or a single record is to blame.
     portion: usize,
+    wants_company: bool,
     last_refusal_warning: Option<Instant>,
     storing_fails: bool,
 }
@@ -120,6 +123,7 @@ impl Worker {
             unconfirmed: 0,
             not_events: 0,
             portion: usize::MAX,
+            wants_company: false,
             last_refusal_warning: None,
             storing_fails: false,
         }
@@ -167,12 +171,13 @@ impl Worker {
     /// Sends one request's worth. False if the end of the log had been reached before.
     fn step(&mut self) -> Result<bool, Fault> {
         let mut has_more: bool = true;
-        if self.pending.is_empty() {
+        if std::mem::take(&mut self.wants_company) || self.pending.is_empty() {
             has_more = self.read().map_err(|error: io::Error| {
                 Fault::other(format!("cannot read the log {}: {error}", self.route.log.display()))
             })?;
         }
         if !self.pending.is_empty() {
+            has_more = true;
             self.send()?;
         }
         if !self.route.sink.confirms_later() {
@@ -281,6 +286,7 @@ impl Worker {
         if self.route.sink.confirms_later() {
             self.rewind();
         }
+        self.wants_company = fault.kind == FaultKind::Other && self.pending.len() < FEW_RECORDS;
         let (name, endpoint, text): (&str, &Text, &Text) = (&self.route.name, &self.route.endpoint, &fault.text);
         let (state, pause): (ForwarderState, Duration) = match self.retry.failed(fault.kind, Instant::now()) {
             Step::BackOff(pause) => (ForwarderState::Retrying, pause),
