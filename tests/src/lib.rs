@@ -5,6 +5,7 @@
 
 mod browser;
 mod cgroup;
+pub mod chromium;
 pub mod container;
 mod daemon;
 mod disk;
@@ -15,6 +16,7 @@ pub mod paths;
 pub mod process;
 mod puppet;
 pub mod scene;
+pub mod script;
 mod wait;
 
 pub use browser::{Browser, Running};
