@@ -62,7 +62,8 @@ fn libraries_needed(program: &Path) -> Result<String> {
     let source: TempDir = tempfile::tempdir()?;
     fs::create_dir(source.path().join("debian"))?;
     fs::write(source.path().join("debian/control"), "")?;
-    let line: String = Command::new("dpkg-shlibdeps").args(["-O", "--warnings=0"]).arg(program).current_dir(&source).read()?;
+    let line: String =
+        Command::new("dpkg-shlibdeps").args(["-O", "--warnings=0"]).arg(program).current_dir(&source).read()?;
     line.strip_prefix("shlibs:Depends=").map(String::from).context("dpkg-shlibdeps named no library")
 }
 

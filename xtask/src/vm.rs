@@ -23,7 +23,8 @@ pub struct Options {
 
 pub fn test(options: &Options) -> Result<()> {
     debian::install(&["busybox-static", "cpio", "qemu-system-x86", "util-linux"])?;
-    let kernels: Vec<PathBuf> = options.kernels.iter().map(|series: &String| qemu::kernel(series)).collect::<Result<_>>()?;
+    let kernels: Vec<PathBuf> =
+        options.kernels.iter().map(|series: &String| qemu::kernel(series)).collect::<Result<_>>()?;
     let scratch: TempDir = tempfile::tempdir()?;
     let initramfs: PathBuf = build_initramfs(scratch.path())?;
     let filter: &str = options.filter.as_deref().unwrap_or_default();

@@ -1,5 +1,6 @@
 //! The one typed event. Every string in it is a [`Text`], so an encoder never sees a credential.
 
+use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -47,6 +48,27 @@ pub struct Subject {
     /// Its cgroup v2 id. Only the probes know it.
     pub cgroup_id: Option<u64>,
     pub placement: Option<Arc<Placement>>,
+}
+
+impl Subject {
+    /// A process of which only this much is still known.
+    pub fn remembered(party: &Party, uid: u32) -> Subject {
+        let command: Command =
+            Command { executable: party.name.clone(), args: vec![party.command_line.clone()], truncated: false };
+        Subject {
+            id: party.id,
+            parent_pid: 0,
+            creator: None,
+            uid,
+            command: Arc::new(command),
+            cgroup_id: None,
+            placement: None,
+        }
+    }
+
+    pub fn party(&self) -> Party {
+        Party::new(self.id, &self.command)
+    }
 }
 
 /// What a process's cgroup says about where it runs.
@@ -111,6 +133,13 @@ pub struct DeadPeer {
     pub port: u16,
     /// Absent while it still runs.
     pub ending: Option<Ending>,
+}
+
+impl fmt::Display for DeadPeer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "port {} of {} (pid {})", self.port, self.name, self.workload.pid)?;
+        self.ending.iter().try_for_each(|ending: &Ending| write!(formatter, ", which {ending}"))
+    }
 }
 
 /// What happened. The variant's name is `event.action`; its fields go under `procwarden`.

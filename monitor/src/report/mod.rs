@@ -11,7 +11,7 @@ mod reporter;
 #[cfg(test)]
 mod samples;
 mod settings;
-mod sync;
+pub mod sync;
 pub mod verdict;
 
 pub use encode::Encoder;

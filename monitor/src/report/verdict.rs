@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 use crate::model::identity::ProcessId;
-use crate::report::redact::Text;
+use crate::report::redact::{Command, Text};
 
 /// The rows of docs/rules.md. The discriminant is the row's number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -61,6 +61,14 @@ pub struct Verdict {
     pub evidence: Vec<Evidence>,
 }
 
+/// As in "it has no client (rule 7, owner-died)".
+impl fmt::Display for Verdict {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let facts: Vec<String> = self.evidence.iter().map(Evidence::to_string).collect();
+        write!(formatter, "{} (rule {}, {})", facts.join(", and "), self.rule.number(), self.rule.name())
+    }
+}
+
 /// A process in brief, as a party to something that happened to another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Party {
@@ -70,6 +78,13 @@ pub struct Party {
     pub name: Text,
     /// Shortened.
     pub command_line: Text,
+}
+
+impl Party {
+    pub fn new(id: ProcessId, command: &Command) -> Party {
+        let name: Text = if command.executable == Text::default() { Text::new("unknown") } else { command.name() };
+        Party { id, pid: id.pid, name, command_line: command.short() }
+    }
 }
 
 impl fmt::Display for Party {
@@ -148,6 +163,7 @@ impl fmt::Display for Death {
 #[serde(tag = "fact", rename_all = "kebab-case")]
 pub enum Evidence {
     KeepMark,
+    LedgerDamaged,
     ProtectedProcess {
         pid: u32,
     },
@@ -203,6 +219,9 @@ impl fmt::Display for Evidence {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Evidence::KeepMark => write!(formatter, "it is marked to be kept"),
+            Evidence::LedgerDamaged => {
+                write!(formatter, "the ledger was damaged, and may have held a keep mark for it")
+            }
             Evidence::ProtectedProcess { pid } => write!(formatter, "it is or started protected process {pid}"),
             Evidence::Age { seconds } => write!(formatter, "it is {seconds} s old"),
             Evidence::HeadedWithKeptProfile => write!(formatter, "it has a window and a profile worth keeping"),

@@ -1,0 +1,131 @@
+//! Removes a throwaway profile and its singleton directory: with its user's rights, through open directories only.
+
+use std::ffi::{CStr, CString};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::thread::{self, Scope};
+
+use nix::unistd::{Gid, Uid, geteuid, setfsgid, setfsuid};
+use rustix::fs::{AtFlags, Dir, DirEntry, FileType, Stat, fstat, statat, unlinkat};
+use rustix::io::Errno;
+
+use crate::act::in_use;
+use crate::model::inspection::Throwaway;
+use crate::model::observation::Removal;
+use crate::observe::directory::{self, Opened, Roots};
+
+/// Each level holds a descriptor. A real profile is about ten deep.
+const MAX_DEPTH: usize = 64;
+const BLOCK_BYTES: u64 = 512;
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Freed {
+    bytes: u64,
+    inodes: u64,
+}
+
+pub fn remove(throwaway: &Throwaway) -> Removal {
+    attempt(throwaway).unwrap_or_else(|error: io::Error| Removal::TryAgain(error.to_string()))
+}
+
+fn attempt(throwaway: &Throwaway) -> io::Result<Removal> {
+    let mut roots: Roots = Roots::default();
+    let Some(root): Option<&OwnedFd> = roots.leading_to(throwaway)? else { return Ok(Removal::Nothing) };
+    let is_theirs = |opened: &Opened| -> bool { opened.uid == throwaway.uid };
+    let profile: Option<Opened> = directory::reopen(root, &throwaway.profile)?.filter(is_theirs);
+    let singleton: Option<Opened> = match (&throwaway.singleton, &profile) {
+        (Some(known), _) => directory::reopen(root, known)?.filter(is_theirs),
+        (None, Some(profile)) => directory::singleton(root, profile, &throwaway.singleton_folder),
+        (None, None) => None,
+    };
+    if let Some(pid) = in_use::user_of(&profile.iter().chain(&singleton).collect::<Vec<&Opened>>())? {
+        return Ok(Removal::TryAgain(format!("pid {pid} uses it")));
+    }
+    as_user(throwaway.uid, throwaway.gid, || {
+        let mut doomed: Vec<&Opened> = profile.iter().collect();
+        if let Some(singleton) = &singleton
+            && !in_use::has_listener(singleton)?
+            && names_in(&singleton.directory)?.iter().all(|name: &CString| name.as_bytes().starts_with(b"Singleton"))
+        {
+            doomed.push(singleton);
+        }
+        let Some(path): Option<String> = doomed.first().map(|it: &&Opened| it.identity.path.full()) else {
+            return Ok(Removal::Nothing);
+        };
+        let mut freed: Freed = Freed::default();
+        // The profile goes last, since it holds the link by which a second attempt would find the other.
+        for opened in doomed.into_iter().rev() {
+            remove_directory(&opened.parent, &CString::new(opened.name.as_str())?, &opened.directory, 0, &mut freed)?;
+        }
+        Ok(Removal::Done { path, bytes: freed.bytes, inodes: freed.inodes })
+    })
+}
+
+/// Only the file system ids change, and on a thread that ends afterwards. With more, the user could signal the daemon.
+fn as_user(uid: u32, gid: u32, work: impl FnOnce() -> io::Result<Removal> + Send) -> io::Result<Removal> {
+    let become_and_work = || -> io::Result<Removal> {
+        let (uid, gid): (Uid, Gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+        if uid != geteuid() {
+            rustix::thread::set_thread_groups(&[])?;
+            // Neither call reports failure. Each returns the id that was in force before it.
+            let _: (Gid, Uid) = (setfsgid(gid), setfsuid(uid));
+            if (setfsgid(gid), setfsuid(uid)) != (gid, uid) {
+                return Err(io::Error::other("acting as its user needs CAP_SETUID and CAP_SETGID"));
+            }
+        }
+        work()
+    };
+    thread::scope(|scope: &Scope<'_, '_>| {
+        thread::Builder::new()
+            .spawn_scoped(scope, become_and_work)?
+            .join()
+            .map_err(|_| io::Error::other("the removal panicked"))?
+    })
+}
+
+fn names_in(directory: &OwnedFd) -> io::Result<Vec<CString>> {
+    let names = Dir::read_from(directory)?.map(|entry: Result<DirEntry, Errno>| Ok(entry?.file_name().to_owned()));
+    names
+        .filter(|name: &io::Result<CString>| !matches!(name.as_ref().map(CString::as_bytes), Ok(b"." | b"..")))
+        .collect()
+}
+
+/// Removes all that it can, and then fails with the first thing that it could not.
+fn remove_directory(
+    parent: &OwnedFd,
+    name: &CStr,
+    directory: &OwnedFd,
+    depth: usize,
+    freed: &mut Freed,
+) -> io::Result<()> {
+    let own: Stat = fstat(directory)?;
+    let mut outcome: io::Result<()> = Ok(());
+    for entry in names_in(directory)? {
+        // It may have been moved out of the profile to be saved.
+        let there: Stat = statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        if (there.st_dev, there.st_ino) != (own.st_dev, own.st_ino) {
+            return Err(Errno::STALE.into());
+        }
+        outcome = outcome.and(remove_entry(directory, &entry, own.st_uid, depth, freed));
+    }
+    outcome?;
+    unlinkat(parent, name, AtFlags::REMOVEDIR)?;
+    (freed.bytes, freed.inodes) = (freed.bytes + own.st_blocks as u64 * BLOCK_BYTES, freed.inodes + 1);
+    Ok(())
+}
+
+fn remove_entry(parent: &OwnedFd, name: &CStr, uid: u32, depth: usize, freed: &mut Freed) -> io::Result<()> {
+    let found: Stat = statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
+    if FileType::from_raw_mode(found.st_mode) != FileType::Directory {
+        unlinkat(parent, name, AtFlags::empty())?;
+        if found.st_nlink == 1 {
+            (freed.bytes, freed.inodes) = (freed.bytes + found.st_blocks as u64 * BLOCK_BYTES, freed.inodes + 1);
+        }
+        return Ok(());
+    }
+    let directory: OwnedFd = directory::open_below(parent, name)?;
+    if fstat(&directory)?.st_uid != uid || depth >= MAX_DEPTH {
+        return Err(io::Error::other("it holds another user's directory, or is nested too deeply"));
+    }
+    remove_directory(parent, name, &directory, depth + 1, freed)
+}

@@ -1,0 +1,81 @@
+//! The configuration file, as it is written.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Deserialize, Deserializer};
+
+use crate::config::Preset;
+use crate::model::catalogue::{Catalogue, Globs};
+use crate::report::redact::Text;
+use crate::report::{ForwardSettings, LogSettings, MetricsSettings};
+
+const MAX_BYTES: u64 = 1 << 20;
+const SHORTEST: Duration = Duration::from_millis(10);
+const LONGEST: Duration = Duration::from_hours(10 * 365 * 24);
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ConfigFile {
+    pub preset: Option<Preset>,
+    pub dry_run: bool,
+    pub require_ebpf: bool,
+    pub state_dir: Option<PathBuf>,
+    pub socket: Option<PathBuf>,
+    pub policy: PolicySection,
+    pub catalogue: Catalogue,
+    pub log: LogSettings,
+    pub forward: Vec<ForwardSettings>,
+    pub metrics: Option<MetricsSettings>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PolicySection {
+    #[serde(deserialize_with = "duration")]
+    pub idle_after: Option<Duration>,
+    #[serde(deserialize_with = "duration")]
+    pub check_every: Option<Duration>,
+    #[serde(deserialize_with = "duration")]
+    pub reconcile_every: Option<Duration>,
+    #[serde(deserialize_with = "duration")]
+    pub zombie_after: Option<Duration>,
+    #[serde(deserialize_with = "duration")]
+    pub close_wait_after: Option<Duration>,
+    #[serde(deserialize_with = "duration")]
+    pub max_age: Option<Duration>,
+    pub protect: Globs,
+}
+
+/// Zero is refused: to some it means "never", and it would mean "kill at once".
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let value: toml::Value = toml::Value::deserialize(deserializer)?;
+    let span: Option<Duration> = value.as_str().and_then(|text: &str| humantime::parse_duration(text).ok());
+    span.filter(|span: &Duration| (SHORTEST..=LONGEST).contains(span)).map(Some).ok_or_else(|| {
+        serde::de::Error::custom(format!(
+            "{value} is not a duration from 10ms to 10 years; write one such as \"30s\" or \"1h 30m\""
+        ))
+    })
+}
+
+impl ConfigFile {
+    pub fn read(path: &Path) -> Result<ConfigFile> {
+        let mut bytes: Vec<u8> = Vec::new();
+        File::open(path)
+            .and_then(|file: File| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        ensure!(bytes.len() as u64 <= MAX_BYTES, "{} is larger than 1 MiB, the limit for a config", path.display());
+        let fault = |offset: usize, what: &str| -> anyhow::Error {
+            let line: usize = 1 + bytes.iter().take(offset).filter(|byte: &&u8| **byte == b'\n').count();
+            anyhow!("{}, line {line}: {}", path.display(), Text::new(what))
+        };
+        let text: &str = str::from_utf8(&bytes).map_err(|error: std::str::Utf8Error| {
+            fault(error.valid_up_to(), "this is not UTF-8; save the file as UTF-8")
+        })?;
+        toml::from_str(text)
+            .map_err(|error: toml::de::Error| fault(error.span().unwrap_or_default().start, error.message()))
+    }
+}

@@ -1,0 +1,216 @@
+//! Wires the steps together: feeds the policy, and does what it asks. Nothing here waits.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::io::Interest;
+use tokio::io::unix::{AsyncFd, AsyncFdReadyGuard};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use crate::act::profile;
+use crate::act::signal::Verified;
+use crate::clock;
+use crate::daemon::lanes::{Lane, Lanes};
+use crate::daemon::source::Source;
+use crate::ledger::Ledger;
+use crate::model::identity::Moment;
+use crate::model::image::Classifier;
+use crate::model::inspection::{Inspection, InspectionRequest};
+use crate::model::observation::{Observation, Snapshot};
+use crate::model::workload::Force;
+use crate::observe::probes::Decoder;
+use crate::observe::process::is_gone;
+use crate::observe::surveyor::Surveyor;
+use crate::observe::{inspector, sweep};
+use crate::policy::{Action, Blow, Strike, Warden};
+use crate::report::redact::Text;
+use crate::report::sync::lock;
+
+/// Victims held by pidfds at one time.
+const BATCH: usize = 16;
+/// After this many rounds the loop sees to its other work, even if a workload keeps forking.
+const MAX_ROUNDS: usize = 32;
+/// Beyond this many waiting in a lane, a look that no verdict needs is left out.
+const MAX_BACKLOG: usize = 2048;
+
+pub struct Engine {
+    pub warden: Warden,
+    pub source: Source,
+    pub decoder: Decoder,
+    pub lanes: Lanes,
+    /// None for a one-off sweep, which writes none.
+    ledger: Option<Ledger>,
+    wakes: AsyncFd<OwnedFd>,
+    surveyor: Arc<Mutex<Surveyor>>,
+    answer: UnboundedSender<Observation>,
+    answers: UnboundedReceiver<Observation>,
+}
+
+impl Engine {
+    pub fn new(warden: Warden, source: Source, decoder: Decoder, ledger: Option<Ledger>) -> io::Result<Engine> {
+        let wakes: AsyncFd<OwnedFd> = AsyncFd::with_interest(source.as_fd().try_clone_to_owned()?, Interest::READABLE)?;
+        let (answer, answers): (UnboundedSender<Observation>, UnboundedReceiver<Observation>) = unbounded_channel();
+        Ok(Engine {
+            warden,
+            source,
+            decoder,
+            lanes: Lanes::default(),
+            ledger,
+            wakes,
+            surveyor: Arc::default(),
+            answer,
+            answers,
+        })
+    }
+
+    /// Waits until there is something to do, or `limit` has passed. The result goes to `step`.
+    pub async fn wait(&mut self, limit: Duration) -> Option<Observation> {
+        let until_due: Option<Duration> = self.warden.next_deadline().map(|due: Moment| due.since(clock::now()));
+        tokio::select! {
+            biased;
+            answer = self.answers.recv() => answer,
+            ready = self.wakes.readable() => {
+                ready.into_iter().for_each(|mut guard: AsyncFdReadyGuard<'_, OwnedFd>| guard.clear_ready());
+                None
+            }
+            () = tokio::time::sleep(until_due.map_or(limit, |due: Duration| due.min(limit))) => None,
+        }
+    }
+
+    pub fn step(&mut self, answer: Option<Observation>) {
+        if let Some(answer) = answer {
+            if matches!(&answer, Observation::Inspected(inspection) if inspection.serial.is_some()) {
+                self.count_missed_runs();
+            }
+            // An answer is as old as the look that gave it, so what has happened since comes first.
+            self.catch_up();
+            self.warden.observe(clock::now(), answer);
+            self.strike();
+        }
+        for _ in 0..MAX_ROUNDS {
+            let now: Moment = clock::now();
+            self.catch_up();
+            self.warden.advance(now);
+            let struck: bool = self.strike();
+            let actions: Vec<Action> = self.warden.take_actions();
+            // An end that came just before its process was watched woke nobody.
+            let watches: bool = actions.iter().any(|action: &Action| matches!(action, Action::Watch(_)));
+            actions.into_iter().for_each(|action: Action| self.perform(action));
+            if !struck && !watches {
+                break;
+            }
+        }
+    }
+
+    pub fn catch_up(&mut self) {
+        self.source.drain(&self.decoder, |at: Moment, observation: Observation| self.warden.observe(at, observation));
+    }
+
+    pub fn count_missed_runs(&mut self) {
+        if let Some(missed @ 1..) = self.source.probes().map(|probes| probes.missed_runs()) {
+            self.warden.observe(clock::now(), Observation::Lost(missed));
+        }
+    }
+
+    /// True if any victim was dealt with.
+    fn strike(&mut self) -> bool {
+        let mut progressed: bool = false;
+        for batch in self.warden.strikes().chunks(BATCH) {
+            let open = |strike: &Strike| -> io::Result<Verified> {
+                Verified::open(strike.victim(), strike.expected_name().is_some())
+            };
+            let victims: Vec<io::Result<Verified>> = batch.iter().map(open).collect();
+            // With each victim held, the probes tell whether it has become something else, or its pid another's.
+            self.catch_up();
+            let mut blows: Vec<(Moment, &Strike, Blow)> = Vec::new();
+            for (strike, victim) in batch
+                .iter()
+                .zip(victims)
+                .filter(|(strike, _): &(&Strike, io::Result<Verified>)| self.warden.confirms(strike))
+            {
+                let now: Moment = clock::now();
+                match victim.and_then(|victim: Verified| deal(strike, &victim)) {
+                    Ok(blow) => blows.push((now, strike, blow)),
+                    Err(error) if is_gone(&error) || error.kind() == io::ErrorKind::PermissionDenied => {
+                        blows.push((now, strike, Blow::Missed))
+                    }
+                    // Short of descriptors or memory. The next round tries again.
+                    Err(_) => {}
+                }
+                // What it takes with it when it leaves the workload must not be signalled.
+                if matches!(blows.last(), Some((_, _, Blow::Stranger))) {
+                    break;
+                }
+            }
+            progressed |= !blows.is_empty();
+            blows
+                .into_iter()
+                .for_each(|(at, strike, blow): (Moment, &Strike, Blow)| self.warden.struck(at, strike, blow));
+        }
+        progressed
+    }
+
+    fn perform(&mut self, action: Action) {
+        match action {
+            Action::Inspect(request) => self.inspect(request),
+            Action::Survey(request) => {
+                let surveyor: Arc<Mutex<Surveyor>> = Arc::clone(&self.surveyor);
+                self.ask(Lane::Survey, false, move || Observation::Surveyed(lock(&surveyor).survey(&request)));
+            }
+            Action::Sweep => {
+                let classifier: Arc<Classifier> = Arc::clone(&self.decoder.classifier);
+                self.ask(Lane::Sweep, false, move || {
+                    let snapshot: io::Result<Snapshot> = sweep::take(&classifier);
+                    snapshot
+                        .inspect_err(|error: &io::Error| {
+                            tracing::warn!("cannot sweep /proc, and will try again: {error}")
+                        })
+                        .map_or(Observation::SweepFailed, Observation::Swept)
+                });
+            }
+            Action::Remove(workload, throwaway) => {
+                self.ask(Lane::remove(throwaway.uid), false, move || Observation::Removed {
+                    workload,
+                    outcome: profile::remove(&throwaway),
+                });
+            }
+            Action::Watch(id) => self.source.watch(id, true),
+            Action::Unwatch(id) => self.source.watch(id, false),
+            Action::WatchPort(port) => self.source.watch_port(port, true),
+            Action::UnwatchPort(port) => self.source.watch_port(port, false),
+            Action::Save => self.save(),
+        }
+    }
+
+    fn inspect(&mut self, request: Box<InspectionRequest>) {
+        let (lane, urgent): (Lane, bool) = (Lane::inspect(request.uid), request.trial.is_some());
+        if self.lanes.backlog(lane) < MAX_BACKLOG * (1 + usize::from(urgent)) {
+            return self.ask(lane, urgent, move || Observation::Inspected(Box::new(inspector::inspect(&request))));
+        }
+        let refusal: Inspection =
+            request.unanswered(Text::new("its sockets (too many of this user's workloads wait for a look)"));
+        drop(self.answer.send(Observation::Inspected(Box::new(refusal))));
+    }
+
+    fn ask(&mut self, lane: Lane, urgent: bool, look: impl FnOnce() -> Observation + Send + 'static) {
+        let answer: UnboundedSender<Observation> = self.answer.clone();
+        self.lanes.submit(lane, urgent, Box::new(move || drop(answer.send(look()))));
+    }
+
+    pub fn save(&mut self) {
+        let Some(ledger) = self.ledger.clone() else { return };
+        let Some(contents) = self.warden.ledger() else { return };
+        self.lanes.discard(Lane::Ledger);
+        self.lanes.submit(Lane::Ledger, false, Box::new(move || ledger.write_or_warn(&contents)));
+    }
+}
+
+fn deal(strike: &Strike, victim: &Verified) -> io::Result<Blow> {
+    if victim.name() != strike.expected_name() {
+        return Ok(Blow::Stranger);
+    }
+    strike.force().map(|force: Force| victim.send(force)).transpose()?;
+    Ok(Blow::Dealt { memory_bytes: victim.memory_bytes })
+}

@@ -1,0 +1,121 @@
+//! Threads for whatever may be slow. A job that hangs holds up only its own lane, and never the loop.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::Duration;
+
+use crate::report::sync::{lock, spawn, wait_while};
+
+const IDLE_LIMIT: Duration = Duration::from_mins(10);
+/// A prime, so that the round uids of containers spread over the lanes.
+const USER_LANES: u32 = 61;
+
+pub type Job = Box<dyn FnOnce() + Send>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Lane {
+    Sweep,
+    Survey,
+    Ledger,
+    Inspect(u32),
+    Remove(u32),
+}
+
+impl Lane {
+    pub fn inspect(uid: u32) -> Lane {
+        Lane::Inspect(uid % USER_LANES)
+    }
+
+    pub fn remove(uid: u32) -> Lane {
+        Lane::Remove(uid % USER_LANES)
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Lane::Sweep => "sweep",
+            Lane::Survey => "survey",
+            Lane::Ledger => "ledger",
+            Lane::Inspect(_) => "inspect",
+            Lane::Remove(_) => "remove",
+        }
+    }
+}
+
+#[derive(Default)]
+struct Queue {
+    urgent: VecDeque<Job>,
+    ordinary: VecDeque<Job>,
+    has_thread: bool,
+    is_working: bool,
+}
+
+#[derive(Default)]
+pub struct Lanes {
+    lanes: HashMap<Lane, Arc<(Mutex<Queue>, Condvar)>>,
+}
+
+impl Lanes {
+    pub fn submit(&mut self, lane: Lane, urgent: bool, job: Job) {
+        let shared: &Arc<(Mutex<Queue>, Condvar)> = self.lanes.entry(lane).or_default();
+        let mut queue: MutexGuard<'_, Queue> = lock(&shared.0);
+        if urgent { &mut queue.urgent } else { &mut queue.ordinary }.push_back(job);
+        drop(queue);
+        start(lane, shared);
+    }
+
+    /// Drops the jobs that have not begun.
+    pub fn discard(&mut self, lane: Lane) {
+        self.lanes
+            .get(&lane)
+            .into_iter()
+            .for_each(|shared: &Arc<(Mutex<Queue>, Condvar)>| lock(&shared.0).ordinary.clear());
+    }
+
+    pub fn backlog(&self, lane: Lane) -> usize {
+        self.lanes.get(&lane).map_or(0, |shared: &Arc<(Mutex<Queue>, Condvar)>| {
+            let queue: MutexGuard<'_, Queue> = lock(&shared.0);
+            queue.urgent.len() + queue.ordinary.len() + usize::from(queue.is_working)
+        })
+    }
+
+    /// A host that leaks browsers can run out of pids, so a thread may start only at a later try.
+    pub fn retry(&self) {
+        self.lanes.iter().for_each(|(lane, shared): (&Lane, &Arc<(Mutex<Queue>, Condvar)>)| start(*lane, shared));
+    }
+}
+
+fn start(lane: Lane, shared: &Arc<(Mutex<Queue>, Condvar)>) {
+    let mut queue: MutexGuard<'_, Queue> = lock(&shared.0);
+    if queue.urgent.is_empty() && queue.ordinary.is_empty() {
+        return;
+    }
+    if !queue.has_thread {
+        let own: Arc<(Mutex<Queue>, Condvar)> = Arc::clone(shared);
+        queue.has_thread = spawn(lane.name(), move || work(lane, &own.0, &own.1)).is_ok();
+    }
+    drop(queue);
+    shared.1.notify_one();
+}
+
+fn work(lane: Lane, queue: &Mutex<Queue>, changed: &Condvar) {
+    // Only what a verdict waits for keeps the loop's raised priority.
+    if !matches!(lane, Lane::Sweep | Lane::Inspect(_))
+        && rustix::process::getpriority_process(None).is_ok_and(|nice: i32| nice < 0)
+    {
+        let _: rustix::io::Result<()> = rustix::process::setpriority_process(None, 0);
+    }
+    loop {
+        let mut waiting: MutexGuard<'_, Queue> = lock(queue);
+        waiting.is_working = false;
+        waiting = wait_while(changed, waiting, Some(IDLE_LIMIT), |it: &mut Queue| {
+            it.urgent.is_empty() && it.ordinary.is_empty()
+        });
+        let Some(job) = waiting.urgent.pop_front().or_else(|| waiting.ordinary.pop_front()) else {
+            waiting.has_thread = false;
+            return;
+        };
+        waiting.is_working = true;
+        drop(waiting);
+        job();
+    }
+}

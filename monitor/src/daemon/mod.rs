@@ -1,0 +1,253 @@
+//! `procwarden run`: starting, the one loop, reloading and stopping.
+
+mod engine;
+mod lanes;
+mod one_off;
+mod source;
+mod tuning;
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use sd_notify::NotifyState;
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc::Receiver;
+
+pub use one_off::{SweepOptions, sweep};
+
+use crate::clock;
+use crate::config::{Config, Overrides};
+use crate::control::server::{self, Call, Guard};
+use crate::daemon::engine::Engine;
+use crate::daemon::lanes::Lane;
+use crate::daemon::source::Source;
+use crate::ledger::format::Contents;
+use crate::ledger::{self, Ledger};
+use crate::model::identity::{Moment, ProcessId};
+use crate::model::observation::Observation;
+use crate::observe::exits::Exits;
+use crate::observe::probes::{Decoder, Probes};
+use crate::observe::process::own_id;
+use crate::policy::{Inheritance, Mode, Warden};
+use crate::report::Reporter;
+use crate::report::event::{self, Detail, Event};
+use crate::report::redact::Text;
+
+/// Ordinary records do not wake the loop, and still have to be in the log within a second.
+const DRAIN_EVERY: Duration = Duration::from_millis(500);
+const HEARTBEAT: Duration = Duration::from_millis(900);
+const HEARTBEATS_PER_CHORE: u64 = 10;
+/// For verdicts under way, and again for the ledger. What is left is finished after the next start.
+const STOP_LIMIT: Duration = Duration::from_secs(1);
+
+struct Daemon {
+    engine: Engine,
+    reporter: Reporter,
+    config: Config,
+    flags: Overrides,
+    /// Why the probes did not load.
+    degraded_because: Option<Text>,
+    started: Option<Moment>,
+    last_heartbeat: Moment,
+    heartbeats: u64,
+    has_watchdog: bool,
+}
+
+pub fn run(config_path: Option<PathBuf>, flags: Overrides) -> Result<()> {
+    let config: Config = Config::load(config_path.as_deref(), &flags)?;
+    let own: ProcessId = own_id()?;
+    tuning::raise_limits();
+    tuning::end_on_panic();
+    runtime()?.block_on(async {
+        // Loading takes a moment, and a signal during it should end as cleanly as any other.
+        let signals: [Signal; 3] =
+            [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
+        let _lock: File = ledger::lock_state_dir(&config.state_dir)?;
+        let (source, degraded_because): (Source, Option<Text>) = open_source(&config)?;
+        let (_socket, calls): (Guard, Receiver<Call>) = server::listen(&config.socket)?;
+        let reporter: Reporter = Reporter::start(&config.report, &config.state_dir)?;
+        let ledger: Ledger = Ledger::in_directory(&config.state_dir)?;
+        let mode: Mode = Mode::daemon(own, degraded_because.is_none());
+        let warden: Warden =
+            Warden::new(config.policy.clone(), mode, inheritance(ledger.read_or_set_aside(), &config), clock::now());
+        let engine: Engine = Engine::new(warden, source, decoder(&config), Some(ledger))?;
+        tuning::raise_priority();
+        let has_watchdog: bool = sd_notify::watchdog_enabled().is_some();
+        let mut daemon: Daemon = Daemon {
+            engine,
+            reporter,
+            config,
+            flags,
+            degraded_because,
+            started: None,
+            last_heartbeat: Moment(0),
+            heartbeats: 0,
+            has_watchdog,
+        };
+        daemon.serve(signals, calls).await;
+        daemon.stop().await;
+        Ok(())
+    })
+}
+
+fn runtime() -> io::Result<Runtime> {
+    Builder::new_current_thread().enable_all().build()
+}
+
+fn open_source(config: &Config) -> Result<(Source, Option<Text>)> {
+    match Probes::load(&config.classifier.catalogue) {
+        Ok(probes) => Ok((Source::Probes(Box::new(probes)), None)),
+        Err(error) if config.require_ebpf => Err(error).context("eBPF is required"),
+        Err(error) => {
+            tracing::warn!("running degraded, on procfs and pidfds: {error:#}");
+            Ok((Source::Pidfds(Exits::new()?), Some(Text::new(format!("{error:#}")))))
+        }
+    }
+}
+
+fn decoder(config: &Config) -> Decoder {
+    Decoder { classifier: Arc::clone(&config.classifier), whole_commands: config.policy.log_every_process }
+}
+
+/// `contents` is None for a damaged ledger.
+fn inheritance(contents: Option<Contents>, config: &Config) -> Inheritance {
+    let entries = config.classifier.catalogue.workloads.clone();
+    Inheritance { was_damaged: contents.is_none(), contents: contents.unwrap_or_default(), entries }
+}
+
+fn notify(state: NotifyState<'_>) {
+    let _: io::Result<()> = sd_notify::notify(&[state]);
+}
+
+impl Daemon {
+    async fn serve(&mut self, [mut terminate, mut interrupt, mut hangup]: [Signal; 3], mut calls: Receiver<Call>) {
+        loop {
+            tokio::select! {
+                biased;
+                _ = terminate.recv() => return,
+                _ = interrupt.recv() => return,
+                _ = hangup.recv(), if self.started.is_some() => self.reload(),
+                Some(call) = calls.recv(), if self.started.is_some() => self.answer(call),
+                answer = self.engine.wait(DRAIN_EVERY) => self.step(answer),
+            }
+        }
+    }
+
+    fn answer(&mut self, call: Call) {
+        self.engine.catch_up();
+        drop(call);
+        self.step(None);
+    }
+
+    fn step(&mut self, answer: Option<Observation>) {
+        self.engine.step(answer);
+        if self.started.is_none() {
+            if !self.engine.warden.is_ready() {
+                return;
+            }
+            self.announce_start();
+        }
+        self.engine.warden.take_events().for_each(|event: Event| self.reporter.emit(event));
+        let now: Moment = clock::now();
+        if now.since(self.last_heartbeat) >= HEARTBEAT {
+            self.last_heartbeat = now;
+            self.beat();
+        }
+    }
+
+    fn beat(&mut self) {
+        self.reporter.set_gauges(self.engine.warden.gauges());
+        self.engine.lanes.retry();
+        self.engine.source.probes().into_iter().for_each(Probes::flush_diagnostics);
+        if self.has_watchdog {
+            notify(NotifyState::Watchdog);
+        }
+        if self.heartbeats.is_multiple_of(HEARTBEATS_PER_CHORE) {
+            self.engine.count_missed_runs();
+            tuning::return_free_memory();
+        }
+        self.heartbeats += 1;
+    }
+
+    fn announce_start(&mut self) {
+        self.started = Some(clock::now());
+        let (processes, degraded): (usize, bool) =
+            (self.engine.warden.table().live_count(), self.degraded_because.is_some());
+        let source: event::Source = if degraded { event::Source::Procfs } else { event::Source::Ebpf };
+        let message: String = format!(
+            "watching {processes} processes {}",
+            if degraded { "through procfs, degraded" } else { "through eBPF" }
+        );
+        self.emit(
+            Detail::MonitorStarted { source, degraded, degraded_because: self.degraded_because.clone(), processes },
+            &message,
+        );
+        notify(NotifyState::Ready);
+    }
+
+    fn emit(&self, detail: Detail, message: &str) {
+        let (message, dry_run): (Text, bool) = (Text::new(message), self.config.policy.dry_run);
+        self.reporter.emit(Event {
+            at: clock::now(),
+            detail,
+            message,
+            subject: None,
+            workload: None,
+            verdict: None,
+            dry_run,
+        });
+    }
+
+    fn reload(&mut self) {
+        let reloaded: Result<Config> = Config::load(self.config.path.as_deref(), &self.flags)
+            .and_then(|config: Config| self.reporter.reload(&config.report).map(|()| config));
+        let config: Config = match reloaded {
+            Ok(config) => config,
+            Err(error) => {
+                tracing::error!("the old settings stay in force: {error:#}");
+                // logrotate sends the same signal, and the log has to be reopened all the same.
+                return drop(self.reporter.reload(&self.config.report));
+            }
+        };
+        if (&config.state_dir, &config.socket) != (&self.config.state_dir, &self.config.socket) {
+            tracing::warn!("a new state_dir or socket takes effect at the next start");
+        }
+        self.engine.catch_up();
+        if (&config.policy, &config.classifier) != (&self.config.policy, &self.config.classifier) {
+            self.engine.decoder = decoder(&config);
+            self.engine
+                .source
+                .probes()
+                .into_iter()
+                .for_each(|probes: &mut Probes| probes.expect(&config.classifier.catalogue));
+            self.engine.warden.reconfigure(
+                clock::now(),
+                config.policy.clone(),
+                config.classifier != self.config.classifier,
+            );
+        }
+        self.config = Config { state_dir: self.config.state_dir.clone(), socket: self.config.socket.clone(), ..config };
+        tracing::info!("reloaded the settings and reopened the log");
+    }
+
+    async fn stop(mut self) {
+        notify(NotifyState::Stopping);
+        let deadline: Instant = Instant::now() + STOP_LIMIT;
+        self.step(None);
+        while !self.engine.warden.is_settled() && Instant::now() < deadline {
+            let answer: Option<Observation> = self.engine.wait(Duration::from_millis(10)).await;
+            self.step(answer);
+        }
+        self.engine.save();
+        while self.engine.lanes.backlog(Lane::Ledger) > 0 && Instant::now() < deadline + STOP_LIMIT {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        self.emit(Detail::MonitorStopped {}, "stopped; the workloads are left running");
+        self.reporter.finish();
+    }
+}

@@ -1,0 +1,103 @@
+//! `procwarden sweep`: the same policy once, from procfs alone.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::clock;
+use crate::config::{Config, Overrides, Preset};
+use crate::daemon::engine::Engine;
+use crate::daemon::source::Source;
+use crate::daemon::{decoder, inheritance, runtime, tuning};
+use crate::ledger::Ledger;
+use crate::ledger::format::Contents;
+use crate::model::observation::Observation;
+use crate::observe::exits::Exits;
+use crate::observe::process::own_id;
+use crate::policy::{Mode, Warden};
+use crate::report::event::{Detail, Event};
+
+/// SIGTERM and SIGKILL have five seconds each, for a driver and then for its browsers.
+const TIME_LIMIT: Duration = Duration::from_mins(1);
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct SweepOptions {
+    /// The config file [default: /etc/procwarden/config.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Start from other defaults
+    #[arg(long, value_enum)]
+    pub preset: Option<Preset>,
+    /// Print the victims, but send no signal and remove nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Never signal this process or its ancestors; may be repeated
+    #[arg(long, value_name = "PID")]
+    pub protect: Vec<u32>,
+    /// Also reap workloads that only look orphaned
+    #[arg(long)]
+    pub reap_suspected: bool,
+    /// Honour the keep marks and hand-offs in this directory's ledger [default: /var/lib/procwarden]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+}
+
+pub fn sweep(options: SweepOptions) -> Result<()> {
+    let flags: Overrides = Overrides {
+        preset: options.preset,
+        dry_run: options.dry_run,
+        state_dir: options.state_dir,
+        ..Overrides::default()
+    };
+    let mut config: Config = Config::load(options.config.as_deref(), &flags)?;
+    config.policy.log_every_process = false;
+    let mode: Mode = Mode {
+        one_off: true,
+        reap_suspected: options.reap_suspected,
+        protected_pids: options.protect,
+        ..Mode::daemon(own_id()?, false)
+    };
+    let ledger: Ledger = Ledger::in_directory(&config.state_dir)?;
+    let contents: Result<Contents> = ledger.read().or_else(|error: anyhow::Error| {
+        // An ordinary user cannot read root's ledger, and need not.
+        if error.downcast_ref::<io::Error>().is_some_and(|it: &io::Error| it.kind() == ErrorKind::PermissionDenied) {
+            return Ok(Contents::default());
+        }
+        tracing::warn!("{} is damaged ({error:#}), so no workload is reaped", ledger.path.display());
+        Err(error)
+    });
+    tuning::raise_limits();
+    tuning::end_on_panic();
+    let warden: Warden = Warden::new(config.policy.clone(), mode, inheritance(contents.ok(), &config), clock::now());
+    runtime()?.block_on(async {
+        until_settled(Engine::new(warden, Source::Pidfds(Exits::new()?), decoder(&config), None)?).await
+    })
+}
+
+async fn until_settled(mut engine: Engine) -> Result<()> {
+    let began: std::time::Instant = std::time::Instant::now();
+    let mut survivors: Vec<u32> = Vec::new();
+    while !engine.warden.is_settled() {
+        ensure!(
+            began.elapsed() < TIME_LIMIT,
+            "gave up after {} s: /proc or a file system does not answer",
+            TIME_LIMIT.as_secs()
+        );
+        let answer: Option<Observation> = engine.wait(Duration::from_secs(1)).await;
+        engine.step(answer);
+        for Event { detail, message, verdict, .. } in engine.warden.take_events() {
+            match (detail, verdict) {
+                // A closed pipe must not stop the reaping half way.
+                (Detail::ProcessKilled { .. }, Some(verdict)) => {
+                    drop(writeln!(io::stdout(), "{message} (rule {}, {})", verdict.rule.number(), verdict.rule.name()))
+                }
+                (Detail::WorkloadReaped { unkillable, .. }, _) => survivors.extend(unkillable),
+                _ => {}
+            }
+        }
+    }
+    ensure!(survivors.is_empty(), "these pids are stuck in the kernel or may not be signalled: {survivors:?}");
+    Ok(())
+}

@@ -1,0 +1,51 @@
+//! Where news of processes comes from: the probes, or pidfds when they cannot load.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use monitor_common::Port;
+
+use crate::model::identity::{Moment, ProcessId};
+use crate::model::observation::Observation;
+use crate::observe::exits::Exits;
+use crate::observe::probes::{Decoder, Probes};
+
+pub enum Source {
+    Probes(Box<Probes>),
+    Pidfds(Exits),
+}
+
+impl Source {
+    pub fn probes(&mut self) -> Option<&mut Probes> {
+        if let Source::Probes(probes) = self { Some(probes) } else { None }
+    }
+
+    pub fn drain(&mut self, decoder: &Decoder, take: impl FnMut(Moment, Observation)) {
+        match self {
+            Source::Probes(probes) => probes.drain(decoder, take),
+            Source::Pidfds(exits) => exits.drain(take),
+        }
+    }
+
+    pub fn watch(&mut self, id: ProcessId, watched: bool) {
+        match self {
+            Source::Probes(probes) => probes.watch(id.pid, watched),
+            Source::Pidfds(exits) if watched => exits.watch(id),
+            Source::Pidfds(exits) => exits.unwatch(id),
+        }
+    }
+
+    pub fn watch_port(&mut self, port: Port, watched: bool) {
+        if let Some(probes) = self.probes() {
+            probes.watch_port(port, watched);
+        }
+    }
+}
+
+impl AsFd for Source {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Source::Probes(probes) => probes.as_fd(),
+            Source::Pidfds(exits) => exits.as_fd(),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! What the process asks of the kernel and the allocator for itself. It works without any of it, only less well.
+
+use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, setpriority_process, setrlimit};
+
+/// Enough to be scheduled promptly in a fork storm. Threads started afterwards inherit it.
+const NICE: i32 = -10;
+
+pub fn raise_limits() {
+    // Before Linux 5.11, BPF maps count as locked memory.
+    for resource in [Resource::Nofile, Resource::Memlock] {
+        let limit: Rlimit = getrlimit(resource);
+        let _: rustix::io::Result<()> = setrlimit(resource, Rlimit { current: limit.maximum, ..limit });
+    }
+}
+
+pub fn raise_priority() {
+    if getpriority_process(None) == Ok(0) {
+        let _: rustix::io::Result<()> = setpriority_process(None, NICE);
+    }
+}
+
+/// A panic on a worker would leave a verdict waiting for ever. A restart picks up from the ledger.
+pub fn end_on_panic() {
+    let report: Box<dyn Fn(&std::panic::PanicHookInfo<'_>) + Send + Sync> = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic: &std::panic::PanicHookInfo<'_>| {
+        report(panic);
+        if matches!(std::thread::current().name(), Some("sweep" | "survey" | "inspect" | "remove" | "ledger")) {
+            std::process::abort();
+        }
+    }));
+}
+
+/// glibc keeps what is freed, such as the 60 MiB that parsing BTF takes.
+#[cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "no crate wraps this call"))]
+pub fn return_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

@@ -1,0 +1,130 @@
+//! The file in the state directory that carries workloads, owners and keep marks across restarts.
+
+pub mod format;
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+
+use crate::ledger::format::{Contents, Header, VERSION};
+use crate::report::redact::Text;
+
+const MAX_BYTES: u64 = 256 << 20;
+
+/// Held for as long as the daemon runs.
+pub fn lock_state_dir(directory: &Path) -> Result<File> {
+    let open = || -> io::Result<File> {
+        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        OpenOptions::new()
+            .create(true)
+            .append(true)
+            .mode(0o600)
+            .custom_flags(libc::O_NOFOLLOW)
+            .open(directory.join("lock"))
+    };
+    let shown: std::path::Display<'_> = directory.display();
+    let lock: File = open()
+        .with_context(|| format!("cannot use {shown} as the state directory (choose another with --state-dir)"))?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            bail!("another procwarden is already running with the state directory {shown}; stop it first")
+        }
+        other => other.with_context(|| format!("cannot lock {shown}"))?,
+    }
+    Ok(lock)
+}
+
+#[derive(Clone, Debug)]
+pub struct Ledger {
+    pub path: PathBuf,
+    header: Header,
+    is_failing: Arc<AtomicBool>,
+}
+
+impl Ledger {
+    pub fn in_directory(state_dir: &Path) -> Result<Ledger> {
+        let boot_id: String =
+            procfs::sys::kernel::random::boot_id().context("cannot read the boot id")?.trim().to_owned();
+        let pid_namespace: u64 = fs::metadata("/proc/self/ns/pid")?.ino();
+        Ok(Ledger {
+            path: state_dir.join("ledger.json"),
+            header: Header { version: VERSION, boot_id, pid_namespace },
+            is_failing: Arc::default(),
+        })
+    }
+
+    /// Empty if there is none, or it speaks of another boot. An error means that it is damaged.
+    pub fn read(&self) -> Result<Contents> {
+        let file: File = match OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Contents::default()),
+            other => other?,
+        };
+        let found: fs::Metadata = file.metadata()?;
+        // It names processes to kill and directories to remove.
+        let is_private: bool = [0, nix::unistd::geteuid().as_raw()].contains(&found.uid()) && found.mode() & 0o022 == 0;
+        ensure!(is_private, "another user could have written it");
+        ensure!(found.len() <= MAX_BYTES, "it is larger than {} MiB", MAX_BYTES >> 20);
+        let mut bytes: Vec<u8> = Vec::new();
+        file.take(MAX_BYTES).read_to_end(&mut bytes)?;
+        self.parse(&bytes)
+    }
+
+    fn parse(&self, bytes: &[u8]) -> Result<Contents> {
+        let header: Header = serde_json::from_slice(bytes)?;
+        if (&header.boot_id, header.pid_namespace) != (&self.header.boot_id, self.header.pid_namespace) {
+            return Ok(Contents::default());
+        }
+        ensure!(header.version == VERSION, "it has version {}, and this procwarden reads {VERSION}", header.version);
+        Ok(serde_json::from_slice(bytes)?)
+    }
+
+    /// None if it is damaged.
+    pub fn read_or_set_aside(&self) -> Option<Contents> {
+        let aside: PathBuf = self.path.with_extension("json.damaged");
+        let set_aside = |error: &anyhow::Error| {
+            let fate: String = match fs::rename(&self.path, &aside) {
+                Ok(()) => format!("is now {}", aside.display()),
+                Err(error) => format!("cannot be moved away ({error})"),
+            };
+            tracing::warn!(
+                "the ledger is damaged ({}) and {fate}; the workloads that are running now count as kept, \
+                 until `procwarden keep --undo`",
+                Text::new(format!("{error:#}"))
+            );
+        };
+        self.read().inspect_err(set_aside).ok()
+    }
+
+    /// Warns once, until a write succeeds again.
+    pub fn write_or_warn(&self, contents: &Contents) {
+        let outcome: io::Result<()> = self.write(contents);
+        if let (false, Err(error)) = (self.is_failing.swap(outcome.is_err(), Ordering::Relaxed), outcome) {
+            tracing::warn!("cannot write {} ({error}); a restart would forget the latest changes", self.path.display());
+        }
+    }
+
+    /// Not synced: only a crash of the kernel could lose it, and after that it would be of no use.
+    fn write(&self, contents: &Contents) -> io::Result<()> {
+        #[derive(Serialize)]
+        struct Whole<'a> {
+            #[serde(flatten)]
+            header: &'a Header,
+            #[serde(flatten)]
+            contents: &'a Contents,
+        }
+        let draft: PathBuf = self.path.with_extension("json.new");
+        let _: io::Result<()> = fs::remove_file(&draft);
+        let file: File = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+        let mut writer: io::BufWriter<File> = io::BufWriter::new(file);
+        serde_json::to_writer(&mut writer, &Whole { header: &self.header, contents })?;
+        writer.flush()?;
+        fs::rename(&draft, &self.path)
+    }
+}

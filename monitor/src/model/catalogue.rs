@@ -1,0 +1,210 @@
+//! The names by which browsers, drivers, wrappers, supervisors and temporary profiles are known.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use wildmatch::WildMatch;
+
+use crate::report::event::WorkloadKind;
+
+/// Patterns that each match a whole name.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Vec<String>")]
+pub struct Globs(Vec<Glob>);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Glob {
+    text: String,
+    /// How much of `text` comes before its first wildcard. Every exec meets every glob, and this rejects nearly all.
+    literal: usize,
+    pattern: WildMatch,
+}
+
+impl From<Vec<String>> for Globs {
+    fn from(texts: Vec<String>) -> Globs {
+        let compile = |text: String| -> Glob {
+            Glob { literal: text.find(['*', '?']).unwrap_or(text.len()), pattern: WildMatch::new(&text), text }
+        };
+        Globs(texts.into_iter().map(compile).collect())
+    }
+}
+
+impl Globs {
+    pub fn of(texts: &[&str]) -> Globs {
+        Globs::from(texts.iter().map(|text: &&str| (*text).to_owned()).collect::<Vec<String>>())
+    }
+
+    pub fn matches(&self, name: &[u8]) -> bool {
+        self.0.iter().any(|glob: &Glob| glob.matches(name))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|glob: &Glob| glob.text.as_str())
+    }
+
+    /// Like `matches`, but a wildcard does not cross a slash.
+    fn matches_path(&self, path: &str) -> bool {
+        let depth: usize = path.matches('/').count();
+        self.0.iter().any(|glob: &Glob| glob.text.matches('/').count() == depth && glob.matches(path.as_bytes()))
+    }
+}
+
+impl Glob {
+    fn matches(&self, name: &[u8]) -> bool {
+        if self.literal == self.text.len() {
+            return name == self.text.as_bytes();
+        }
+        name.starts_with(&self.text.as_bytes()[..self.literal]) && self.pattern.matches(&String::from_utf8_lossy(name))
+    }
+}
+
+/// One kind of workload. The defaults of the browser keys suit anything built on Chromium.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Entry {
+    pub name: String,
+    pub kind: WorkloadKind,
+    #[serde(deserialize_with = "specific_names")]
+    pub executables: Globs,
+    /// One argument must match one of these, unless the list is empty.
+    #[serde(default)]
+    pub any_arg: Globs,
+    /// Other executables that stay in the workload when a member runs them.
+    #[serde(default)]
+    pub helpers: Globs,
+    /// Descriptors that are pipes or socket pairs to whoever controls it.
+    #[serde(default)]
+    pub control_fds: Vec<u32>,
+    /// Marks a browser's own executable as one of its children.
+    #[serde(default = "chromium_helper_args")]
+    pub helper_args: Globs,
+    #[serde(default = "headless_args")]
+    pub headless_args: Globs,
+    #[serde(default)]
+    pub always_headless: bool,
+    /// One that ends in `=` is followed by the directory; after any other, the next argument is the directory.
+    #[serde(default = "chromium_profile_args")]
+    pub profile_args: Vec<String>,
+    /// Makes descriptor 3 the control channel.
+    #[serde(default = "chromium_pipe_args")]
+    pub pipe_args: Globs,
+    /// This driver gives a browser its own process group only when asked to leave it running.
+    #[serde(default)]
+    pub detaches_by_process_group: bool,
+    /// It is a workload only with `AGENT_BROWSER_DAEMON=1`, and has no owner.
+    #[serde(default)]
+    pub agent_browser_daemon: bool,
+}
+
+fn chromium_helper_args() -> Globs {
+    Globs::of(&["--type=*"])
+}
+
+fn headless_args() -> Globs {
+    Globs::of(&["--headless", "--headless=*", "-headless"])
+}
+
+fn chromium_profile_args() -> Vec<String> {
+    vec!["--user-data-dir=".to_owned(), "-user-data-dir=".to_owned()]
+}
+
+fn chromium_pipe_args() -> Globs {
+    Globs::of(&["--remote-debugging-pipe", "--remote-debugging-pipe=*"])
+}
+
+/// Refuses a pattern that would make every program a workload, or every directory a throwaway profile.
+fn specific<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Globs, D::Error> {
+    let globs: Globs = Globs::deserialize(deserializer)?;
+    let vague: Option<&str> = globs
+        .texts()
+        .find(|text: &&str| text.starts_with('/') || !text.contains(|letter: char| letter.is_alphanumeric()));
+    match vague {
+        Some(text) => Err(serde::de::Error::custom(format!(
+            "{text:?} cannot be used: give a name such as \"my-browser*\", not an absolute path or wildcards alone"
+        ))),
+        None => Ok(globs),
+    }
+}
+
+fn specific_names<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Globs, D::Error> {
+    let globs: Globs = specific(deserializer)?;
+    if globs.is_empty() || globs.texts().any(|text: &str| text.contains('/')) {
+        return Err(serde::de::Error::custom("list at least one executable, each by its base name, with no `/`"));
+    }
+    Ok(globs)
+}
+
+impl Entry {
+    /// An entry that no executable matches, for a process that only its age singles out.
+    pub fn ad_hoc(name: &str) -> Entry {
+        Entry {
+            name: name.to_owned(),
+            kind: WorkloadKind::Other,
+            executables: Globs::default(),
+            any_arg: Globs::default(),
+            helpers: Globs::default(),
+            control_fds: Vec::new(),
+            helper_args: Globs::default(),
+            headless_args: Globs::default(),
+            always_headless: false,
+            profile_args: Vec::new(),
+            pipe_args: Globs::default(),
+            detaches_by_process_group: false,
+            agent_browser_daemon: false,
+        }
+    }
+
+    pub fn is_ad_hoc(&self) -> bool {
+        self.executables.is_empty()
+    }
+
+    pub fn is_browser(&self) -> bool {
+        self.kind == WorkloadKind::Browser
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Catalogue {
+    #[serde(rename = "workload")]
+    pub workloads: Vec<Arc<Entry>>,
+    #[serde(deserialize_with = "specific")]
+    profiles: Globs,
+    shared_profiles: Globs,
+    pub shells: Globs,
+    pub wrappers: Globs,
+    pub detachers: Globs,
+    pub inits: Globs,
+    pub supervisors: Globs,
+    pub runtimes: Globs,
+}
+
+impl Catalogue {
+    /// The user's workloads come first, so that they can refine a built-in one.
+    pub fn built_in_plus(mut extra: Catalogue) -> Catalogue {
+        let built_in: Catalogue =
+            toml::from_str(include_str!("catalogue.toml")).expect("the built-in catalogue parses");
+        extra.workloads.extend(built_in.workloads);
+        extra.profiles.0.extend(built_in.profiles.0);
+        extra.shared_profiles.0.extend(built_in.shared_profiles.0);
+        extra.shells.0.extend(built_in.shells.0);
+        extra.wrappers.0.extend(built_in.wrappers.0);
+        extra.detachers.0.extend(built_in.detachers.0);
+        extra.inits.0.extend(built_in.inits.0);
+        extra.supervisors.0.extend(built_in.supervisors.0);
+        extra.runtimes.0.extend(built_in.runtimes.0);
+        extra
+    }
+
+    pub fn executables(&self) -> impl Iterator<Item = &str> {
+        self.workloads.iter().flat_map(|entry: &Arc<Entry>| entry.executables.texts())
+    }
+
+    pub fn names_temporary_profile(&self, relative: &str) -> bool {
+        self.profiles.matches_path(relative) && !self.shared_profiles.matches_path(relative)
+    }
+}

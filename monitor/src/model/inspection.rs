@@ -1,0 +1,135 @@
+//! A close look at one workload: who holds its control channel, and what its profile is.
+
+use std::net::SocketAddr;
+
+use monitor_common::Port;
+use serde::{Deserialize, Serialize};
+
+use crate::model::identity::{Moment, ProcessId};
+use crate::model::image::TemporaryPath;
+use crate::report::event::Placement;
+use crate::report::redact::Text;
+use crate::report::verdict::Evidence;
+
+/// What never changes about a TCP socket, so that it can be looked up again without a scan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TcpSocket {
+    pub inode: u64,
+    pub local: SocketAddr,
+    /// Port 0 for a listener.
+    pub remote: SocketAddr,
+}
+
+impl TcpSocket {
+    pub fn is_listener(&self) -> bool {
+        self.remote.port() == 0
+    }
+}
+
+/// Where a workload's control channels are to be found.
+#[derive(Clone, Debug)]
+pub struct ChannelPlan {
+    /// Whose descriptors to read.
+    pub servers: Vec<ProcessId>,
+    pub control_fds: Vec<u32>,
+    /// A browser's only Unix listener is its singleton socket, which controls nothing.
+    pub unix_listeners: bool,
+    /// Its own connections to others are of interest too.
+    pub outbound: bool,
+    pub known_sockets: Vec<TcpSocket>,
+}
+
+#[derive(Clone, Debug)]
+pub struct InspectionRequest {
+    pub workload: ProcessId,
+    pub uid: u32,
+    pub started: Moment,
+    pub plan: ChannelPlan,
+    /// Set when a verdict waits for the answer.
+    pub trial: Option<ClientQuery>,
+    /// The profile to examine, and the folder in which its singleton directory would be.
+    pub profile: Option<(TemporaryPath, String)>,
+    /// Whose environment to search for the keep mark.
+    pub environments: Vec<ProcessId>,
+    pub wants_placement: bool,
+}
+
+impl InspectionRequest {
+    pub fn unanswered(&self, why: Text) -> Inspection {
+        Inspection {
+            workload: self.workload,
+            serial: self.trial.as_ref().map(|query: &ClientQuery| query.serial),
+            channels: Err(why),
+            profile: None,
+            keep_mark: false,
+            process_group: None,
+            placement: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ClientQuery {
+    pub serial: u64,
+    /// Neither these nor the dying are clients.
+    pub members: Vec<ProcessId>,
+    pub dying: Vec<ProcessId>,
+    /// All who could share a descriptor with the dying. None if they are many or not known.
+    pub relatives: Option<Vec<ProcessId>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Inspection {
+    pub workload: ProcessId,
+    pub serial: Option<u64>,
+    /// The error says what could not be read.
+    pub channels: Result<Channels, Text>,
+    /// Set if the profile proved to be throwaway.
+    pub profile: Option<Throwaway>,
+    pub keep_mark: bool,
+    pub process_group: Option<u32>,
+    pub placement: Option<Placement>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Channels {
+    pub ports: Vec<Port>,
+    pub sockets: Vec<TcpSocket>,
+    /// Filled only for a trial.
+    pub clients: Vec<Client>,
+    pub pipe_peer_gone: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Client {
+    /// None for a remote peer, or one that could not be found.
+    pub holder: Option<ProcessId>,
+    pub channel: Text,
+    pub is_pipe: bool,
+}
+
+impl Client {
+    pub fn evidence(&self) -> Evidence {
+        Evidence::Client { pid: self.holder.map(|holder: ProcessId| holder.pid), channel: self.channel.clone() }
+    }
+}
+
+/// Tells a directory from any other that is later put at its path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Directory {
+    pub path: TemporaryPath,
+    pub device: u64,
+    pub inode: u64,
+    /// Nanoseconds since 1970, where the file system records it.
+    pub born: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Throwaway {
+    pub profile: Directory,
+    pub singleton: Option<Directory>,
+    pub singleton_folder: String,
+    pub mount_namespace: u64,
+    pub uid: u32,
+    pub gid: u32,
+}

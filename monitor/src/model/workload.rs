@@ -1,0 +1,285 @@
+//! An automated browser or a driver, with its descendants, and where it stands.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use monitor_common::Port;
+use nix::sys::signal::Signal;
+use serde::{Deserialize, Serialize};
+
+use crate::model::identity::{Moment, ProcessId};
+use crate::model::image::Traits;
+use crate::model::inspection::{ChannelPlan, TcpSocket, Throwaway};
+use crate::model::launch::Launch;
+use crate::model::survey::Activity;
+use crate::report::event::{Subject, WorkloadFacts, WorkloadKind};
+use crate::report::redact::Text;
+use crate::report::verdict::{Death, Ending, Verdict};
+
+/// An agent-browser daemon has this many of its own idle timeouts in which to leave by itself.
+const OWN_TIMEOUTS: u32 = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    Owned,
+    Detached,
+    Suspected,
+    Reaping,
+    /// A dry run's verdict was to reap it.
+    Condemned,
+}
+
+impl State {
+    pub const ALL: [State; 5] = [State::Owned, State::Detached, State::Suspected, State::Reaping, State::Condemned];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            State::Owned => "owned",
+            State::Detached => "detached",
+            State::Suspected => "suspected",
+            State::Reaping => "reaping",
+            State::Condemned => "condemned",
+        }
+    }
+}
+
+/// Why a workload is being judged.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// `abandons` is false for a clean or unseen end, and for one that came before the workload was forked.
+    LauncherEnded {
+        death: Death,
+        abandons: bool,
+    },
+    /// A sweep found it under an init, or in the session of an agent-browser daemon that is gone.
+    Swept {
+        dead_session: Option<u32>,
+    },
+    Aged(Duration),
+    Idle(Duration),
+    PipeClosed,
+    MainEnded(Ending),
+    Requested {
+        uid: u32,
+    },
+    /// An earlier run had begun to reap it.
+    Unfinished(Verdict),
+}
+
+#[derive(Clone, Debug)]
+pub struct Trial {
+    pub cause: Cause,
+    pub opened: Moment,
+    /// Who died and when, if anyone did.
+    pub death: Option<(Moment, Subject)>,
+    /// The serial of the inspection under way, and when it was asked for. None while waiting for a sweep.
+    pub asked: Option<(u64, Moment)>,
+    pub attempts: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Force {
+    /// SIGTERM and SIGCONT.
+    Terminate,
+    Kill,
+}
+
+impl Force {
+    pub fn signal(self) -> Signal {
+        match self {
+            Force::Terminate => Signal::SIGTERM,
+            Force::Kill => Signal::SIGKILL,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Reap {
+    pub force: Force,
+    pub began: Moment,
+    /// A dry run.
+    pub pretend: bool,
+    /// When the death that led to it happened.
+    pub provoked: Option<Moment>,
+    pub reaction: Option<Duration>,
+    /// Live members that have been signalled, and how.
+    pub signalled: BTreeMap<ProcessId, Force>,
+    pub victims: usize,
+    /// Victims that outlasted SIGTERM.
+    pub stubborn: usize,
+    pub memory_bytes: u64,
+    pub reported: bool,
+}
+
+/// What the periodic checks have seen so far.
+#[derive(Clone, Debug, Default)]
+pub struct Pulse {
+    pub activity: Option<Activity>,
+    pub cpu: Option<(Moment, Duration)>,
+    pub executable_replaced: bool,
+    pub stopped: Streak,
+    pub unread: Streak,
+    pub spinning: Streak,
+    pub pipe_closed: Streak,
+}
+
+/// Checks in a row at which something held.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Streak {
+    checks: u32,
+    since: Moment,
+}
+
+impl Streak {
+    /// Records one check, and says whether the streak is now at least this long in both measures.
+    pub fn advance(&mut self, holds: bool, now: Moment, checks: u32, span: Duration) -> bool {
+        *self = match (holds, self.checks) {
+            (false, _) => Streak::default(),
+            (true, 0) => Streak { checks: 1, since: now },
+            (true, so_far) => Streak { checks: so_far.saturating_add(1), since: self.since },
+        };
+        self.checks >= checks && now.since(self.since) >= span
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    /// The main process, remembered past its end.
+    pub main: Subject,
+    pub started: Moment,
+    pub traits: Traits,
+    pub members: BTreeSet<ProcessId>,
+    pub launch: Launch,
+    pub state: State,
+    /// The last verdict on it.
+    pub verdict: Option<Verdict>,
+    pub death: Option<Death>,
+    pub main_ending: Option<Ending>,
+    /// When the helpers that outlive a browser's main process are judged.
+    pub leftovers_at: Option<Moment>,
+    /// By `procwarden keep`. The mark in its environment is one of its traits.
+    pub kept: bool,
+    /// It was running when the ledger was found damaged, so it may have had a keep mark.
+    pub maybe_kept: bool,
+    pub throwaway: Option<Throwaway>,
+    pub ports: Vec<Port>,
+    pub sockets: Vec<TcpSocket>,
+    /// Processes that connected by themselves, and so did not inherit their connection.
+    pub diallers: BTreeSet<ProcessId>,
+    /// The latest of its start, its detachment, its last use and procwarden's own start.
+    pub last_use: Moment,
+    pub last_accept: Moment,
+    /// A rule of age or idleness that spared it is not asked again before this.
+    pub next_review: Moment,
+    pub announced: bool,
+    pub inspected: bool,
+    pub refresh_due: bool,
+    pub refreshing: bool,
+    pub pulse: Pulse,
+    pub trial: Option<Trial>,
+    pub reap: Option<Reap>,
+}
+
+impl Workload {
+    pub fn new(main: Subject, traits: Traits, launch: Launch, started: Moment, now: Moment) -> Workload {
+        Workload {
+            kept: false,
+            maybe_kept: false,
+            started,
+            leftovers_at: None,
+            announced: false,
+            refreshing: false,
+            main,
+            traits,
+            members: BTreeSet::new(),
+            launch,
+            state: State::Owned,
+            verdict: None,
+            death: None,
+            main_ending: None,
+            throwaway: None,
+            ports: Vec::new(),
+            sockets: Vec::new(),
+            diallers: BTreeSet::new(),
+            last_use: now,
+            last_accept: Moment(0),
+            next_review: now,
+            inspected: false,
+            refresh_due: false,
+            pulse: Pulse::default(),
+            trial: None,
+            reap: None,
+        }
+    }
+
+    pub fn id(&self) -> ProcessId {
+        self.main.id
+    }
+
+    pub fn kind(&self) -> WorkloadKind {
+        self.traits.entry.kind
+    }
+
+    pub fn is_kept(&self) -> bool {
+        self.kept || self.maybe_kept || self.traits.keep_mark
+    }
+
+    pub fn is_daemon(&self) -> bool {
+        self.traits.entry.agent_browser_daemon
+    }
+
+    /// A browser whose main process has ended. Any other workload can live on in a fork.
+    pub fn is_beheaded(&self) -> bool {
+        self.kind() == WorkloadKind::Browser && self.main_ending.is_some()
+    }
+
+    /// How long it may go unused before a rule of idleness applies.
+    pub fn idle_limit(&self, idle_after: Duration) -> Duration {
+        let own_timeout: Duration = Duration::from_millis(self.traits.idle_timeout_ms.unwrap_or(0));
+        idle_after.max(own_timeout.saturating_mul(OWN_TIMEOUTS))
+    }
+
+    pub fn is_piped_browser(&self) -> bool {
+        self.kind() == WorkloadKind::Browser && !self.traits.control_fds.is_empty()
+    }
+
+    pub fn is_doomed(&self) -> bool {
+        matches!(self.state, State::Reaping | State::Condemned)
+    }
+
+    pub fn has_profile_worth_keeping(&self) -> bool {
+        self.kind() == WorkloadKind::Browser && self.throwaway.is_none()
+    }
+
+    pub fn is_persons_browser(&self) -> bool {
+        !self.traits.headless && self.has_profile_worth_keeping()
+    }
+
+    /// As in "chromium (pid 4242)".
+    pub fn label(&self) -> String {
+        format!("{} (pid {})", self.traits.entry.name, self.id().pid)
+    }
+
+    pub fn facts(&self) -> WorkloadFacts {
+        WorkloadFacts {
+            id: self.id(),
+            name: Text::new(&self.traits.entry.name),
+            kind: self.kind(),
+            owner: self.launch.owner.clone(),
+            death: self.death.clone(),
+            profile: self.traits.profile.clone(),
+        }
+    }
+
+    pub fn channel_plan(&self) -> ChannelPlan {
+        let main_serves: bool = self.kind() != WorkloadKind::Other && self.members.contains(&self.id());
+        ChannelPlan {
+            servers: if main_serves { vec![self.id()] } else { self.members.iter().copied().collect() },
+            control_fds: self.traits.control_fds.clone(),
+            unix_listeners: self.kind() != WorkloadKind::Browser,
+            outbound: self.is_daemon(),
+            known_sockets: self.sockets.clone(),
+        }
+    }
+}

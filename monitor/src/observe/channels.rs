@@ -1,0 +1,225 @@
+//! A workload's control channels as the kernel has them now: its ports, their connections, and its pipes.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use monitor_common::Port;
+use netlink_packet_sock_diag::constants::{TCP_CLOSE_WAIT, TCP_ESTABLISHED, TCP_LISTEN};
+use netlink_packet_sock_diag::inet::StateFlags;
+use netlink_packet_sock_diag::unix::UnixResponse;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{FileType, Mode, OFlags, fstat, getxattr, open};
+use rustix::io::Errno;
+
+use crate::model::inspection::{ChannelPlan, TcpSocket};
+use crate::observe::descriptors::{Descriptors, End};
+use crate::observe::process::{ProcDir, if_visible, is_gone};
+use crate::observe::sock_diag::{SockDiag, TcpEntry};
+
+/// How much of the plan's known sockets to believe. A walk of the kernel's table takes milliseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effort {
+    /// The probes report each new listener and connection, so the known sockets are all there is.
+    KnownSockets,
+    /// Walk the table only if a descriptor is not among them.
+    Descriptors,
+    /// Always walk it, and include connections that have lately closed.
+    Table,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pipe {
+    /// None once nobody holds it.
+    pub peer: Option<End>,
+    pub unread_bytes: u64,
+}
+
+pub struct Reading {
+    pub diag: SockDiag,
+    pub main: ProcDir,
+    pub listeners: Vec<TcpEntry>,
+    pub inbound: Vec<TcpEntry>,
+    pub outbound: Vec<TcpEntry>,
+    /// The clients' ends. None for one in another network namespace.
+    pub unix_clients: Vec<Option<End>>,
+    pub pipes: Vec<Pipe>,
+}
+
+impl Reading {
+    pub fn take(plan: &ChannelPlan, effort: Effort) -> io::Result<Reading> {
+        let mut servers: Vec<ProcDir> = Vec::new();
+        for id in &plan.servers {
+            match ProcDir::of(*id).and_then(|(process, _): (ProcDir, procfs::process::Stat)| process.living_thread()) {
+                Err(error) if is_gone(&error) => {}
+                other => servers.push(other?),
+            }
+        }
+        let (mut tcp, mut unix): (BTreeSet<u64>, Vec<(u32, u64)>) = (BTreeSet::new(), Vec::new());
+        for server in servers.iter().filter(|_: &&ProcDir| effort != Effort::KnownSockets) {
+            sort_sockets(server, &mut tcp, &mut unix)?;
+        }
+        let main: ProcDir = servers.into_iter().next().ok_or(Errno::SRCH)?;
+        let diag: SockDiag = SockDiag::beside(&main)?;
+        let mut reading: Reading = Reading {
+            diag,
+            main,
+            listeners: Vec::new(),
+            inbound: Vec::new(),
+            outbound: Vec::new(),
+            unix_clients: Vec::new(),
+            pipes: Vec::new(),
+        };
+        let known: BTreeSet<u64> = plan.known_sockets.iter().map(|socket: &TcpSocket| socket.inode).collect();
+        if effort == Effort::KnownSockets {
+            tcp.clone_from(&known);
+        }
+        if !tcp.is_empty() && (effort == Effort::Table || !tcp.is_subset(&known) || !reading.look_up(plan, &tcp)?) {
+            reading.walk(plan, &tcp, effort)?;
+        }
+        if plan.unix_listeners {
+            reading.read_unix_clients(&unix)?;
+        }
+        for number in &plan.control_fds {
+            let pipe: Option<Pipe> = reading.read_pipe(*number)?;
+            reading.pipes.extend(pipe);
+        }
+        // A process that is exiting shows no descriptors, which is not the same as having no clients.
+        reading.main.link("exe")?;
+        Ok(reading)
+    }
+
+    pub fn ports(&self) -> Vec<Port> {
+        let port =
+            |it: &TcpEntry| -> Port { Port { namespace: self.diag.namespace, number: it.socket.local.port().into() } };
+        self.listeners.iter().map(port).collect::<BTreeSet<Port>>().into_iter().collect()
+    }
+
+    pub fn sockets(&self) -> Vec<TcpSocket> {
+        let entries = self.listeners.iter().chain(&self.inbound).chain(&self.outbound);
+        entries.map(|entry: &TcpEntry| entry.socket).filter(|socket: &TcpSocket| socket.inode != 0).collect()
+    }
+
+    /// False if the known sockets do not tell the whole story.
+    fn look_up(&mut self, plan: &ChannelPlan, held: &BTreeSet<u64>) -> io::Result<bool> {
+        let mut connections: Vec<TcpEntry> = Vec::new();
+        for known in plan.known_sockets.iter().filter(|socket: &&TcpSocket| held.contains(&socket.inode)) {
+            match self.diag.tcp_socket(known.local, known.remote)?.filter(|it: &TcpEntry| it.socket == *known) {
+                Some(listener) if known.is_listener() && listener.unread == 0 => self.listeners.push(listener),
+                _ if known.is_listener() => return Ok(false),
+                connection => connections.extend(connection),
+            }
+        }
+        (self.inbound, self.outbound) =
+            connections.into_iter().partition(|it: &TcpEntry| !plan.outbound || self.is_inbound(it));
+        Ok(true)
+    }
+
+    fn is_inbound(&self, connection: &TcpEntry) -> bool {
+        self.listeners.iter().any(|TcpEntry { socket: TcpSocket { local, .. }, .. }: &TcpEntry| {
+            local.port() == connection.socket.local.port()
+                && (local.ip().is_unspecified() || local.ip().to_canonical() == connection.socket.local.ip())
+        })
+    }
+
+    fn walk(&mut self, plan: &ChannelPlan, held: &BTreeSet<u64>, effort: Effort) -> io::Result<()> {
+        let is_held = |entry: &TcpEntry| -> bool { held.contains(&entry.socket.inode) };
+        self.listeners = self.diag.tcp_sockets(&StateFlags::LISTEN, 0, is_held)?;
+        let mut states: StateFlags = StateFlags::ESTABLISHED | StateFlags::CLOSE_WAIT | StateFlags::SYN_RECV;
+        states.set(StateFlags::TIME_WAIT, effort == Effort::Table);
+        for port in self.ports() {
+            let connections: Vec<TcpEntry> =
+                self.diag.tcp_sockets(&states, port.number as u16, |it: &TcpEntry| self.is_inbound(it))?;
+            self.inbound.extend(connections);
+        }
+        if plan.outbound {
+            self.outbound = self
+                .diag
+                .tcp_sockets(&StateFlags::ESTABLISHED, 0, |it: &TcpEntry| is_held(it) && !self.is_inbound(it))?;
+        }
+        Ok(())
+    }
+
+    /// An accepted socket has the name of its listener.
+    fn read_unix_clients(&mut self, held: &[(u32, u64)]) -> io::Result<()> {
+        let (mut found, mut elsewhere): (Vec<Box<UnixResponse>>, usize) = (Vec::new(), 0);
+        for (number, inode) in held {
+            match self.diag.unix_socket(*inode)? {
+                Some(socket) => found.push(socket),
+                None => elsewhere += usize::from(*number > 2),
+            }
+        }
+        let end = |inode: u32| -> Option<Option<End>> { (inode != 0).then_some(Some(End::Socket(inode.into()))) };
+        for listener in found.iter().filter(|socket: &&Box<UnixResponse>| socket.header.state == TCP_LISTEN) {
+            let accepted = found.iter().filter(|socket: &&Box<UnixResponse>| socket.name() == listener.name());
+            let waiting = listener.pending_connections().unwrap_or_default().iter().copied();
+            self.unix_clients
+                .extend(accepted.filter_map(|socket: &Box<UnixResponse>| socket.peer()).chain(waiting).filter_map(end));
+            self.unix_clients.extend(std::iter::repeat_n(None, std::mem::take(&mut elsewhere)));
+        }
+        Ok(())
+    }
+
+    /// None if the descriptor is neither a pipe nor a socket.
+    fn read_pipe(&self, number: u32) -> io::Result<Option<Pipe>> {
+        match Descriptors::of(&self.main)?.end(number)? {
+            None => Ok(None),
+            Some(End::Socket(inode)) => {
+                let socket: Box<UnixResponse> = self.diag.unix_socket(inode)?.ok_or_else(|| {
+                    io::Error::other(format!("descriptor {number} is not in the table of Unix sockets"))
+                })?;
+                let peer: Option<End> =
+                    socket.peer().filter(|peer: &u32| *peer != 0).map(|peer: u32| End::Socket(peer.into()));
+                Ok(socket
+                    .peer()
+                    .map(|_: u32| Pipe { peer, unread_bytes: socket.receive_queue_size().unwrap_or(0).into() }))
+            }
+            Some(End::Pipe { inode, writes }) => {
+                // Opening anything but a pipe could have effects, and the descriptor can be swapped at any time.
+                let handle: OwnedFd = self.main.open(&format!("fd/{number}"), OFlags::PATH)?;
+                let found: rustix::fs::Stat = fstat(&handle)?;
+                if FileType::from_raw_mode(found.st_mode) != FileType::Fifo || found.st_ino != inode {
+                    return Err(Errno::STALE.into());
+                }
+                let access: OFlags = if writes { OFlags::WRONLY } else { OFlags::RDONLY };
+                let same_end: OwnedFd = open(
+                    format!("/proc/self/fd/{}", handle.as_raw_fd()),
+                    access | OFlags::NONBLOCK | OFlags::CLOEXEC,
+                    Mode::empty(),
+                )?;
+                let mut polled: [PollFd<'_>; 1] = [PollFd::new(&same_end, PollFlags::empty())];
+                let peer_gone: bool = poll(&mut polled, Some(&Timespec::default()))? > 0;
+                let unread_bytes: u64 = if writes { 0 } else { rustix::io::ioctl_fionread(&same_end)? };
+                Ok(Some(Pipe { peer: (!peer_gone).then_some(End::Pipe { inode, writes: !writes }), unread_bytes }))
+            }
+        }
+    }
+}
+
+pub fn is_open(entry: &TcpEntry) -> bool {
+    entry.state == TCP_ESTABLISHED
+}
+
+pub fn is_half_closed(entry: &TcpEntry) -> bool {
+    entry.state == TCP_CLOSE_WAIT
+}
+
+fn sort_sockets(server: &ProcDir, tcp: &mut BTreeSet<u64>, unix: &mut Vec<(u32, u64)>) -> io::Result<()> {
+    let directory: OwnedFd = server.open("fd", OFlags::PATH)?;
+    for (number, end) in Descriptors::of(server)?.ends()? {
+        let End::Socket(inode) = end else { continue };
+        let mut protocol: [u8; 32] = [0; 32];
+        let path: String = format!("/proc/self/fd/{}/{number}", directory.as_raw_fd());
+        match getxattr(path, "system.sockprotoname", &mut protocol) {
+            // It has been closed, and the number given to a file.
+            Err(Errno::NODATA | Errno::OPNOTSUPP) => {}
+            other => drop(if_visible(other.map_err(io::Error::from))?),
+        }
+        if protocol.starts_with(b"TCP") {
+            tcp.insert(inode);
+        } else if protocol.starts_with(b"UNIX") {
+            unix.push((number, inode));
+        }
+    }
+    Ok(())
+}

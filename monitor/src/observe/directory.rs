@@ -1,0 +1,150 @@
+//! Finds a profile in its browser's mount namespace, following no link, and says whether it is a throwaway.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, Statx, StatxFlags, makedev, openat2, readlinkat, statx};
+use rustix::io::Errno;
+
+use crate::clock;
+use crate::model::identity::Moment;
+use crate::model::image::TemporaryPath;
+use crate::model::inspection::{Directory, Throwaway};
+use crate::observe::process::{ProcDir, all_pids, if_visible};
+
+const MADE_AT_MOST_BEFORE: Duration = Duration::from_mins(1);
+const SINGLETON_PREFIXES: [&str; 4] =
+    ["org.chromium.Chromium.", "com.google.Chrome.", "com.microsoft.Edge.", "com.brave.Browser."];
+const SINGLETON_SUFFIX_CHARS: usize = 6;
+
+/// A directory that is open, with its parent.
+pub struct Opened {
+    pub parent: OwnedFd,
+    pub name: String,
+    pub directory: OwnedFd,
+    pub identity: Directory,
+    pub uid: u32,
+}
+
+/// Opens a directory below `parent`, on the same mount and through no link.
+pub fn open_below(parent: impl AsFd, relative: impl rustix::path::Arg) -> io::Result<OwnedFd> {
+    let resolve: ResolveFlags = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
+    Ok(openat2(parent, relative, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty(), resolve)?)
+}
+
+pub fn open(root: &OwnedFd, path: &TemporaryPath) -> io::Result<Opened> {
+    let flags: OFlags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let folder: OwnedFd =
+        openat2(root, &path.folder, flags, Mode::empty(), ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS)?;
+    let (parent, name): (OwnedFd, &str) = match path.relative.rsplit_once('/') {
+        Some((above, name)) => (open_below(&folder, above)?, name),
+        None => (folder, &path.relative),
+    };
+    let directory: OwnedFd = open_below(&parent, name)?;
+    let found: Statx = statx(&directory, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
+    let born: Option<u64> = (found.stx_mask & StatxFlags::BTIME.bits() != 0)
+        .then(|| Duration::new(found.stx_btime.tv_sec.max(0) as u64, found.stx_btime.tv_nsec).as_nanos() as u64);
+    let device: u64 = makedev(found.stx_dev_major, found.stx_dev_minor);
+    let identity: Directory = Directory { path: path.clone(), device, inode: found.stx_ino, born };
+    Ok(Opened { parent, name: name.to_owned(), directory, identity, uid: found.stx_uid })
+}
+
+/// None if it is gone, or something else is at its path.
+pub fn reopen(root: &OwnedFd, known: &Directory) -> io::Result<Option<Opened>> {
+    match open(root, &known.path) {
+        Err(error)
+            if matches!(
+                Errno::from_io_error(&error),
+                Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::XDEV)
+            ) =>
+        {
+            Ok(None)
+        }
+        other => Ok(Some(other?).filter(|opened: &Opened| opened.identity == *known)),
+    }
+}
+
+pub fn throwaway(
+    browser: &ProcDir,
+    path: &TemporaryPath,
+    singleton_folder: &str,
+    started: Moment,
+) -> Option<Throwaway> {
+    let (root, (uid, gid)): (OwnedFd, (u32, u32)) = (browser.open("root", OFlags::PATH).ok()?, browser.user().ok()?);
+    let profile: Opened = open(&root, path).ok().filter(|profile: &Opened| profile.uid == uid)?;
+    let earliest: SystemTime = clock::wall_time(started).checked_sub(MADE_AT_MOST_BEFORE)?;
+    if profile.identity.born.is_some_and(|born: u64| SystemTime::UNIX_EPOCH + Duration::from_nanos(born) < earliest) {
+        return None;
+    }
+    Some(Throwaway {
+        singleton: singleton(&root, &profile, singleton_folder).map(|found: Opened| found.identity),
+        profile: profile.identity,
+        singleton_folder: singleton_folder.to_owned(),
+        mount_namespace: browser.namespace("mnt").ok()?,
+        uid,
+        gid,
+    })
+}
+
+/// The profile's `SingletonSocket` link points into it. The link is a claim, so the directory has to look the part.
+pub fn singleton(root: &OwnedFd, profile: &Opened, folder: &str) -> Option<Opened> {
+    let target: String = readlinkat(&profile.directory, "SingletonSocket", Vec::new()).ok()?.into_string().ok()?;
+    let name: &str = target.strip_prefix(folder)?.strip_suffix("/SingletonSocket")?.trim_start_matches('/');
+    let is_random = |suffix: &str| -> bool {
+        suffix.len() == SINGLETON_SUFFIX_CHARS && suffix.chars().all(|it: char| it.is_ascii_alphanumeric())
+    };
+    let bare: &str = name.strip_prefix('.').unwrap_or(name);
+    SINGLETON_PREFIXES.iter().find(|prefix: &&&str| bare.strip_prefix(**prefix).is_some_and(is_random))?;
+    let found: Opened = open(root, &TemporaryPath { folder: folder.to_owned(), relative: name.to_owned() }).ok()?;
+    (found.uid == profile.uid && found.identity.born >= profile.identity.born).then_some(found)
+}
+
+/// Finds the way to what a browser left, now that it has ended: through the root directory of a process in its mount
+/// namespace, or failing that through pid 1's or our own. The directories' identities tell which is right.
+#[derive(Default)]
+pub struct Roots {
+    /// By mount namespace.
+    found: HashMap<u64, Vec<OwnedFd>>,
+}
+
+impl Roots {
+    pub fn leading_to(&mut self, throwaway: &Throwaway) -> io::Result<Option<&OwnedFd>> {
+        let roots: &Vec<OwnedFd> = match self.found.entry(throwaway.mount_namespace) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(roots_in(throwaway.mount_namespace)?),
+        };
+        for root in roots {
+            for known in [&throwaway.profile].into_iter().chain(&throwaway.singleton) {
+                if reopen(root, known)?.is_some() {
+                    return Ok(Some(root));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn roots_in(mount_namespace: u64) -> io::Result<Vec<OwnedFd>> {
+    let root_of = |pid: u32, wanted: Option<u64>| -> io::Result<Option<OwnedFd>> {
+        let process: ProcDir = ProcDir::of_pid(pid)?;
+        if wanted.is_some() && wanted != Some(process.namespace("mnt")?) {
+            return Ok(None);
+        }
+        process.open("root", OFlags::PATH).map(Some)
+    };
+    let mut roots: Vec<OwnedFd> = Vec::new();
+    // The oldest process there is the least likely to have changed its root.
+    for pid in all_pids()? {
+        roots.extend(if_visible(root_of(pid, Some(mount_namespace)))?.flatten());
+        if !roots.is_empty() {
+            break;
+        }
+    }
+    for pid in [1, std::process::id()] {
+        roots.extend(if_visible(root_of(pid, None))?.flatten());
+    }
+    Ok(roots)
+}

@@ -1,0 +1,15 @@
+//! The ring buffer, procfs and the socket tables, read into observations.
+
+mod cgroup;
+mod channels;
+pub mod descriptors;
+pub mod directory;
+pub mod exits;
+pub mod inspector;
+pub mod probes;
+pub mod process;
+mod record;
+mod sock_diag;
+pub mod surveyor;
+pub mod sweep;
+mod vitals;

@@ -1,0 +1,206 @@
+//! Loads the probes, tells them what is urgent, and reads their ring buffer.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::maps::{Array, HashMap, Map, MapData, MapError, RingBuf};
+use aya::programs::RawTracePoint;
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use btfparse::{Offset, Readable, TypeInformation};
+use log::Log;
+use monitor_common::{Layout, NAME_KEY_BYTES, Port, name_key};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::clock;
+use crate::model::catalogue::Catalogue;
+use crate::model::identity::Moment;
+use crate::model::observation::Observation;
+pub use crate::observe::record::Decoder;
+
+const BTF: &str = "/sys/kernel/btf/vmlinux";
+/// The table is wrong if one of these misses a run.
+const LIFECYCLE: [&str; 3] = ["sched_process_fork", "sched_process_exec", "sched_process_exit"];
+/// These make verdicts sooner and better explained.
+const OTHERS: [&str; 3] = ["signal_generate", "mark_victim", "inet_sock_set_state"];
+const NEEDS_PRIVILEGE: &str =
+    "loading the probes needs CAP_BPF and CAP_PERFMON, or CAP_SYS_ADMIN: run procwarden as root";
+
+pub struct Probes {
+    records: RingBuf<MapData>,
+    drops: Array<MapData, u64>,
+    watched: HashMap<MapData, u32, u8>,
+    ports: HashMap<MapData, u64, u8>,
+    names: HashMap<MapData, u64, u8>,
+    diagnostics: EbpfLogger<&'static dyn Log>,
+    /// The fdinfo of each lifecycle program.
+    statistics: Vec<File>,
+    drops_seen: u64,
+    misses_seen: u64,
+    /// Dropping it detaches the programs.
+    _programs: Ebpf,
+}
+
+impl Probes {
+    /// The error says how to cure it.
+    pub fn load(catalogue: &Catalogue) -> Result<Probes> {
+        let btf: Vec<u8> = fs::read(BTF).with_context(|| {
+            format!("cannot read {BTF}: use a kernel built with CONFIG_DEBUG_INFO_BTF=y, and mount /sys in a container")
+        })?;
+        let layout: Layout = layout(btf).context("the probes need Linux 5.8 or later")?;
+        let mut probes: Probes = Probes::attach(&layout).map_err(|error: anyhow::Error| {
+            let is_denied = |cause: &(dyn std::error::Error + 'static)| -> bool {
+                cause.downcast_ref::<io::Error>().is_some_and(|it: &io::Error| it.raw_os_error() == Some(libc::EPERM))
+            };
+            match error.chain().any(is_denied) {
+                true => anyhow!(NEEDS_PRIVILEGE),
+                false => error
+                    .context("the kernel refused the probes, which need Linux 5.8 or later with CONFIG_BPF_EVENTS=y"),
+            }
+        })?;
+        probes.expect(catalogue);
+        Ok(probes)
+    }
+
+    fn attach(layout: &Layout) -> Result<Probes> {
+        let scope: u32 = fs::metadata("/proc/self/ns/pid")?.ino().try_into()?;
+        let mut programs: Ebpf = EbpfLoader::new()
+            .override_global("LAYOUT", bytemuck::bytes_of(layout), true)
+            .override_global("SCOPE", &scope, true)
+            .load(aya::include_bytes_aligned!("../../probes.bpf.o"))?;
+        let diagnostics: EbpfLogger<&'static dyn Log> = EbpfLogger::init(&mut programs)?;
+        let mut statistics: Vec<File> = Vec::new();
+        // Exits first and forks last: a process whose birth is heard is heard to the end.
+        for name in OTHERS.into_iter().chain(LIFECYCLE.into_iter().rev()) {
+            let program: &mut RawTracePoint = programs.program_mut(name).context("a probe is missing")?.try_into()?;
+            program.load().with_context(|| format!("cannot load {name}"))?;
+            program.attach(name).with_context(|| format!("cannot attach to {name}"))?;
+            if LIFECYCLE.contains(&name) {
+                statistics.push(File::open(format!("/proc/self/fdinfo/{}", program.fd()?.as_fd().as_raw_fd()))?);
+            }
+        }
+        let mut map = |name: &str| -> Result<Map> {
+            programs.take_map(name).with_context(|| format!("the map {name} is missing"))
+        };
+        Ok(Probes {
+            records: map("RECORDS")?.try_into()?,
+            drops: map("DROPS")?.try_into()?,
+            watched: map("WATCHED")?.try_into()?,
+            ports: map("PORTS")?.try_into()?,
+            names: map("NAMES")?.try_into()?,
+            diagnostics,
+            statistics,
+            drops_seen: 0,
+            misses_seen: 0,
+            _programs: programs,
+        })
+    }
+
+    /// The start of these executables wakes the daemon, and brings their environment. Others are found at the next drain.
+    pub fn expect(&mut self, catalogue: &Catalogue) {
+        for name in catalogue.executables() {
+            let start: &[u8] = &name.as_bytes()[..name.len().min(NAME_KEY_BYTES)];
+            if !start.contains(&b'*') && !start.contains(&b'?') {
+                best_effort(self.names.insert(name_key(start), 1, 0));
+            }
+        }
+    }
+
+    pub fn watch(&mut self, pid: u32, watched: bool) {
+        best_effort(if watched { self.watched.insert(pid, 1, 0) } else { self.watched.remove(&pid) });
+    }
+
+    pub fn watch_port(&mut self, port: Port, watched: bool) {
+        best_effort(if watched { self.ports.insert(port.key(), 1, 0) } else { self.ports.remove(&port.key()) });
+    }
+
+    /// Hands over every record up to the present, with each gap in its place.
+    pub fn drain(&mut self, decoder: &Decoder, mut take: impl FnMut(Moment, Observation)) {
+        let present: Moment = clock::now();
+        loop {
+            let Some(decoded) = self.records.next().map(|bytes| decoder.decode(&bytes)) else {
+                // A record that is still being written hides those behind it.
+                if self.has_unread() {
+                    continue;
+                }
+                let drops: u64 = self.drops.get(&0, 0).unwrap_or(self.drops_seen);
+                // Records that came since are older than some of these drops, and will place them.
+                if !self.has_unread() {
+                    return self.note_drops(drops, clock::now(), &mut take);
+                }
+                continue;
+            };
+            let Some((record, observation)) = decoded else {
+                take(present, Observation::Lost(1));
+                continue;
+            };
+            self.note_drops(record.drops, Moment(record.at_nanos), &mut take);
+            take(Moment(record.at_nanos), observation);
+            if record.at_nanos > present.0 {
+                return;
+            }
+        }
+    }
+
+    fn note_drops(&mut self, drops: u64, at: Moment, take: &mut impl FnMut(Moment, Observation)) {
+        if drops > self.drops_seen {
+            take(at, Observation::Lost(drops - std::mem::replace(&mut self.drops_seen, drops)));
+        }
+    }
+
+    pub fn has_unread(&self) -> bool {
+        poll(&mut [PollFd::new(&self.records, PollFlags::IN)], Some(&Timespec::default()))
+            .is_ok_and(|ready: usize| ready > 0)
+    }
+
+    /// The kernel skips a program that is already running on that CPU, and only counts that it did.
+    pub fn missed_runs(&mut self) -> u64 {
+        let misses_of = |file: &File| -> Option<u64> {
+            let mut buffer: [u8; 512] = [0; 512];
+            let length: usize = file.read_at(&mut buffer, 0).ok()?;
+            let text: &str = std::str::from_utf8(&buffer[..length]).ok()?;
+            text.lines().find_map(|line: &str| line.strip_prefix("recursion_misses:"))?.trim().parse().ok()
+        };
+        let misses: u64 = self.statistics.iter().filter_map(misses_of).sum::<u64>().max(self.misses_seen);
+        misses - std::mem::replace(&mut self.misses_seen, misses)
+    }
+
+    pub fn flush_diagnostics(&mut self) {
+        self.diagnostics.flush();
+    }
+}
+
+impl AsFd for Probes {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.records.as_fd()
+    }
+}
+
+/// With a full map, news still comes, at the next drain or periodic check.
+fn best_effort(result: Result<(), MapError>) {
+    drop(result);
+}
+
+struct Btf(Vec<u8>);
+
+impl Readable for Btf {
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> btfparse::Result<()> {
+        let bytes: Option<&[u8]> = self.0.get(offset as usize..).and_then(|rest: &[u8]| rest.get(..buffer.len()));
+        buffer.copy_from_slice(bytes.ok_or_else(|| io::Error::from(ErrorKind::UnexpectedEof))?);
+        Ok(())
+    }
+}
+
+fn layout(btf: Vec<u8>) -> Result<Layout> {
+    let types: TypeInformation =
+        TypeInformation::new(&Btf(btf)).map_err(|error: btfparse::Error| anyhow!("cannot parse {BTF}: {error:?}"))?;
+    Layout::resolve(|structure: &str, member: &str| -> Result<u32> {
+        match types.id_of(structure).map(|id: u32| types.offset_of(id, member)) {
+            Some(Ok((_, Offset::ByteOffset(offset)))) => Ok(offset),
+            _ => bail!("this kernel has no {structure}.{member}"),
+        }
+    })
+}

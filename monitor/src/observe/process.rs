@@ -1,0 +1,152 @@
+//! One process's directory in procfs. Once it is open, reuse of the pid cannot redirect a read.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context, ensure};
+use procfs::FromRead;
+use procfs::process::Stat;
+use rustix::fs::{AtFlags, Dir, DirEntry, Mode, OFlags, open, openat, readlinkat, statat};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use crate::model::identity::ProcessId;
+
+const DELETED: &[u8] = b" (deleted)";
+/// Room for a `stat` file, so that one read takes it whole.
+const FIRST_READ_BYTES: usize = 1024;
+const SMALL_FILE_BYTES: usize = 64 * 1024;
+/// The kernel allows a quarter of the stack's limit, which is 2 MiB unless that was raised.
+const ENVIRONMENT_BYTES: usize = 6 << 20;
+
+/// Whether the error says no more than that the process has ended.
+pub fn is_gone(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::NotFound || error.raw_os_error() == Some(libc::ESRCH)
+}
+
+/// None for a process that has ended or is another user's. Any other failure, such as too few descriptors, stays one.
+pub fn if_visible<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if is_gone(&error) || error.kind() == ErrorKind::PermissionDenied => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Ascending.
+pub fn all_pids() -> io::Result<Vec<u32>> {
+    numbers_in(open("/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
+}
+
+pub fn numbers_in(directory: OwnedFd) -> io::Result<Vec<u32>> {
+    let number = |name: &CStr| -> Option<u32> { name.to_str().ok()?.parse().ok() };
+    let numbers = Dir::new(directory)?
+        .filter_map(|entry: Result<DirEntry, Errno>| entry.map(|it: DirEntry| number(it.file_name())).transpose());
+    Ok(numbers.collect::<Result<Vec<u32>, Errno>>()?)
+}
+
+/// Fails unless the pids in /proc are the ones that signals go to.
+pub fn own_id() -> anyhow::Result<ProcessId> {
+    let pid: u32 = std::process::id();
+    let status: String = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let pids: Option<&str> = status.lines().find_map(|line: &str| line.strip_prefix("NSpid:"));
+    ensure!(
+        pids.is_some_and(|pids: &str| pids.trim() == pid.to_string()),
+        "/proc is missing or belongs to another PID namespace; mount this one's, as `unshare --mount-proc` does"
+    );
+    ProcDir::of_pid(pid).and_then(|own: ProcDir| own.id()).context("cannot read /proc/self/stat")
+}
+
+pub struct ProcDir {
+    pub pid: u32,
+    directory: OwnedFd,
+}
+
+impl ProcDir {
+    pub fn of_pid(pid: u32) -> io::Result<ProcDir> {
+        let flags: OFlags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        Ok(ProcDir { pid, directory: open(format!("/proc/{pid}"), flags, Mode::empty())? })
+    }
+
+    /// Fails as for an ended process if the pid is now another's.
+    pub fn of(id: ProcessId) -> io::Result<(ProcDir, Stat)> {
+        let process: ProcDir = ProcDir::of_pid(id.pid)?;
+        let stat: Stat = process.stat()?;
+        if stat.starttime == id.start_ticks { Ok((process, stat)) } else { Err(Errno::SRCH.into()) }
+    }
+
+    /// The pidfd is opened first. If the start time is right afterwards, it was this process's pid all along.
+    pub fn with_pidfd(id: ProcessId) -> io::Result<(OwnedFd, ProcDir)> {
+        let pid: Pid = i32::try_from(id.pid).ok().and_then(Pid::from_raw).ok_or(Errno::SRCH)?;
+        // The pid of a thread that leads no group is refused as invalid.
+        let pidfd: OwnedFd = pidfd_open(pid, PidfdFlags::empty())
+            .map_err(|error: Errno| if error == Errno::INVAL { Errno::SRCH } else { error })?;
+        Ok((pidfd, ProcDir::of(id)?.0))
+    }
+
+    pub fn open(&self, name: &str, flags: OFlags) -> io::Result<OwnedFd> {
+        Ok(openat(&self.directory, name, flags | OFlags::CLOEXEC, Mode::empty())?)
+    }
+
+    pub fn read(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {
+        let mut bytes: Vec<u8> = Vec::with_capacity(FIRST_READ_BYTES);
+        File::from(self.open(name, OFlags::RDONLY)?).take(limit as u64).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn text(&self, name: &str) -> io::Result<String> {
+        Ok(String::from_utf8_lossy(&self.read(name, SMALL_FILE_BYTES)?).into_owned())
+    }
+
+    pub fn parse<T: FromRead>(&self, name: &str) -> io::Result<T> {
+        T::from_read(self.read(name, SMALL_FILE_BYTES)?.as_slice()).map_err(io::Error::other)
+    }
+
+    pub fn link(&self, name: &str) -> io::Result<Vec<u8>> {
+        Ok(readlinkat(&self.directory, name, Vec::new())?.into_bytes())
+    }
+
+    pub fn stat(&self) -> io::Result<Stat> {
+        self.parse("stat")
+    }
+
+    pub fn id(&self) -> io::Result<ProcessId> {
+        Ok(ProcessId { pid: self.pid, start_ticks: self.stat()?.starttime })
+    }
+
+    /// The effective uid and gid.
+    pub fn user(&self) -> io::Result<(u32, u32)> {
+        let found: rustix::fs::Stat = rustix::fs::fstat(self.directory.as_fd())?;
+        Ok((found.st_uid, found.st_gid))
+    }
+
+    pub fn threads(&self) -> io::Result<Vec<u32>> {
+        numbers_in(self.open("task", OFlags::DIRECTORY)?)
+    }
+
+    /// A leader that has left before its threads shows no executable, descriptors or namespaces. One of them does.
+    pub fn living_thread(self) -> io::Result<ProcDir> {
+        if !self.link("exe").is_err_and(|error: io::Error| is_gone(&error)) {
+            return Ok(self);
+        }
+        let lives = |thread: &u32| -> bool { self.link(&format!("task/{thread}/exe")).is_ok() };
+        let thread: u32 = self.threads()?.into_iter().find(lives).ok_or(Errno::SRCH)?;
+        Ok(ProcDir { pid: self.pid, directory: self.open(&format!("task/{thread}"), OFlags::PATH)? })
+    }
+
+    /// Its path, and whether that file has since been deleted or replaced.
+    pub fn executable(&self) -> io::Result<(Vec<u8>, bool)> {
+        let path: Vec<u8> = self.link("exe")?;
+        Ok(path.strip_suffix(DELETED).map(<[u8]>::to_vec).map_or((path, false), |path: Vec<u8>| (path, true)))
+    }
+
+    pub fn environment(&self) -> io::Result<Vec<u8>> {
+        self.read("environ", ENVIRONMENT_BYTES)
+    }
+
+    /// The inode of its `net`, `mnt` or `pid` namespace.
+    pub fn namespace(&self, kind: &str) -> io::Result<u64> {
+        Ok(statat(&self.directory, format!("ns/{kind}"), AtFlags::empty())?.st_ino)
+    }
+}

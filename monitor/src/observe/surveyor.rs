@@ -1,0 +1,162 @@
+//! The periodic check: the vitals of workloads, zombies, and sockets in CLOSE_WAIT.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
+use std::sync::Arc;
+
+use monitor_common::Port;
+use netlink_packet_sock_diag::inet::StateFlags;
+use procfs::process::{LimitValue, Limits, Stat};
+
+use crate::model::identity::ProcessId;
+use crate::model::inspection::Throwaway;
+use crate::model::survey::{CloseWait, SocketHolder, Survey, SurveyRequest, Vitals, VitalsRequest, ZombieBrood};
+use crate::observe::descriptors::{Descriptors, End};
+use crate::observe::directory::Roots;
+use crate::observe::inspector::holders_of;
+use crate::observe::process::{ProcDir, all_pids, if_visible};
+use crate::observe::sock_diag::{SockDiag, TcpEntry};
+use crate::observe::sweep::is_zombie;
+use crate::observe::{cgroup, vitals};
+use crate::report::redact::Text;
+
+/// A process seldom changes its network namespace once it has started, so it is asked again only this seldom.
+const CHECKS_PER_NAMESPACE_LOOK: u32 = 30;
+
+#[derive(Default)]
+pub struct Surveyor {
+    checks: u32,
+    pipe_threads: HashMap<ProcessId, Vec<u32>>,
+    /// Each process's network namespace, and how many checks have seen the process.
+    namespaces: BTreeMap<ProcessId, (Option<u32>, u8)>,
+}
+
+impl Surveyor {
+    pub fn survey(&mut self, request: &SurveyRequest) -> Survey {
+        self.checks = self.checks.wrapping_add(1);
+        let mut known: HashMap<ProcessId, Vec<u32>> = std::mem::take(&mut self.pipe_threads);
+        let read = |workload: &VitalsRequest| -> Vitals {
+            let threads: Vec<u32> = known.remove(&workload.workload).unwrap_or_default();
+            vitals::read(
+                workload,
+                request.without_probes,
+                self.pipe_threads.entry(workload.workload).or_insert(threads),
+            )
+        };
+        let mut roots: Roots = Roots::default();
+        let has_vanished = |(id, litter): &(ProcessId, Throwaway)| -> Option<ProcessId> {
+            matches!(roots.leading_to(litter), Ok(None)).then_some(*id)
+        };
+        Survey {
+            vitals: request.workloads.iter().map(read).collect(),
+            zombies: zombies(&request.live).ok(),
+            close_waits: self.close_waits(&request.live).ok(),
+            holders: holders(&request.find_holders_of).unwrap_or_default(),
+            vanished_litter: request.litter.iter().filter_map(has_vanished).collect(),
+        }
+    }
+
+    fn close_waits(&mut self, live: &[ProcessId]) -> io::Result<Vec<CloseWait>> {
+        self.namespaces.retain(|id: &ProcessId, _: &mut (Option<u32>, u8)| live.binary_search(id).is_ok());
+        let mut visited: BTreeSet<u32> = BTreeSet::new();
+        let mut found: Vec<CloseWait> = Vec::new();
+        for id in live {
+            let (namespace, looks): &mut (Option<u32>, u8) = self.namespaces.entry(*id).or_default();
+            if *looks < 2 || id.pid.wrapping_add(self.checks).is_multiple_of(CHECKS_PER_NAMESPACE_LOOK) {
+                let inode: Option<u64> =
+                    if_visible(ProcDir::of_pid(id.pid).and_then(|it: ProcDir| it.namespace("net")))?;
+                (*namespace, *looks) = (inode.map(|inode: u64| inode as u32), looks.saturating_add(1));
+            }
+            if let Some(namespace) = namespace.filter(|namespace: &u32| !visited.contains(namespace))
+                && let Some(sockets) = if_visible(close_waits_beside(id.pid))?
+            {
+                visited.insert(namespace);
+                found.extend(sockets);
+            }
+        }
+        Ok(found)
+    }
+}
+
+fn close_waits_beside(pid: u32) -> io::Result<Vec<CloseWait>> {
+    let process: ProcDir = ProcDir::of_pid(pid)?;
+    // Each of a browser's sandboxes has a namespace with no sockets, and a dump walks the table of the whole host.
+    let is_empty = |file: &str, line: &str| -> io::Result<bool> {
+        Ok(if_visible(process.text(file))?.is_none_or(|text: String| text.contains(line)))
+    };
+    if is_empty("net/sockstat", "TCP: inuse 0 ")? && is_empty("net/sockstat6", "TCP6: inuse 0\n")? {
+        return process.namespace("net").map(|_: u64| Vec::new());
+    }
+    let diag: SockDiag = SockDiag::beside(&process)?;
+    let close_wait = |TcpEntry { socket, .. }: TcpEntry| -> CloseWait {
+        let is_local: bool = socket.remote.ip().is_loopback() || socket.remote.ip() == socket.local.ip();
+        CloseWait {
+            inode: socket.inode,
+            peer: is_local.then_some(Port { namespace: diag.namespace, number: socket.remote.port().into() }),
+        }
+    };
+    Ok(diag
+        .tcp_sockets(&StateFlags::CLOSE_WAIT, 0, |entry: &TcpEntry| entry.socket.inode != 0)?
+        .into_iter()
+        .map(close_wait)
+        .collect())
+}
+
+fn holders(inodes: &[u64]) -> io::Result<Vec<(u64, Option<Arc<SocketHolder>>)>> {
+    let found: BTreeMap<End, Vec<ProcessId>> = holders_of(&inodes.iter().copied().map(End::Socket).collect())?;
+    let mut described: HashMap<ProcessId, Arc<SocketHolder>> = HashMap::new();
+    let holder = |inode: &u64| -> (u64, Option<Arc<SocketHolder>>) {
+        let eldest: Option<&ProcessId> =
+            found.get(&End::Socket(*inode)).into_iter().flatten().min_by_key(|id: &&ProcessId| id.start_ticks);
+        (
+            *inode,
+            eldest.map(|id: &ProcessId| Arc::clone(described.entry(*id).or_insert_with(|| Arc::new(describe(*id))))),
+        )
+    };
+    Ok(inodes.iter().map(holder).collect())
+}
+
+fn describe(id: ProcessId) -> SocketHolder {
+    let process: Option<ProcDir> = ProcDir::of(id).ok().map(|(process, _): (ProcDir, Stat)| process);
+    let headroom = |process: &ProcDir| -> Option<u64> {
+        let LimitValue::Value(limit) = process.parse::<Limits>("limits").ok()?.max_open_files.soft_limit else {
+            return None;
+        };
+        Some(limit.saturating_sub(Descriptors::of(process).ok()?.numbers().ok()?.len() as u64))
+    };
+    SocketHolder {
+        id,
+        descriptor_headroom: process.as_ref().and_then(headroom),
+        placement: process.as_ref().and_then(cgroup::placement),
+    }
+}
+
+fn zombies(live: &[ProcessId]) -> io::Result<Vec<ZombieBrood>> {
+    let mut broods: BTreeMap<u32, Vec<(ProcessId, Text)>> = BTreeMap::new();
+    for pid in
+        all_pids()?.into_iter().filter(|pid: &u32| live.binary_search_by_key(pid, |id: &ProcessId| id.pid).is_err())
+    {
+        if let Some(stat) =
+            if_visible(ProcDir::of_pid(pid).and_then(|process: ProcDir| process.stat()))?.filter(is_zombie)
+        {
+            broods
+                .entry(stat.ppid as u32)
+                .or_default()
+                .push((ProcessId { pid, start_ticks: stat.starttime }, Text::new(stat.comm)));
+        }
+    }
+    let brood = |(parent_pid, zombies): (u32, Vec<(ProcessId, Text)>)| -> Option<ZombieBrood> {
+        let parent: ProcDir = ProcDir::of_pid(parent_pid).ok()?;
+        let status: String = parent.text("status").ok()?;
+        Some(ZombieBrood {
+            parent_pid,
+            parent_is_namespace_init: status
+                .lines()
+                .any(|line: &str| line.starts_with("NSpid:") && line.ends_with("\t1")),
+            placement: cgroup::placement(&parent),
+            pid_headroom: cgroup::pid_headroom(&parent),
+            zombies,
+        })
+    };
+    Ok(broods.into_iter().filter_map(brood).collect())
+}

@@ -1,0 +1,231 @@
+//! The periodic check, and what it shows of each workload: in use, idle or wedged.
+
+use std::time::Duration;
+
+use crate::model::identity::{Moment, ProcessId};
+use crate::model::survey::{Activity, Connection, PipeActivity, Survey, SurveyRequest, Vitals, VitalsRequest};
+use crate::model::table::Process;
+use crate::model::workload::{Cause, Pulse, Workload};
+use crate::policy::findings::{IDLE, WEDGED};
+use crate::policy::litter::Litter;
+use crate::policy::{Action, Timer, Warden};
+use crate::report::event::{Detail, Event, Symptom, WorkloadKind};
+use crate::report::verdict::{Rule, Verdict};
+
+/// A WebSocket frame from a client has a 4-byte mask that the answer lacks. An empty ping is 6 bytes.
+const MASK_BYTES: u64 = 4;
+const EMPTY_PING_BYTES: u64 = 6;
+
+impl Warden {
+    pub(super) fn check(&mut self) {
+        self.set_timer(self.settings.check_every, Timer::Check);
+        if !self.is_ready() {
+            return;
+        }
+        self.report_losses();
+        self.review_ages();
+        self.review_crash_streaks();
+        self.review_refusals();
+        if std::mem::replace(&mut self.surveying, true) {
+            return;
+        }
+        let vitals = |workload: &Workload| -> VitalsRequest {
+            VitalsRequest {
+                workload: workload.id(),
+                members: workload.members.iter().map(|member: &ProcessId| member.pid).collect(),
+                plan: workload.channel_plan(),
+                socket_directory: workload.traits.socket_directory.clone(),
+            }
+        };
+        self.actions.push(Action::Survey(SurveyRequest {
+            live: self.table.live().map(|(id, _): (ProcessId, &Process)| id).collect(),
+            workloads: self
+                .workloads
+                .values()
+                .filter(|it: &&Workload| !it.is_doomed() && !it.is_beheaded())
+                .map(vitals)
+                .collect(),
+            find_holders_of: self.close_waits_without_holder(),
+            litter: self.litter.values().map(|it: &Litter| (it.facts.id, it.throwaway.clone())).collect(),
+            without_probes: !self.mode.with_probes,
+        }));
+    }
+
+    pub(super) fn surveyed(&mut self, survey: Survey) {
+        self.surveying = false;
+        let ids: Vec<ProcessId> = survey.vitals.iter().map(|vitals: &Vitals| vitals.workload).collect();
+        // A driver is in use when its browser is, so every pulse is taken before any workload is found idle.
+        survey.vitals.into_iter().for_each(|vitals: Vitals| self.take_pulse(vitals));
+        ids.into_iter().for_each(|id: ProcessId| self.review_idleness(id));
+        if let Some(broods) = survey.zombies {
+            self.review_zombies(broods);
+        }
+        if let Some(sockets) = survey.close_waits {
+            self.review_close_waits(&sockets, survey.holders);
+        }
+        for id in survey.vanished_litter {
+            if self.litter.get(&id).is_some_and(|litter: &Litter| !litter.is_under_way()) {
+                self.forget_litter(id);
+            }
+        }
+    }
+
+    pub(super) fn used(&mut self, id: ProcessId, at: Moment) {
+        let driver: Option<ProcessId> = self.workloads.get(&id).and_then(|it: &Workload| it.launch.owner_id());
+        for id in [id].into_iter().chain(driver) {
+            if let Some(workload) = self.workloads.get_mut(&id).filter(|it: &&mut Workload| it.last_use < at) {
+                workload.last_use = at;
+                self.clear(IDLE, id);
+            }
+        }
+    }
+
+    fn take_pulse(&mut self, vitals: Vitals) {
+        let (id, now): (ProcessId, Moment) = (vitals.workload, self.now);
+        let Some(workload) =
+            self.workloads.get_mut(&id).filter(|it: &&mut Workload| !it.is_doomed() && !it.is_beheaded())
+        else {
+            return;
+        };
+        let (is_daemon, is_browser): (bool, bool) = (workload.is_daemon(), workload.kind() == WorkloadKind::Browser);
+        let accepted: bool = workload.pulse.cpu.is_some_and(|(at, _): (Moment, Duration)| workload.last_accept > at);
+        let pulse: &mut Pulse = &mut workload.pulse;
+        // Unknown activity counts as use.
+        let in_use: bool = match (&pulse.activity, &vitals.activity) {
+            (Some(before), Some(after)) => shows_use(before, after) || (is_daemon && after.has_client()),
+            _ => true,
+        };
+        let is_unread: bool = pulse.activity.as_ref().zip(vitals.activity.as_ref()).is_some_and(leaves_unread);
+        let is_hot: bool =
+            pulse.cpu.is_some_and(|(at, cpu): (Moment, Duration)| vitals.cpu.saturating_sub(cpu) > now.since(at) / 2);
+        let symptoms: [(Symptom, bool); 3] = [
+            (Symptom::Stopped, pulse.stopped.advance(vitals.stopped, now, 2, Duration::ZERO)),
+            (Symptom::ChannelUnread, pulse.unread.advance(is_unread, now, 3, Duration::from_secs(5))),
+            (
+                Symptom::Spinning,
+                pulse.spinning.advance(is_hot && !in_use && !accepted, now, 12, Duration::from_secs(10)),
+            ),
+        ];
+        let pipe: Option<PipeActivity> = vitals.activity.as_ref().and_then(|activity: &Activity| activity.pipe);
+        // A browser that is running leaves by itself when its pipe closes, and is given the time to.
+        let pipe_closed: bool = pulse.pipe_closed.advance(
+            pipe.is_some_and(|it: PipeActivity| it.peer_gone),
+            now,
+            2,
+            Duration::from_secs(1),
+        );
+        (pulse.cpu, pulse.executable_replaced) = (Some((now, vitals.cpu)), vitals.executable_replaced);
+        pulse.activity.clone_from(&vitals.activity);
+        let may_review: bool = workload.next_review <= now;
+        let wants_profile: bool = workload.traits.temporary_profile.is_some() && workload.throwaway.is_none();
+
+        if let Some(activity) = vitals.activity {
+            if !self.mode.with_probes {
+                workload.sockets = activity.sockets;
+                self.set_ports(id, &activity.ports);
+            }
+            activity.newest_socket_file.into_iter().for_each(|at: Moment| self.used(id, at.min(now)));
+        }
+        if in_use {
+            self.used(id, now);
+        }
+        if wants_profile && now.since(self.workloads[&id].started) < Duration::from_mins(1) {
+            self.refresh_soon(id);
+        }
+        if is_browser {
+            self.diagnose(
+                id,
+                symptoms.into_iter().find_map(|(symptom, shows): (Symptom, bool)| shows.then_some(symptom)),
+            );
+        }
+        if is_browser && pipe_closed && may_review {
+            self.open_trial(id, Cause::PipeClosed, None);
+        }
+    }
+
+    fn diagnose(&mut self, id: ProcessId, symptom: Option<Symptom>) {
+        let Some(symptom) = symptom else { return self.clear(WEDGED, id) };
+        let workload: &Workload = &self.workloads[&id];
+        let what: &str = match symptom {
+            Symptom::Stopped => "is stopped",
+            Symptom::ChannelUnread => "leaves its control channel unread",
+            Symptom::Spinning => "burns CPU with no commands",
+        };
+        let detail: Detail = Detail::BrowserWedged { symptom, executable_replaced: workload.pulse.executable_replaced };
+        self.raise(self.event_about(
+            workload,
+            detail,
+            format!("{} {what}{}", workload.label(), replacement_note(workload)),
+        ));
+    }
+
+    fn review_idleness(&mut self, id: ProcessId) {
+        let Some(workload) = self.workloads.get(&id).filter(|it: &&Workload| !it.is_beheaded()) else { return };
+        let idle: Duration = self.now.since(workload.last_use);
+        if idle >= workload.idle_limit(self.settings.idle_after) && workload.next_review <= self.now {
+            self.open_trial(id, Cause::Idle(idle), None);
+        }
+    }
+
+    pub(super) fn flag_idle(&mut self, id: ProcessId, idle: Duration, verdict: Verdict) {
+        self.rest(id);
+        let workload: &Workload = &self.workloads[&id];
+        if verdict.rule != Rule::Protected {
+            let message: String =
+                format!("{} is idle, and is left running: {verdict}{}", workload.label(), replacement_note(workload));
+            let executable_replaced: bool = workload.pulse.executable_replaced;
+            let detail: Detail = Detail::WorkloadIdle { idle_ms: idle.as_millis() as u64, executable_replaced };
+            self.raise(Event { verdict: Some(verdict), ..self.event_about(workload, detail, message) });
+        }
+    }
+}
+
+fn replacement_note(workload: &Workload) -> &'static str {
+    if workload.pulse.executable_replaced { "; its executable has been replaced on disk" } else { "" }
+}
+
+fn earlier<'a>(before: &'a Activity, now: &Connection) -> Option<&'a Connection> {
+    before.connections.iter().find(|it: &&Connection| (it.client, it.outbound) == (now.client, now.outbound))
+}
+
+/// A client came or went, or sent something that is not a ping.
+fn shows_use(before: &Activity, after: &Activity) -> bool {
+    let is_quiet = |now: &Connection| -> bool {
+        earlier(before, now).is_some_and(|then: &Connection| then.open == now.open && only_pings(then, now))
+    };
+    let pipe_is_quiet: bool = match (before.pipe, after.pipe) {
+        (Some(then), Some(now)) if then.peer_gone && now.peer_gone => true,
+        (Some(then), Some(now)) => {
+            now.read_bytes.is_some() && (then.read_bytes, then.peer_gone) == (now.read_bytes, now.peer_gone)
+        }
+        (then, now) => then == now,
+    };
+    before.unix_clients + after.unix_clients > 0
+        || before.connections.len() != after.connections.len()
+        || !after.connections.iter().all(is_quiet)
+        || !pipe_is_quiet
+}
+
+/// A compressed command can be as small as a ping, but only a ping is answered with exactly its own bytes.
+fn only_pings(then: &Connection, now: &Connection) -> bool {
+    let sent: u64 = now.command_bytes.wrapping_sub(then.command_bytes);
+    let frames: u64 = now.command_segments.wrapping_sub(then.command_segments);
+    let answered: u64 = now.reply_bytes.wrapping_sub(then.reply_bytes);
+    sent == 0
+        || sent == frames.wrapping_mul(EMPTY_PING_BYTES)
+        || sent.wrapping_sub(answered) == frames.wrapping_mul(MASK_BYTES)
+}
+
+/// Something waits to be read, and nothing has been read from that channel since the last check.
+fn leaves_unread((before, after): (&Activity, &Activity)) -> bool {
+    let read = |it: &Connection| -> u64 { it.command_bytes.saturating_sub(it.unread_bytes) };
+    let is_stuck = |now: &Connection| -> bool {
+        now.unread_bytes > 0
+            && earlier(before, now)
+                .is_some_and(|then: &Connection| then.unread_bytes > 0 && read(then) + 1 >= read(now))
+    };
+    after.connections.iter().any(is_stuck)
+        || before.pipe.zip(after.pipe).is_some_and(|(then, now): (PipeActivity, PipeActivity)| {
+            then.unread_bytes > 0 && now.unread_bytes >= then.unread_bytes && then.read_bytes == now.read_bytes
+        })
+}

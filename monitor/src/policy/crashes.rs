@@ -1,0 +1,131 @@
+//! Browsers that die under a waiting owner, once or again and again.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::model::identity::{Moment, ProcessId};
+use crate::model::table::Process;
+use crate::model::workload::Workload;
+use crate::policy::findings::CRASH_LOOP;
+use crate::policy::{Timer, Warden};
+use crate::report::event::{Detail, Event, WorkloadKind};
+use crate::report::verdict::{Culprit, Ending};
+
+/// A signal to a process group reaches the browser and its owner in either order. That is no crash.
+const REPORT_AFTER: Duration = Duration::from_millis(50);
+const STABLE_AFTER: Duration = Duration::from_secs(30);
+const LOOP_LENGTH: u64 = 10;
+
+#[derive(Debug, Default)]
+pub struct Crashes {
+    /// With the owner and wrappers.
+    unreported: BTreeMap<ProcessId, (Event, Vec<ProcessId>)>,
+    streaks: BTreeMap<ProcessId, Streak>,
+}
+
+#[derive(Debug)]
+struct Streak {
+    failures: u64,
+    /// A browser that had already been up for long before this cannot end the streak.
+    began: Moment,
+}
+
+impl Warden {
+    /// True if the browser crashed.
+    pub(super) fn note_browser_end(&mut self, id: ProcessId, ending: &Ending) -> bool {
+        self.announce(id);
+        let workload: &Workload = &self.workloads[&id];
+        let launchers: Vec<ProcessId> = self.launchers(workload);
+        let crashed: bool = match ending {
+            Ending::Signalled { culprit: Culprit::Process(sender), .. } => !launchers.contains(&sender.id),
+            Ending::Signalled { culprit, .. } => !matches!(culprit, Culprit::Procwarden | Culprit::Unknown),
+            Ending::Exited { .. } | Ending::Unseen => false,
+        };
+        let was_killed_too = |id: &ProcessId| -> bool {
+            matches!(
+                self.table.get(*id).and_then(|it: &Process| it.end.as_deref()),
+                Some((_, Ending::Signalled { .. }))
+            )
+        };
+        if launchers.iter().any(was_killed_too) {
+            return crashed;
+        }
+        let message: String = match &workload.launch.owner {
+            Some(owner) if self.table.is_well(owner.id) => {
+                format!("{} {ending}, and its owner {owner} is still waiting", workload.label())
+            }
+            _ => format!("{} {ending}", workload.label()),
+        };
+        let event: Event = self.event_about(workload, Detail::BrowserCrashed { ending: ending.clone() }, message);
+        let failed: bool = crashed || matches!(ending, Ending::Exited { code: 1.. });
+        let mut failures: u64 = 0;
+        if let Some(&owner) = launchers.last().filter(|owner: &&ProcessId| self.table.is_well(**owner)) {
+            if self.now.since(workload.started) >= STABLE_AFTER {
+                self.review_crash_streaks();
+            } else if failed {
+                failures = self.count_failure(owner, id, ending);
+            }
+        }
+        if crashed && failures <= LOOP_LENGTH {
+            self.crashes.unreported.insert(id, (event, launchers));
+            self.set_timer(REPORT_AFTER, Timer::Crash(id));
+        }
+        crashed
+    }
+
+    /// Its wrappers and owner, and those of its driver. The last is the program that wanted a browser.
+    fn launchers(&self, workload: &Workload) -> Vec<ProcessId> {
+        let driver: Option<&Workload> =
+            workload.launch.link_ids().last().and_then(|id: ProcessId| self.workloads.get(&id));
+        workload.launch.link_ids().chain(driver.into_iter().flat_map(|it: &Workload| it.launch.link_ids())).collect()
+    }
+
+    fn count_failure(&mut self, owner: ProcessId, browser: ProcessId, ending: &Ending) -> u64 {
+        let began: Moment = self.workloads[&browser].started;
+        let streak: &mut Streak = self.crashes.streaks.entry(owner).or_insert(Streak { failures: 0, began });
+        streak.failures += 1;
+        let count: u64 = streak.failures;
+        if count >= LOOP_LENGTH {
+            let workload: &Workload = &self.workloads[&browser];
+            let message: String = format!(
+                "{count} browsers in a row from {} failed within {} s; the last {ending}",
+                self.table.party(owner),
+                STABLE_AFTER.as_secs()
+            );
+            let event: Event = self.event_about(workload, Detail::CrashLoop { count }, message);
+            self.raise(Event { subject: self.subject_in(workload, owner), ..event });
+        }
+        count
+    }
+
+    pub(super) fn excuse_crashes(&mut self, launcher: ProcessId, ending: &Ending) {
+        if matches!(ending, Ending::Signalled { .. }) {
+            self.crashes
+                .unreported
+                .retain(|_: &ProcessId, (_, launchers): &mut (Event, Vec<ProcessId>)| !launchers.contains(&launcher));
+        }
+    }
+
+    pub(super) fn report_crash(&mut self, id: ProcessId) {
+        self.events.extend(self.crashes.unreported.remove(&id).map(|(event, _): (Event, Vec<ProcessId>)| event));
+    }
+
+    pub(super) fn review_crash_streaks(&mut self) {
+        let proves_stable = |workload: &Workload| -> Option<ProcessId> {
+            let owner: ProcessId = *self.launchers(workload).last()?;
+            let is_proof: bool = workload.kind() == WorkloadKind::Browser
+                && workload.leftovers_at.is_none()
+                && workload.started > self.crashes.streaks.get(&owner)?.began
+                && self.now.since(workload.started) >= STABLE_AFTER;
+            is_proof.then_some(owner)
+        };
+        for owner in self.workloads.values().filter_map(proves_stable).collect::<Vec<ProcessId>>() {
+            self.end_crash_streak(owner);
+        }
+    }
+
+    pub(super) fn end_crash_streak(&mut self, owner: ProcessId) {
+        self.crashes.streaks.remove(&owner);
+        self.clear(CRASH_LOOP, owner);
+    }
+}

@@ -1,0 +1,127 @@
+//! When the throwaway profile of an ended workload may be removed.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use crate::model::identity::{Moment, ProcessId};
+use crate::model::inspection::Throwaway;
+use crate::model::observation::Removal;
+use crate::model::workload::Workload;
+use crate::policy::{Action, Timer, Warden};
+use crate::report::event::{Detail, Event, Subject, WorkloadFacts};
+use crate::report::redact::Text;
+use crate::report::verdict::Party;
+
+const MAX_LITTER_PER_USER: usize = 256;
+const FIRST_RETRY: Duration = Duration::from_millis(25);
+/// The delay doubles each time, so the last attempt comes after about a day.
+const MAX_ATTEMPTS: u32 = 22;
+/// A one-off sweep stays for this many, which is about two seconds.
+const PROMPT_ATTEMPTS: u32 = 6;
+
+#[derive(Clone, Debug)]
+pub struct Litter {
+    pub throwaway: Throwaway,
+    pub main: Subject,
+    pub facts: WorkloadFacts,
+    /// None while a removal is under way.
+    due: Option<Moment>,
+    waits_for_owner: bool,
+    attempts: u32,
+}
+
+impl Litter {
+    pub fn is_under_way(&self) -> bool {
+        !self.waits_for_owner && self.attempts < PROMPT_ATTEMPTS
+    }
+}
+
+impl Warden {
+    pub(super) fn leave_litter(&mut self, workload: &Workload) {
+        if let Some(throwaway) = workload.throwaway.clone() {
+            self.add_litter(throwaway, workload.main.clone(), workload.facts());
+        }
+    }
+
+    pub(super) fn add_litter(&mut self, throwaway: Throwaway, main: Subject, facts: WorkloadFacts) {
+        let users = self.litter.values().filter(|litter: &&Litter| litter.throwaway.uid == throwaway.uid);
+        if self.settings.dry_run || users.count() >= MAX_LITTER_PER_USER {
+            return;
+        }
+        let owner: Option<ProcessId> = facts
+            .owner
+            .as_ref()
+            .map(|owner: &Party| owner.id)
+            .filter(|id: &ProcessId| self.table.get_live(*id).is_some());
+        let delay: Duration = if owner.is_some() { self.settings.idle_after } else { Duration::ZERO };
+        owner.into_iter().for_each(|owner: ProcessId| self.watch(owner));
+        let id: ProcessId = facts.id;
+        self.litter
+            .insert(id, Litter { throwaway, main, facts, due: None, waits_for_owner: owner.is_some(), attempts: 0 });
+        self.postpone_litter(id, delay);
+        self.save_soon();
+    }
+
+    fn postpone_litter(&mut self, id: ProcessId, delay: Duration) {
+        let Some(litter) = self.litter.get_mut(&id) else { return };
+        if let Some(before) = litter.due.replace(self.now + delay) {
+            self.timers.remove(&(before, Timer::Litter(id)));
+        }
+        self.set_timer(delay, Timer::Litter(id));
+    }
+
+    pub(super) fn forget_litter(&mut self, id: ProcessId) -> Option<Litter> {
+        let litter: Litter = self.litter.remove(&id)?;
+        litter.due.into_iter().for_each(|due: Moment| drop(self.timers.remove(&(due, Timer::Litter(id)))));
+        self.save_soon();
+        Some(litter)
+    }
+
+    /// A profile that a new workload uses is litter no longer.
+    pub(super) fn reclaim_litter(&mut self, workload: &Workload) {
+        let Some(path) = &workload.traits.temporary_profile else { return };
+        for id in self.litter_where(|litter: &Litter| {
+            litter.throwaway.profile.path == *path && litter.throwaway.uid == workload.main.uid
+        }) {
+            self.forget_litter(id);
+        }
+    }
+
+    pub(super) fn hasten_litter_of(&mut self, owner: ProcessId) {
+        let is_its = |litter: &Litter| -> bool { litter.facts.owner.as_ref().is_some_and(|it: &Party| it.id == owner) };
+        for id in self.litter_where(|litter: &Litter| litter.waits_for_owner && is_its(litter)) {
+            self.litter.entry(id).and_modify(|litter: &mut Litter| litter.waits_for_owner = false);
+            self.postpone_litter(id, Duration::ZERO);
+        }
+    }
+
+    fn litter_where(&self, wanted: impl Fn(&Litter) -> bool) -> Vec<ProcessId> {
+        self.litter.values().filter(|litter: &&Litter| wanted(litter)).map(|litter: &Litter| litter.facts.id).collect()
+    }
+
+    pub(super) fn remove_if_due(&mut self, id: ProcessId) {
+        if self.settings.dry_run {
+            self.forget_litter(id);
+        } else if let Some(litter) = self.litter.get_mut(&id) {
+            (litter.due, litter.waits_for_owner) = (None, false);
+            self.actions.push(Action::Remove(id, Box::new(litter.throwaway.clone())));
+        }
+    }
+
+    pub(super) fn removed(&mut self, id: ProcessId, outcome: Removal) {
+        if let (Removal::TryAgain(why), Some(litter)) = (&outcome, self.litter.get_mut(&id)) {
+            litter.attempts += 1;
+            if litter.attempts < MAX_ATTEMPTS {
+                let delay: Duration = FIRST_RETRY * (1 << (litter.attempts - 1));
+                return self.postpone_litter(id, delay);
+            }
+            tracing::warn!("gave up on removing {}: {}", litter.throwaway.profile.path.full(), Text::new(why));
+        }
+        if let (Some(litter), Removal::Done { path, bytes, inodes }) = (self.forget_litter(id), outcome) {
+            let message: String = format!("removed {path}, which freed {} and {inodes} inodes", ByteSize(bytes));
+            let detail: Detail = Detail::ProfileRemoved { path: Text::new(path), bytes, inodes };
+            self.events.push(Event { workload: Some(litter.facts), ..self.event(detail, Some(litter.main), message) });
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! What an operator can ask of the policy. The caller has checked the right to ask.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::model::identity::{Moment, ProcessId};
+use crate::model::inspection::{Channels, Client};
+use crate::model::launch::Link;
+use crate::model::survey::Activity;
+use crate::model::workload::{Cause, State, Workload};
+use crate::policy::findings::{IDLE, SUSPECTED};
+use crate::policy::rules::{self, Sentence};
+use crate::policy::tracking::SIGKILL;
+use crate::policy::{Action, Warden};
+use crate::report::redact::Text;
+use crate::report::verdict::{Culprit, Death, Ending, Verdict};
+
+/// What the rules would say if something came to pass.
+#[derive(Clone, Debug)]
+pub struct Forecast {
+    /// As in "if its owner is killed".
+    pub condition: &'static str,
+    /// How long until then, where only time has to pass.
+    pub due_in: Option<Duration>,
+    pub reaps: bool,
+    pub verdict: Verdict,
+}
+
+impl Warden {
+    /// Marks a workload and those that it owns, or takes the mark away.
+    pub fn keep(&mut self, id: ProcessId, kept: bool) -> Result<()> {
+        let workload: &Workload = self.workloads.get(&id).with_context(|| format!("workload {id} has ended"))?;
+        ensure!(workload.state != State::Reaping, "{} is already being reaped", workload.label());
+        ensure!(
+            kept || !workload.traits.keep_mark,
+            "{} was launched with PROCWARDEN_KEEP=1, which cannot be undone",
+            workload.label()
+        );
+        for id in [id].into_iter().chain(self.dependants_of(id)) {
+            if let Some(workload) = self.workloads.get_mut(&id).filter(|it: &&mut Workload| it.state != State::Reaping)
+            {
+                (workload.kept, workload.maybe_kept, workload.next_review) = (kept, false, self.now);
+            }
+            if kept {
+                [IDLE, SUSPECTED].into_iter().for_each(|finding: &'static str| self.clear(finding, id));
+            }
+        }
+        self.actions.push(Action::Save);
+        Ok(())
+    }
+
+    /// Starts to reap a workload, whatever any rule but the first says.
+    pub fn reap(&mut self, id: ProcessId, uid: u32, now: Moment) -> Result<()> {
+        self.now = self.now.max(now);
+        let workload: &Workload = self.workloads.get(&id).with_context(|| format!("workload {id} has ended"))?;
+        if let Some(shield) = self.shield(workload) {
+            bail!("{} is never signalled: {shield}", workload.label());
+        }
+        self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.trial = None);
+        self.open_trial(id, Cause::Requested { uid }, None);
+        Ok(())
+    }
+
+    /// The owner's end is judged as if no other client remained.
+    pub fn forecast(&self, id: ProcessId, now: Moment) -> Vec<Forecast> {
+        let Some(workload) = self.workloads.get(&id).filter(|it: &&Workload| !it.is_doomed()) else {
+            return Vec::new();
+        };
+        let mut causes: Vec<(&'static str, Option<Duration>, Cause)> = Vec::new();
+        if let Some(Link { process, is_wrapper }) = workload.launch.links.last() {
+            let ended = |ending: Ending, abandons: bool| -> Cause {
+                Cause::LauncherEnded {
+                    death: Death { process: process.clone(), is_wrapper: *is_wrapper, ending },
+                    abandons,
+                }
+            };
+            let killed: Ending = Ending::Signalled { signal: SIGKILL, culprit: Culprit::Unknown };
+            causes.push(("if its owner is killed or fails, and no other client remains", None, ended(killed, true)));
+            causes.push((
+                "if its owner exits with status 0, and no other client remains",
+                None,
+                ended(Ending::Exited { code: 0 }, false),
+            ));
+        }
+        let limit: Duration = workload.idle_limit(self.settings.idle_after);
+        causes.push((
+            "if it stays unused",
+            Some(limit.saturating_sub(now.since(workload.last_use))),
+            Cause::Idle(limit),
+        ));
+        if let Some(age) = self.settings.max_age {
+            causes.push((
+                "when it reaches max_age",
+                Some(age.saturating_sub(now.since(workload.started))),
+                Cause::Aged(age),
+            ));
+        }
+        let foresee = |(condition, due_in, cause): (&'static str, Option<Duration>, Cause)| -> Forecast {
+            let mut channels: Channels = Channels { ports: workload.ports.clone(), ..Channels::default() };
+            channels.pipe_peer_gone = matches!(cause, Cause::LauncherEnded { .. });
+            if matches!(cause, Cause::Idle(_)) && workload.pulse.activity.as_ref().is_some_and(Activity::has_client) {
+                channels.clients.push(Client {
+                    holder: None,
+                    channel: Text::new("its control channel"),
+                    is_pipe: false,
+                });
+            }
+            let (sentence, verdict): (Sentence, Verdict) = rules::judge(&self.case(workload, &cause, &Ok(channels)));
+            Forecast { condition, due_in, reaps: sentence == Sentence::Reap, verdict }
+        };
+        causes.into_iter().map(foresee).collect()
+    }
+}

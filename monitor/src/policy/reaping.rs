@@ -1,0 +1,231 @@
+//! Carries out a verdict: names each member to be signalled, until none is left.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use crate::model::identity::{Moment, ProcessId};
+use crate::model::image::Image;
+use crate::model::observation::Sender;
+use crate::model::table::Process;
+use crate::model::workload::{Force, Reap, State, Workload};
+use crate::policy::{Timer, Warden};
+use crate::report::event::{Detail, Event, Subject, WorkloadKind};
+use crate::report::redact::Text;
+use crate::report::verdict::Verdict;
+
+/// From SIGTERM to SIGKILL, and from SIGKILL to giving up on what is stuck in the kernel.
+const GRACE: Duration = Duration::from_secs(5);
+/// Forks and exits of members do not wake the daemon, so it looks for them: often at first, then less.
+const POLL_BOUNDS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(20));
+
+/// An order to signal one process. Only the policy can make one.
+#[derive(Clone, Debug)]
+pub struct Strike {
+    workload: ProcessId,
+    victim: ProcessId,
+    force: Option<Force>,
+    expected: Option<Arc<Image>>,
+}
+
+impl Strike {
+    pub fn victim(&self) -> ProcessId {
+        self.victim
+    }
+
+    /// None in a dry run.
+    pub fn force(&self) -> Option<Force> {
+        self.force
+    }
+
+    /// The base name that its executable must still have. Set when an exec could have gone unseen.
+    pub fn expected_name(&self) -> Option<&[u8]> {
+        self.expected.as_deref().map(Image::name)
+    }
+}
+
+/// What came of a strike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blow {
+    Dealt {
+        memory_bytes: u64,
+    },
+    /// It is gone already, or may not be signalled.
+    Missed,
+    /// It runs another program now.
+    Stranger,
+}
+
+impl Warden {
+    pub(super) fn begin_reap(&mut self, id: ProcessId, verdict: Verdict, provoked: Option<Moment>) {
+        let Some(workload) = self.workloads.get_mut(&id) else { return };
+        let has_nothing_to_save: bool = workload.kind() == WorkloadKind::Driver || workload.throwaway.is_some();
+        workload.state = if self.settings.dry_run { State::Condemned } else { State::Reaping };
+        workload.verdict = Some(verdict);
+        workload.reap = Some(Reap {
+            force: if has_nothing_to_save { Force::Kill } else { Force::Terminate },
+            began: self.now,
+            pretend: self.settings.dry_run,
+            provoked,
+            reaction: None,
+            signalled: BTreeMap::new(),
+            victims: 0,
+            stubborn: 0,
+            memory_bytes: 0,
+            reported: false,
+        });
+        self.reaping.insert(id);
+        self.set_timer(GRACE, Timer::Escalate(id));
+        self.save_due = true;
+        self.set_timer(Duration::ZERO, Timer::Save);
+    }
+
+    /// The signals to send now, each workload's main process first.
+    pub fn strikes(&self) -> Vec<Strike> {
+        let mut strikes: Vec<Strike> = Vec::new();
+        for workload in self.reaping.iter().filter_map(|id: &ProcessId| self.workloads.get(id)) {
+            let others = workload.members.iter().copied().filter(|id: &ProcessId| *id != workload.id());
+            strikes.extend(
+                [workload.id()].into_iter().chain(others).filter_map(|id: ProcessId| self.strike(workload, id)),
+            );
+        }
+        strikes
+    }
+
+    fn strike(&self, workload: &Workload, victim: ProcessId) -> Option<Strike> {
+        let (reap, process): (&Reap, &Process) = (workload.reap.as_ref()?, self.table.get_live(victim)?);
+        let is_due: bool = process.workload == Some(workload.id())
+            && process.end.is_none()
+            && reap.signalled.get(&victim) != Some(&reap.force)
+            && !workload.is_kept()
+            && !self.is_protected(victim);
+        is_due.then(|| Strike {
+            workload: workload.id(),
+            victim,
+            force: (!reap.pretend && !self.settings.dry_run).then_some(reap.force),
+            expected: process.image.clone().filter(|_: &Arc<Image>| !self.is_sure()),
+        })
+    }
+
+    /// Ask this last, when the victim is held by a pidfd and everything since has been observed.
+    pub fn confirms(&self, strike: &Strike) -> bool {
+        let again: Option<Strike> =
+            self.workloads.get(&strike.workload).and_then(|it: &Workload| self.strike(it, strike.victim));
+        again
+            .is_some_and(|again: Strike| again.force == strike.force && again.expected_name() == strike.expected_name())
+    }
+
+    pub fn struck(&mut self, now: Moment, strike: &Strike, blow: Blow) {
+        self.now = self.now.max(now);
+        let (id, victim): (ProcessId, ProcessId) = (strike.workload, strike.victim);
+        if blow == Blow::Stranger {
+            return self.release(victim);
+        }
+        let Some(Workload { reap: Some(reap), members, .. }) = self.workloads.get_mut(&id) else { return };
+        if !members.contains(&victim) {
+            return;
+        }
+        let is_first: bool = reap.signalled.insert(victim, reap.force).is_none();
+        let is_complete: bool = reap.pretend && reap.signalled.len() == members.len();
+        if let Blow::Dealt { memory_bytes } = blow {
+            let force: Force = reap.force;
+            if is_first {
+                reap.reaction = reap.reaction.or(reap.provoked.map(|at: Moment| now.since(at)));
+                (reap.victims, reap.memory_bytes) = (reap.victims + 1, reap.memory_bytes + memory_bytes);
+                self.report_victim(id, victim, force, memory_bytes);
+            } else {
+                reap.stubborn += 1;
+            }
+            self.note_our_signal(victim, strike.force);
+            self.review_dependants(victim);
+        }
+        if is_complete {
+            self.escalate(id);
+        } else if !self.mode.with_probes {
+            self.watch(victim);
+        }
+    }
+
+    pub(super) fn reap_of(&self, member: ProcessId) -> Option<&Reap> {
+        self.workloads.get(&self.table.get(member)?.workload?)?.reap.as_ref()
+    }
+
+    /// Whether a dry run would have killed it by now.
+    pub(super) fn was_killed(&self, member: ProcessId) -> bool {
+        self.reap_of(member).is_some_and(|reap: &Reap| reap.pretend && reap.signalled.contains_key(&member))
+    }
+
+    /// Without probes nothing else tells the table who sent the signal.
+    fn note_our_signal(&mut self, victim: ProcessId, force: Option<Force>) {
+        let Some(force) = force.filter(|_: &Force| !self.mode.with_probes) else { return };
+        let sender: Sender = Sender::Process(self.mode.own);
+        self.signalled(self.now, victim, force.signal() as u8, sender, force == Force::Kill);
+    }
+
+    pub(super) fn escalate(&mut self, id: ProcessId) {
+        let Some(Workload { reap: Some(reap), .. }) = self.workloads.get_mut(&id) else { return };
+        if reap.pretend {
+            self.reaping.remove(&id);
+        } else if std::mem::replace(&mut reap.force, Force::Kill) == Force::Terminate {
+            return self.set_timer(GRACE, Timer::Escalate(id));
+        }
+        self.report_reap(id);
+    }
+
+    pub(super) fn reaping_deadline(&self) -> Option<Moment> {
+        let reaps = self.reaping.iter().filter_map(|id: &ProcessId| self.workloads.get(id)?.reap.as_ref());
+        let youngest: Moment = reaps.filter(|reap: &&Reap| !reap.reported).map(|reap: &Reap| reap.began).max()?;
+        Some(self.now + (self.now.since(youngest) / 4).clamp(POLL_BOUNDS.0, POLL_BOUNDS.1))
+    }
+
+    fn report_victim(&mut self, id: ProcessId, victim: ProcessId, force: Force, memory_bytes: u64) {
+        let workload: &Workload = &self.workloads[&id];
+        let Some(subject): Option<Subject> = self.subject_in(workload, victim) else { return };
+        let age: Duration = self.now.since(victim.started());
+        let message: String = format!(
+            "{} {} to pid {}, {} old: {}",
+            if self.settings.dry_run { "would send" } else { "sent" },
+            force.signal(),
+            victim.pid,
+            humantime::format_duration(Duration::from_secs(age.as_secs())),
+            subject.command.short(),
+        );
+        let signal: Text = Text::new(force.signal().as_str());
+        let detail: Detail = Detail::ProcessKilled { signal, age_ms: age.as_millis() as u64, memory_bytes };
+        let event: Event = self.event_about(workload, detail, message);
+        self.events.push(Event { subject: Some(subject), verdict: workload.verdict.clone(), ..event });
+    }
+
+    pub(super) fn report_reap(&mut self, id: ProcessId) {
+        let Some(Workload { reap: Some(reap), members, .. }) = self.workloads.get_mut(&id) else { return };
+        let unkillable: Vec<u32> =
+            members.iter().filter(|_: &&ProcessId| !reap.pretend).map(|it: &ProcessId| it.pid).collect();
+        if std::mem::replace(&mut reap.reported, true) || (reap.victims == 0 && unkillable.is_empty()) {
+            return;
+        }
+        let workload @ Workload { reap: Some(reap), verdict: Some(verdict), .. } = &self.workloads[&id] else { return };
+        let mut message: String = format!(
+            "{} {}, {} {} with {}: {verdict}",
+            if reap.pretend { "would reap" } else { "reaped" },
+            workload.label(),
+            reap.victims,
+            if reap.victims == 1 { "process" } else { "processes" },
+            ByteSize(reap.memory_bytes),
+        );
+        if reap.stubborn > 0 {
+            message += &format!("; {} outlasted SIGTERM and got SIGKILL", reap.stubborn);
+        }
+        if !unkillable.is_empty() {
+            message += &format!("; {} still alive, stuck in the kernel or out of reach", unkillable.len());
+        }
+        let detail: Detail = Detail::WorkloadReaped {
+            processes: reap.victims,
+            memory_bytes: reap.memory_bytes,
+            reaction_us: reap.reaction.map(|reaction: Duration| reaction.as_micros() as u64),
+            unkillable,
+        };
+        self.events.push(Event { verdict: Some(verdict.clone()), ..self.event_about(workload, detail, message) });
+    }
+}

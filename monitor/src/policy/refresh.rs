@@ -1,0 +1,105 @@
+//! Keeps what is known of a workload's sockets, profile and environment current, so that a verdict has little to read.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::model::identity::ProcessId;
+use crate::model::image::TemporaryPath;
+use crate::model::inspection::{ClientQuery, Inspection, InspectionRequest, Throwaway};
+use crate::model::table::Process;
+use crate::model::workload::Workload;
+use crate::policy::{Action, Timer, Warden};
+use crate::report::redact::Text;
+
+/// Connections that come within this time share one look.
+const REFRESH_DELAY: Duration = Duration::from_millis(50);
+/// By now a browser has made its profile and its singleton directory.
+const SETTLED_AFTER: Duration = Duration::from_secs(1);
+
+impl Warden {
+    pub(super) fn refresh_at_start(&mut self, id: ProcessId) {
+        if !self.mode.one_off {
+            self.set_timer(Duration::ZERO, Timer::Refresh(id));
+            self.set_timer(SETTLED_AFTER, Timer::Refresh(id));
+        }
+    }
+
+    pub(super) fn refresh_soon(&mut self, id: ProcessId) {
+        if self.workloads.get_mut(&id).is_some_and(|it: &mut Workload| !std::mem::replace(&mut it.refresh_due, true)) {
+            self.set_timer(REFRESH_DELAY, Timer::Refresh(id));
+        }
+    }
+
+    pub(super) fn listening(&mut self, process: ProcessId) {
+        if let Some(id) = self.table.get(process).and_then(|process: &Process| process.workload) {
+            self.set_timer(Duration::ZERO, Timer::Refresh(id));
+        }
+    }
+
+    pub(super) fn refresh(&mut self, id: ProcessId) {
+        let Some(workload) = self.workloads.get_mut(&id) else { return };
+        workload.refresh_due = false;
+        if workload.is_doomed() || workload.is_beheaded() {
+            return;
+        }
+        if std::mem::replace(&mut workload.refreshing, true) {
+            return self.refresh_soon(id);
+        }
+        self.actions.push(inspect(workload, None));
+    }
+
+    pub(super) fn inspected(&mut self, inspection: Inspection) {
+        let id: ProcessId = inspection.workload;
+        let Some(workload) = self.workloads.get_mut(&id) else { return };
+        workload.refreshing &= inspection.serial.is_some();
+        workload.inspected |= inspection.channels.is_ok();
+        let mut is_news: bool = inspection.keep_mark && !workload.traits.keep_mark;
+        workload.traits.keep_mark |= inspection.keep_mark;
+        if let Some(placement) = &inspection.placement {
+            workload.main.placement = Some(Arc::new(placement.clone()));
+        }
+        if let Some(found) = &inspection.profile
+            && workload.traits.temporary_profile.as_ref() == Some(&found.profile.path)
+            && workload.throwaway.as_ref().is_none_or(|known: &Throwaway| {
+                known.profile == found.profile && known != found && known.singleton.is_none()
+            })
+        {
+            (workload.throwaway, is_news) = (Some(found.clone()), true);
+        }
+        if workload.launch.driver_can_detach
+            && workload.launch.on_purpose.is_none()
+            && inspection.process_group.is_some_and(|group: u32| workload.launch.leads_with(id, group))
+        {
+            (workload.launch.on_purpose, is_news) = (Some(Text::new("its driver's detach option")), true);
+        }
+        if let Ok(channels) = &inspection.channels {
+            workload.sockets.clone_from(&channels.sockets);
+            self.set_ports(id, &channels.ports);
+        }
+        if is_news {
+            self.save_soon();
+        }
+        self.announce(id);
+        if let Some(serial) = inspection.serial {
+            self.hear(id, serial, inspection.channels);
+        }
+    }
+}
+
+pub fn inspect(workload: &Workload, trial: Option<ClientQuery>) -> Action {
+    let is_complete: bool = workload.throwaway.as_ref().is_some_and(|known: &Throwaway| known.singleton.is_some());
+    let profile: Option<TemporaryPath> =
+        workload.traits.temporary_profile.clone().filter(|_: &TemporaryPath| !is_complete);
+    // A launcher may give its browser an environment of its own, and the probes read only so much of it.
+    let marked = std::iter::once(workload.id()).chain(workload.launch.link_ids());
+    Action::Inspect(Box::new(InspectionRequest {
+        workload: workload.id(),
+        uid: workload.main.uid,
+        started: workload.started,
+        plan: workload.channel_plan(),
+        trial,
+        profile: profile.map(|path: TemporaryPath| (path, workload.traits.temporary_folder.clone())),
+        environments: marked.filter(|_: &ProcessId| !workload.inspected).collect(),
+        wants_placement: !workload.inspected,
+    }))
+}

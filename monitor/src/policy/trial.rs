@@ -1,0 +1,270 @@
+//! The way from a cause to a verdict. No workload is reaped without a fresh look at who is using it.
+
+use std::time::Duration;
+
+use crate::model::identity::{Moment, ProcessId};
+use crate::model::inspection::{Channels, Client, ClientQuery};
+use crate::model::launch::Link;
+use crate::model::table::Process;
+use crate::model::workload::{Cause, Reap, State, Trial, Workload};
+use crate::policy::rules::{self, Case, Sentence};
+use crate::policy::tracking::SIGKILL;
+use crate::policy::{Timer, Warden, refresh};
+use crate::report::event::{Detail, Event, Subject};
+use crate::report::redact::Text;
+use crate::report::verdict::{Culprit, Death, Ending, Rule, Verdict};
+
+const MAX_ATTEMPTS: u8 = 6;
+const FIRST_RETRY: Duration = Duration::from_millis(5);
+/// With more, it is quicker to wait until the dying have closed their descriptors.
+const MAX_RELATIVES: usize = 64;
+
+impl Warden {
+    pub(super) fn review_dependants(&mut self, link: ProcessId) {
+        self.dependants_of(link).into_iter().for_each(|id: ProcessId| self.review(id));
+    }
+
+    /// Opens a trial if the workload has lost its main process, its owner or a wrapper.
+    pub(super) fn review(&mut self, id: ProcessId) {
+        let now: Moment = self.now;
+        let Some(workload) = self.workloads.get_mut(&id).filter(|it: &&mut Workload| it.trial.is_none()) else {
+            return;
+        };
+        if workload.is_beheaded() {
+            if workload.leftovers_at.take_if(|due: &mut Moment| *due <= now).is_some()
+                && let Some(ending) = workload.main_ending.clone()
+            {
+                self.open_trial(id, Cause::MainEnded(ending), None);
+            }
+            return;
+        }
+        let workload: &Workload = &self.workloads[&id];
+        let ends = workload.launch.links.iter().filter_map(|link: &Link| Some((link, self.end_of(link.process.id)?)));
+        let Some((link, (at, ending))) = ends.min_by_key(|(_, (at, _)): &(&Link, (Moment, Ending))| *at) else {
+            return;
+        };
+        // One that ended before the workload was forked did not leave it behind.
+        let was_running: bool = self.table.get(id).is_none_or(|main: &Process| main.born <= at);
+        let abandons: bool = was_running
+            && (self.is_being_reaped(link.process.id)
+                || !matches!(ending, Ending::Unseen | Ending::Exited { code: 0 }));
+        let death: Death = Death { process: link.process.clone(), is_wrapper: link.is_wrapper, ending };
+        let subject: Subject = self
+            .table
+            .subject(link.process.id)
+            .unwrap_or_else(|| Subject::remembered(&link.process, workload.main.uid));
+        self.open_trial(id, Cause::LauncherEnded { death, abandons }, Some((at, subject)));
+    }
+
+    /// None while the process is well. A dry run's victims, and those whose status nobody will learn, count as killed.
+    fn end_of(&self, id: ProcessId) -> Option<(Moment, Ending)> {
+        let Some(process) = self.table.get(id) else { return Some((self.now, Ending::Unseen)) };
+        let reaped: Ending = Ending::Signalled { signal: SIGKILL, culprit: Culprit::Procwarden };
+        if self.was_killed(id) { Some((self.now, reaped)) } else { process.end.as_deref().cloned() }
+    }
+
+    fn is_being_reaped(&self, id: ProcessId) -> bool {
+        self.reap_of(id).is_some_and(|reap: &Reap| reap.signalled.contains_key(&id))
+    }
+
+    /// The first cause wins. When it has been dealt with, `review` finds any that came meanwhile.
+    pub(super) fn open_trial(&mut self, id: ProcessId, cause: Cause, death: Option<(Moment, Subject)>) {
+        let Some(workload) =
+            self.workloads.get_mut(&id).filter(|it: &&mut Workload| it.trial.is_none() && !it.is_doomed())
+        else {
+            return;
+        };
+        workload.trial = Some(Trial { cause, opened: self.now, death, asked: None, attempts: 0 });
+        self.ask_for_trial(id);
+    }
+
+    pub(super) fn ask_for_trial(&mut self, id: ProcessId) {
+        let Some(workload @ Workload { trial: Some(Trial { asked: None, opened, .. }), .. }) = self.workloads.get(&id)
+        else {
+            return;
+        };
+        if !self.has_seen_since(*opened) {
+            return self.sweep_by(self.now);
+        }
+        self.inspections += 1;
+        self.actions.push(refresh::inspect(workload, Some(self.client_query(workload))));
+        if let Some(Workload { trial: Some(trial), .. }) = self.workloads.get_mut(&id) {
+            trial.asked = Some((self.inspections, self.now));
+            trial.attempts += 1;
+        }
+    }
+
+    fn client_query(&self, workload: &Workload) -> ClientQuery {
+        let seen_to_end = |id: &ProcessId| -> bool {
+            self.end_of(*id).is_some_and(|(_, ending): (Moment, Ending)| ending != Ending::Unseen)
+        };
+        let dying: Vec<ProcessId> = workload.launch.link_ids().filter(seen_to_end).collect();
+        let mut relatives: Vec<ProcessId> = Vec::new();
+        for id in &dying {
+            relatives.extend(self.table.ancestors(*id).take(1));
+            relatives.extend(self.table.descendants(*id, |_: &Process| true));
+        }
+        relatives
+            .retain(|id: &ProcessId| self.table.is_well(*id) && !workload.members.contains(id) && !dying.contains(id));
+        let are_known: bool = self.is_sure() && relatives.len() <= MAX_RELATIVES;
+        ClientQuery {
+            serial: self.inspections,
+            members: workload.members.iter().copied().collect(),
+            dying,
+            relatives: are_known.then_some(relatives),
+        }
+    }
+
+    /// Takes the inspection that a trial asked for.
+    pub(super) fn hear(&mut self, id: ProcessId, serial: u64, mut channels: Result<Channels, Text>) {
+        let Some(workload) = self.workloads.get_mut(&id) else { return };
+        let is_its_own =
+            |trial: &mut Trial| -> bool { trial.asked.is_some_and(|(asked, _): (u64, Moment)| asked == serial) };
+        let Some(mut trial) = workload.trial.take_if(is_its_own) else { return };
+        let asked_at: Moment = trial.asked.take().map_or(trial.opened, |(_, at): (u64, Moment)| at);
+        let workload: &Workload = &self.workloads[&id];
+        let is_moot: bool = match trial.cause {
+            Cause::MainEnded(_) | Cause::Aged(_) | Cause::Requested { .. } | Cause::Unfinished(_) => false,
+            Cause::Idle(_) if self.now.since(workload.last_use) < workload.idle_limit(self.settings.idle_after) => true,
+            _ => workload.is_beheaded(),
+        };
+        if is_moot {
+            return self.review(id);
+        }
+        let was_joined: bool = workload.last_accept >= asked_at;
+        let is_stale: bool = !self.has_seen_since(trial.opened)
+            || channels.as_ref().map_or(true, |channels: &Channels| {
+                let is_dead = |client: &Client| -> bool {
+                    client.holder.is_some_and(|holder: ProcessId| {
+                        self.table.get(holder).is_some_and(|it: &Process| it.end.is_some())
+                    })
+                };
+                if channels.clients.is_empty() { was_joined } else { channels.clients.iter().all(is_dead) }
+            });
+        if is_stale && (trial.attempts < MAX_ATTEMPTS || !self.has_seen_since(trial.opened)) {
+            self.set_timer(FIRST_RETRY * (1 << trial.attempts.min(MAX_ATTEMPTS)), Timer::Retry(id));
+            self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.trial = Some(trial));
+            return;
+        }
+        if let Some(channels) = channels.as_mut().ok().filter(|it: &&mut Channels| was_joined && it.clients.is_empty())
+        {
+            channels.clients.push(Client {
+                holder: None,
+                channel: Text::new("its port, now and then"),
+                is_pipe: false,
+            });
+        }
+        self.conclude(id, trial, &channels);
+        self.review(id);
+    }
+
+    fn conclude(&mut self, id: ProcessId, trial: Trial, channels: &Result<Channels, Text>) {
+        let workload: &Workload = &self.workloads[&id];
+        let (sentence, verdict): (Sentence, Verdict) = rules::judge(&self.case(workload, &trial.cause, channels));
+        let heir: Option<ProcessId> = channels
+            .as_ref()
+            .ok()
+            .filter(|_: &&Channels| verdict.rule == Rule::ClientRemains)
+            .and_then(|it: &Channels| self.heir(workload, &it.clients));
+        if let (Cause::LauncherEnded { death, .. }, Some((_, subject))) = (&trial.cause, &trial.death) {
+            self.report_death(id, death, subject, sentence, &verdict);
+        }
+        if sentence == Sentence::Reap {
+            let provoked: Option<Moment> = trial.death.map(|(at, _): (Moment, Subject)| at);
+            return self.begin_reap(id, verdict, provoked);
+        }
+        match (trial.cause, heir) {
+            (Cause::LauncherEnded { .. }, Some(heir)) => self.hand_over(id, heir, verdict),
+            (Cause::LauncherEnded { .. } | Cause::Unfinished(_), _) => self.detach(id, verdict),
+            (Cause::Swept { .. }, _) => self.suspect(id, verdict),
+            (Cause::Idle(idle), _) => self.flag_idle(id, idle, verdict),
+            (Cause::Aged(_), _) if self.workloads[&id].traits.entry.is_ad_hoc() => self.dissolve(id),
+            (Cause::Aged(_) | Cause::PipeClosed | Cause::MainEnded(_) | Cause::Requested { .. }, _) => self.rest(id),
+        }
+    }
+
+    pub(super) fn case<'a>(
+        &self,
+        workload: &'a Workload,
+        cause: &'a Cause,
+        channels: &'a Result<Channels, Text>,
+    ) -> Case<'a> {
+        let owned: Vec<&Workload> =
+            self.dependants_of(workload.id()).iter().filter_map(|id: &ProcessId| self.workloads.get(id)).collect();
+        Case {
+            workload,
+            cause,
+            channels,
+            shield: self.shield(workload),
+            owns_a_browser: !owned.is_empty(),
+            owns_something_of_value: owned.into_iter().any(Workload::has_profile_worth_keeping),
+            reap_suspected: self.mode.reap_suspected,
+        }
+    }
+
+    /// The client that is the owner, or else one that got its channel from the owner by a fork.
+    fn heir(&self, workload: &Workload, clients: &[Client]) -> Option<ProcessId> {
+        let holders = || clients.iter().filter_map(|client: &Client| Some((client.holder?, client.is_pipe)));
+        let owner: ProcessId = workload.launch.owner_id()?;
+        let saw_every_dial: bool = self.is_sure()
+            && self.table.get(workload.id()).is_some_and(|main: &Process| {
+                main.seen_born && self.sight.last_loss.is_none_or(|loss: Moment| loss < main.born)
+            });
+        let inherited = |&(id, is_pipe): &(ProcessId, bool)| -> bool {
+            self.table.is_well(id)
+                && self.table.ancestors(id).any(|ancestor: ProcessId| ancestor == owner)
+                && (is_pipe || (saw_every_dial && !self.dialled_by_itself(workload, id)))
+        };
+        (holders().find(|&(id, _): &(ProcessId, bool)| id == owner && self.table.is_well(id)))
+            .or_else(|| holders().find(inherited))
+            .map(|(id, _): (ProcessId, bool)| id)
+    }
+
+    fn report_death(&mut self, id: ProcessId, death: &Death, subject: &Subject, sentence: Sentence, verdict: &Verdict) {
+        self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.death = Some(death.clone()));
+        let workload: &Workload = &self.workloads[&id];
+        let message: String = match sentence {
+            Sentence::Reap => format!("{} is orphaned: {death}", workload.label()),
+            Sentence::Spare => format!("{} is spared although {death}: {verdict}", workload.label()),
+        };
+        let subject: Subject = Subject { placement: workload.main.placement.clone(), ..subject.clone() };
+        let event: Event = self.event_about(workload, Detail::OwnerDied {}, message);
+        self.events.push(Event { subject: Some(subject), verdict: Some(verdict.clone()), ..event });
+    }
+
+    fn hand_over(&mut self, id: ProcessId, heir: ProcessId, verdict: Verdict) {
+        let links: Vec<Link> = vec![Link { process: self.table.party(heir), is_wrapper: false }];
+        if let Some(workload) = self.workloads.get_mut(&id) {
+            workload.launch.by_agent_browser &= workload.launch.owner_id() == Some(heir);
+            (workload.verdict, workload.death) = (Some(verdict), None);
+        }
+        self.set_links(id, links);
+    }
+
+    fn detach(&mut self, id: ProcessId, verdict: Verdict) {
+        self.set_links(id, Vec::new());
+        let Some(workload) = self.workloads.get_mut(&id) else { return };
+        (workload.state, workload.verdict) = (State::Detached, Some(verdict.clone()));
+        let message: String = format!("{} is detached: {verdict}", workload.label());
+        let event: Event = self.event_about(&self.workloads[&id], Detail::WorkloadDetached {}, message);
+        self.events.push(Event { verdict: Some(verdict), ..event });
+        self.used(id, self.now);
+    }
+
+    fn suspect(&mut self, id: ProcessId, verdict: Verdict) {
+        let Some(workload) = self.workloads.get_mut(&id) else { return };
+        (workload.state, workload.verdict) = (State::Suspected, Some(verdict.clone()));
+        if verdict.rule == Rule::Suspected || workload.maybe_kept {
+            let message: String = format!("{} looks orphaned, but nothing proves it: {verdict}", workload.label());
+            let event: Event = self.event_about(&self.workloads[&id], Detail::WorkloadSuspected {}, message);
+            self.raise(Event { verdict: Some(verdict), ..event });
+        }
+        self.save_soon();
+    }
+
+    /// Leaves a spared workload in peace for a while, whatever the periodic checks find.
+    pub(super) fn rest(&mut self, id: ProcessId) {
+        let until: Moment = self.now + self.settings.idle_after.min(self.settings.reconcile_every);
+        self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.next_review = until);
+    }
+}
