@@ -3,42 +3,56 @@
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use rustix::fs::{FileType, Mode, OFlags, fstat, openat};
+use rustix::fs::{FileType, Mode, OFlags, Stat, fstat, openat};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
 
 use crate::observe::descriptors::Descriptors;
-use crate::observe::directory::Opened;
+use crate::observe::directory::{self, Opened};
 use crate::observe::process::{ProcDir, all_pids, if_visible};
 
 const ARGS_BYTES: usize = 256 * 1024;
 const PATH_BYTES: usize = 4096;
 
-/// A process that names the directory in its arguments, is inside it, or has a file of it open. Launchers make these
-/// names unique, so the name alone is matched: the rest of the path differs between mount namespaces.
+/// A process that names one of the directories in its arguments, is inside it, or has a file of it open.
 pub fn user_of(directories: &[&Opened]) -> io::Result<Option<u32>> {
-    let is_named_in = |text: &[u8]| -> bool {
-        directories.iter().any(|it: &&Opened| mentions(text, it.identity.path.relative.as_bytes()))
-    };
-    let uses = |pid: u32| -> io::Result<bool> {
-        let process: ProcDir = ProcDir::of_pid(pid)?.living_thread()?;
-        if is_named_in(&process.read("cmdline", ARGS_BYTES)?) || is_named_in(&process.link("cwd").unwrap_or_default()) {
-            return Ok(true);
-        }
-        let (descriptors, mut buffer): (Descriptors, [u8; PATH_BYTES]) = (Descriptors::of(&process)?, [0; PATH_BYTES]);
-        for number in descriptors.numbers()? {
-            if is_named_in(descriptors.target(number, &mut buffer)?) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    };
     for pid in all_pids()?.into_iter().filter(|pid: &u32| *pid != std::process::id()) {
-        if if_visible(uses(pid))? == Some(true) {
+        if if_visible(uses(pid, directories))? == Some(true) {
             return Ok(Some(pid));
         }
     }
     Ok(None)
+}
+
+/// The name alone is matched, since the rest of the path differs between mount namespaces.
+fn uses(pid: u32, directories: &[&Opened]) -> io::Result<bool> {
+    let process: ProcDir = ProcDir::of_pid(pid)?.living_thread()?;
+    let names_one = |text: &[u8], is_namesake: &dyn Fn(&Opened) -> bool| -> bool {
+        directories.iter().any(|it: &&Opened| mentions(text, it.identity.path.relative.as_bytes()) && !is_namesake(it))
+    };
+    // A container can have a directory of its own at the same path.
+    let sees_another = |ours: &Opened| -> bool {
+        let theirs: io::Result<Opened> =
+            process.open("root", OFlags::PATH).and_then(|root: OwnedFd| directory::open(&root, &ours.identity.path));
+        theirs.is_ok_and(|theirs: Opened| theirs.identity != ours.identity)
+    };
+    let leads_elsewhere = |link: &str, ours: &Opened| -> bool {
+        let target: io::Result<Stat> = process.open(link, OFlags::PATH).and_then(|file: OwnedFd| Ok(fstat(file)?));
+        sees_another(ours) && target.is_ok_and(|target: Stat| target.st_dev != ours.identity.device)
+    };
+    if names_one(&process.read("cmdline", ARGS_BYTES)?, &sees_another)
+        || names_one(&process.link("cwd").unwrap_or_default(), &|ours: &Opened| leads_elsewhere("cwd", ours))
+    {
+        return Ok(true);
+    }
+    let (descriptors, mut buffer): (Descriptors, [u8; PATH_BYTES]) = (Descriptors::of(&process)?, [0; PATH_BYTES]);
+    for number in descriptors.numbers()? {
+        let is_namesake = |ours: &Opened| -> bool { leads_elsewhere(&format!("fd/{number}"), ours) };
+        if names_one(descriptors.target(number, &mut buffer)?, &is_namesake) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn mentions(text: &[u8], name: &[u8]) -> bool {

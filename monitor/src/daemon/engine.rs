@@ -50,7 +50,7 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(warden: Warden, source: Source, decoder: Decoder, ledger: Option<Ledger>) -> io::Result<Engine> {
-        let wakes: AsyncFd<OwnedFd> = AsyncFd::with_interest(source.as_fd().try_clone_to_owned()?, Interest::READABLE)?;
+        let wakes: AsyncFd<OwnedFd> = register(source.as_fd().try_clone_to_owned()?)?;
         let (answer, answers): (UnboundedSender<Observation>, UnboundedReceiver<Observation>) = unbounded_channel();
         Ok(Engine {
             warden,
@@ -213,4 +213,10 @@ fn deal(strike: &Strike, victim: &Verified) -> io::Result<Blow> {
     }
     strike.force().map(|force: Force| victim.send(force)).transpose()?;
     Ok(Blow::Dealt { memory_bytes: victim.memory_bytes })
+}
+
+#[expect(unsafe_code, reason = "tokio has no safe way to wait on a descriptor of another kind than its own")]
+fn register(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: the descriptor is owned, and is neither replaced nor closed while it is registered.
+    Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
 }

@@ -336,7 +336,7 @@ fn is_interactive(program: Program<'_>) -> bool {
     while let Some(argument) = arguments.next() {
         match argument {
             b"--rcfile" | b"--init-file" | b"-o" | b"+o" | b"-O" | b"+O" | b"-C" | b"--init-command" => {
-                drop(arguments.next())
+                _ = arguments.next()
             }
             b"--interactive" => return true,
             [b'-', b'-', ..] => {}

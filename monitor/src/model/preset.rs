@@ -20,7 +20,7 @@ const EDITORS: [&str; 12] = [
     "ranger",
     "thonny",
     "spyder",
-    "idle",
+    "idle3",
     "idlelib",
     "pydoc",
     "pypager",
@@ -49,7 +49,9 @@ pub fn is_automation(catalogue: &Catalogue, program: Program<'_>) -> bool {
         || (catalogue.runtimes.matches(name)
             && program.arguments().any(is_telling)
             && !has_component(program.executable, &EDITORS)
-            && !program.first_operand().is_some_and(|script: &[u8]| has_component(script, &EDITORS)))
+            && !program
+                .first_operand()
+                .is_some_and(|script: &[u8]| has_component(script, &EDITORS) || holds(script, "/bin/idle")))
 }
 
 /// The native build is `claude/versions/1.2.3`, run through a link; the npm build is a script that retitles itself.

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::model::identity::{Moment, ProcessId};
-use crate::model::table::Process;
 use crate::model::workload::Workload;
 use crate::policy::findings::CRASH_LOOP;
+use crate::policy::tracking::SIGKILL;
 use crate::policy::{Timer, Warden};
 use crate::report::event::{Detail, Event, WorkloadKind};
 use crate::report::verdict::{Culprit, Ending};
@@ -41,13 +41,10 @@ impl Warden {
             Ending::Signalled { culprit, .. } => !matches!(culprit, Culprit::Procwarden | Culprit::Unknown),
             Ending::Exited { .. } | Ending::Unseen => false,
         };
-        let was_killed_too = |id: &ProcessId| -> bool {
-            matches!(
-                self.table.get(*id).and_then(|it: &Process| it.end.as_deref()),
-                Some((_, Ending::Signalled { .. }))
-            )
-        };
-        if launchers.iter().any(was_killed_too) {
+        // Nobody is waiting for it. When a container stops, the kernel kills whatever is in it.
+        let is_with_container: bool =
+            launchers.is_empty() && *ending == Ending::Signalled { signal: SIGKILL, culprit: Culprit::Kernel };
+        if is_with_container || !launchers.iter().all(|id: &ProcessId| self.table.is_well(*id)) {
             return crashed;
         }
         let message: String = match &workload.launch.owner {
@@ -58,17 +55,18 @@ impl Warden {
         };
         let event: Event = self.event_about(workload, Detail::BrowserCrashed { ending: ending.clone() }, message);
         let failed: bool = crashed || matches!(ending, Ending::Exited { code: 1.. });
-        let mut failures: u64 = 0;
-        if let Some(&owner) = launchers.last().filter(|owner: &&ProcessId| self.table.is_well(**owner)) {
-            if self.now.since(workload.started) >= STABLE_AFTER {
-                self.review_crash_streaks();
-            } else if failed {
-                failures = self.count_failure(owner, id, ending);
-            }
+        let (owner, is_stable): (Option<ProcessId>, bool) =
+            (launchers.last().copied(), self.now.since(workload.started) >= STABLE_AFTER);
+        if is_stable {
+            self.review_crash_streaks();
         }
-        if crashed && failures <= LOOP_LENGTH {
+        let streak: Option<&Streak> = owner.and_then(|owner: ProcessId| self.crashes.streaks.get(&owner));
+        if crashed && (is_stable || streak.is_none_or(|streak: &Streak| streak.failures < LOOP_LENGTH)) {
             self.crashes.unreported.insert(id, (event, launchers));
             self.set_timer(REPORT_AFTER, Timer::Crash(id));
+        }
+        if let Some(owner) = owner.filter(|_: &ProcessId| failed && !is_stable) {
+            self.count_failure(owner, id, ending);
         }
         crashed
     }
@@ -80,12 +78,13 @@ impl Warden {
         workload.launch.link_ids().chain(driver.into_iter().flat_map(|it: &Workload| it.launch.link_ids())).collect()
     }
 
-    fn count_failure(&mut self, owner: ProcessId, browser: ProcessId, ending: &Ending) -> u64 {
+    fn count_failure(&mut self, owner: ProcessId, browser: ProcessId, ending: &Ending) {
         let began: Moment = self.workloads[&browser].started;
         let streak: &mut Streak = self.crashes.streaks.entry(owner).or_insert(Streak { failures: 0, began });
         streak.failures += 1;
         let count: u64 = streak.failures;
         if count >= LOOP_LENGTH {
+            self.report_crash(browser);
             let workload: &Workload = &self.workloads[&browser];
             let message: String = format!(
                 "{count} browsers in a row from {} failed within {} s; the last {ending}",
@@ -95,7 +94,6 @@ impl Warden {
             let event: Event = self.event_about(workload, Detail::CrashLoop { count }, message);
             self.raise(Event { subject: self.subject_in(workload, owner), ..event });
         }
-        count
     }
 
     pub(super) fn excuse_crashes(&mut self, launcher: ProcessId, ending: &Ending) {

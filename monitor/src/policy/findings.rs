@@ -31,10 +31,6 @@ impl Warden {
         self.findings.values()
     }
 
-    pub(super) fn is_raised(&self, action: &'static str, subject: ProcessId) -> bool {
-        self.findings.contains_key(&(action, subject))
-    }
-
     /// Logs the event if its finding is new, and otherwise only brings the finding up to date.
     pub(super) fn raise(&mut self, event: Event) {
         let Some(key) = event.subject.as_ref().map(|subject: &Subject| (event.detail.action(), subject.id)) else {

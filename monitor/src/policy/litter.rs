@@ -73,7 +73,9 @@ impl Warden {
 
     pub(super) fn forget_litter(&mut self, id: ProcessId) -> Option<Litter> {
         let litter: Litter = self.litter.remove(&id)?;
-        litter.due.into_iter().for_each(|due: Moment| drop(self.timers.remove(&(due, Timer::Litter(id)))));
+        if let Some(due) = litter.due {
+            self.timers.remove(&(due, Timer::Litter(id)));
+        }
         self.save_soon();
         Some(litter)
     }
