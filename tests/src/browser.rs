@@ -110,6 +110,11 @@ impl Running {
         pids
     }
 
+    /// Those that a sweep can tie together. A real crash handler leaves when its browser dies; this one stays.
+    pub fn family(&self) -> Vec<u32> {
+        self.pids().into_iter().filter(|&pid| pid != self.crash_handler).collect()
+    }
+
     /// Every process is alive, and the profile is whole.
     #[track_caller]
     pub fn assert_untouched(&self) {

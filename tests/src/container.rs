@@ -59,8 +59,8 @@ fn runc() -> Launch {
 
 fn config(id: &str, command: &Launch) -> Value {
     let mut mounts = vec![json!({ "destination": "/proc", "type": "proc", "source": "proc" })];
-    for folder in ["/dev", "/dev/shm", "/tmp"] {
-        mounts.push(json!({ "destination": folder, "type": "tmpfs", "source": "tmpfs", "options": ["mode=1777"] }));
+    for (folder, mode) in [("/dev", "mode=755"), ("/dev/shm", "mode=1777"), ("/tmp", "mode=1777")] {
+        mounts.push(json!({ "destination": folder, "type": "tmpfs", "source": "tmpfs", "options": [mode] }));
     }
     for folder in SHARED.into_iter().filter(|folder| Path::new(folder).exists()) {
         mounts.push(json!({ "destination": folder, "type": "bind", "source": folder, "options": ["rbind"] }));

@@ -187,6 +187,14 @@ impl Daemon {
         reaped
     }
 
+    /// The same, for a browser whose start the probes did not see.
+    #[track_caller]
+    pub fn expect_swept_and_reaped(&self, browser: &Running, rule: u64) {
+        let reaped = self.on_workload("workload-reaped", browser.pid);
+        assert_eq!(reaped.rule(), rule, "{reaped:?}");
+        process::wait_gone(&browser.family());
+    }
+
     /// Waits until the browser is logged as detached under `rule`, and checks that nothing touched it.
     #[track_caller]
     pub fn expect_detached(&self, browser: &Running, rule: u64) -> Event {
@@ -234,7 +242,7 @@ impl Daemon {
     pub fn cleared(&self, finding: &str, pid: u32) -> Event {
         let wanted = |event: &Event| event.is("finding-cleared", pid) && event["procwarden.finding"] == finding;
         let cleared = self.wait(&format!("{finding} about pid {pid} to clear"), wanted);
-        assert_eq!(self.subjects(finding).into_iter().filter(|&subject| subject == pid).count(), 1, "{finding}");
+        assert_eq!(self.events().iter().filter(|event| event.is(finding, pid)).count(), 1, "{finding}");
         cleared
     }
 

@@ -91,6 +91,11 @@ pub fn wait_gone(pids: &[u32]) {
     wait_until(&format!("the end of {pids:?}"), || !pids.iter().any(|&pid| is_alive(pid)));
 }
 
+/// Puts its main thread, and what that starts, ahead of whatever else competes for the cores.
+pub fn favour(pid: u32) {
+    let _ = rustix::process::setpriority_process(rustix::process::Pid::from_raw(pid as i32), -15);
+}
+
 /// Sends SIGSTOP, and returns when it has taken effect.
 pub fn stop(pid: u32) {
     signal(pid, Signal::SIGSTOP);

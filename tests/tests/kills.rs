@@ -158,7 +158,7 @@ fn the_first_sweep_reaps_only_the_orphan_that_is_bound_to_a_dead_agent_browser()
         let same_name = scene::orphan(&Browser::new().profile("/tmp/agent-browser-chrome-imitation"));
 
         let daemon = Daemon::start();
-        daemon.expect_reaped(&dead.browser, 8);
+        daemon.expect_swept_and_reaped(&dead.browser, 8);
         for browser in [&unbound, &same_name] {
             assert_eq!(daemon.on_workload("workload-suspected", browser.pid).rule(), 13);
         }
@@ -176,9 +176,7 @@ fn a_browser_older_than_the_daemon_is_reaped_when_its_parent_dies() {
         let daemon = Daemon::start();
         daemon.expect_spared(&browser);
         owner.kill();
-
-        assert_eq!(daemon.on_workload("workload-reaped", browser.pid).rule(), 7);
-        process::wait_gone(&[browser.pid, browser.helpers[0], browser.helpers[1]]);
+        daemon.expect_swept_and_reaped(&browser, 7);
     });
 }
 
@@ -252,7 +250,7 @@ fn spares_a_process_that_reuses_a_victims_pid() {
         process::signal(daemon.pid(), Signal::SIGCONT);
 
         daemon.on_workload("workload-reaped", browser.pid);
-        process::wait_gone(&[browser.pid, browser.helpers[0], browser.helpers[1]]);
+        process::wait_gone(&browser.family());
         daemon.barrier();
         assert!(process::is_alive(browser.crash_handler));
     });

@@ -196,6 +196,6 @@ fn counts_lost_events_and_repairs_the_tree_from_procfs() {
         daemon.on_workload("workload-started", late.pid);
         daemon.expect_spared(&late);
         late_owner.kill();
-        daemon.expect_reaped(&late, 7);
+        daemon.expect_swept_and_reaped(&late, 7);
     });
 }

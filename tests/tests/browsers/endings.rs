@@ -82,7 +82,7 @@ fn check_cell(daemon: &Daemon, launch: &Launch, ending: Ending, cell: &str) {
     wait_until("the launcher's processes to end", || process::find(|pid| !own.contains(&pid)).is_empty());
     let left = || entries_of_tmp().difference(&before).map(|entry| kind_of(entry, &profile)).collect::<BTreeSet<_>>();
     daemon.let_removals_finish();
-    assert_eq!(left(), litter, "left in /tmp");
+    assert_eq!(left(), litter, "{}", process::run(&Launch::new(["find", "/tmp", "-maxdepth", "2"])));
 }
 
 fn check_row(name: &str, launch: impl FnOnce() -> Launch) {

@@ -48,13 +48,13 @@ fn five_agent_browsers_that_a_live_gateway_forgot_are_reaped_and_the_one_in_use_
         let executable = replaceable_chromium();
         let session = |launch: Launch, name: &str| launch.env("AGENT_BROWSER_SESSION", name);
         let outdated = |launch: Launch| session(launch, "spinning").env("AGENT_BROWSER_EXECUTABLE_PATH", &executable);
-        // Other tests compete for the cores, and the verdict on spinning needs half of one.
-        let mut forgotten = vec![Script::start(&outdated(agent_browser("old")).behind(&["nice", "-n", "-15"]))];
-        let spinning = chromium::main();
+        let mut forgotten = vec![Script::start(&outdated(agent_browser("old")))];
+        let (spinning, its_renderers) = (chromium::main(), chromium::renderers());
         forgotten.extend(["a", "b", "c", "d"].map(|name| Script::start(&session(agent_browser("old"), name))));
         let leaked = chromium::processes();
         let mut in_use = Script::start(&session(agent_browser("old"), "in-use"));
         process::run(&outdated(agent_browser_cli("old")).arg("eval").arg("setTimeout(() => { for (;;); }, 500)"));
+        its_renderers.into_iter().for_each(process::favour);
         fs::remove_file(&executable).unwrap();
         fs::write(&executable, "a newer version").unwrap();
 

@@ -52,10 +52,8 @@ fn a_browser_that_burns_cpu_is_wedged_only_while_it_gets_no_commands() {
     isolated(|| {
         let daemon = Daemon::setup().checking_often(&[]).start();
         let mut owner = Puppet::start("script");
-        // Other tests compete for the cores, and the verdict needs half of one.
-        let plan = Browser::new();
-        let mut main = owner.spawn_puppet(plan.launch().arg("--stand-in-obey").behind(&["nice", "-n", "-15"]));
-        let browser = plan.running();
+        let (browser, mut main) = owner.open_obedient(&Browser::new());
+        process::favour(main.pid);
         owner.connect(browser.port);
         main.order(Order::Spin(true));
 

@@ -54,8 +54,7 @@ fn without_the_probes_the_same_rules_hold() {
         killed.kill();
         clean.exit(0);
 
-        assert_eq!(daemon.on_workload("workload-reaped", orphan.pid).rule(), 7);
-        process::wait_gone(&[orphan.pid, orphan.helpers[0], orphan.helpers[1]]);
+        daemon.expect_swept_and_reaped(&orphan, 7);
         daemon.expect_detached(&shared, 5);
         daemon.expect_detached(&left, 9);
     });

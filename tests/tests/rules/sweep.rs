@@ -28,11 +28,6 @@ fn victims(sweep: &Launch) -> Vec<u32> {
     pids
 }
 
-/// Without fork history, a crash handler is tied to its browser by nothing that the stand-in has.
-fn family(browser: &Running) -> Vec<u32> {
-    browser.pids().into_iter().filter(|&pid| pid != browser.crash_handler).collect()
-}
-
 fn agent_browser_orphan(adjust: impl FnOnce(Launch) -> Launch) -> Running {
     let agent = AgentBrowser::with(adjust);
     agent.daemon.kill();
@@ -49,10 +44,10 @@ fn prints_a_line_for_each_victim_and_then_nothing() {
         let (orphan, healthy) = (agent_browser_orphan(|launch| launch), AgentBrowser::start());
         let suspected = scene::orphan(&Browser::new());
 
-        assert_eq!(victims(&sweep(&["--dry-run"])), family(&orphan));
+        assert_eq!(victims(&sweep(&["--dry-run"])), orphan.family());
         orphan.assert_untouched();
-        assert_eq!(victims(&sweep(&[])), family(&orphan));
-        assert!(!family(&orphan).into_iter().any(process::is_alive) && !orphan.profile.exists());
+        assert_eq!(victims(&sweep(&[])), orphan.family());
+        assert!(!orphan.family().into_iter().any(process::is_alive) && !orphan.profile.exists());
 
         let quiet = sweep(&[]).command().output().unwrap();
         assert!(quiet.status.success() && quiet.stdout.is_empty() && quiet.stderr.is_empty(), "{quiet:?}");
@@ -69,7 +64,7 @@ fn reaps_the_suspected_when_told_to_but_none_that_is_owned_used_or_protected() {
         Puppet::start("client").connect(used.port);
 
         let protect = protected.helpers[0].to_string();
-        assert_eq!(victims(&sweep(&["--reap-suspected", "--protect", &protect])), family(&suspected));
+        assert_eq!(victims(&sweep(&["--reap-suspected", "--protect", &protect])), suspected.family());
         [used, protected, owned].iter().for_each(Running::assert_untouched);
     });
 }
@@ -78,7 +73,7 @@ fn reaps_the_suspected_when_told_to_but_none_that_is_owned_used_or_protected() {
 fn an_ordinary_user_sweeps_only_their_own_processes() {
     isolated(|| {
         let (own, roots) = (agent_browser_orphan(|launch| launch.user(NOBODY)), agent_browser_orphan(|launch| launch));
-        assert_eq!(victims(&sweep(&[]).user(NOBODY)), family(&own));
+        assert_eq!(victims(&sweep(&[]).user(NOBODY)), own.family());
         assert!(!process::is_alive(own.pid) && !own.profile.exists());
         roots.assert_untouched();
     });
@@ -98,7 +93,7 @@ fn honours_the_daemons_keep_marks_and_applies_no_idle_rule() {
 
         let with_ledger = sweep(&["--state-dir", daemon.setup.state_dir().to_str().unwrap()]);
         assert_eq!(victims(&with_policy(with_ledger, r#"idle_after = "1s""#)), [0; 0]);
-        assert_eq!(victims(&sweep(&[])), family(&kept.browser));
+        assert_eq!(victims(&sweep(&[])), kept.browser.family());
     });
 }
 
