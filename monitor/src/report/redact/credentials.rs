@@ -92,6 +92,7 @@ fn redact_once(text: &str) -> Option<String> {
             '%' if starts_like(&text.as_bytes()[at..], "%3d") => assigned_secret(text, at, at + 3),
             ':' if text[at..].starts_with("://") => url_user_info(text, at + 3),
             ':' => labelled_secret(text, at).or_else(|| bare_password(text, at + 1)),
+            ',' => listed_secret(text, at),
             _ if is_gap(character) => flagged_secret(text, at),
             _ => None,
         };
@@ -149,6 +150,19 @@ fn flagged_secret(text: &str, gap: usize) -> Option<Range<usize>> {
         return None;
     }
     let value: Range<usize> = shell_word(text, span(text, gap, |character: char| !is_gap(character)).end);
+    is_value(&text[value.clone()]).then_some(value)
+}
+
+/// `["--token", "abc"]`, as in JSON or in the script of a `node -e`
+fn listed_secret(text: &str, comma: usize) -> Option<Range<usize>> {
+    const QUOTES: [char; 2] = ['"', '\''];
+    if !is_secret_flag(split_name(text[..comma].strip_suffix(QUOTES)?).1) {
+        return None;
+    }
+    // Python may have a letter before the quote.
+    let opening: usize = span(text, comma + 1, |next: char| !is_gap(next) && !next.is_ascii_lowercase()).end;
+    let quote: char = text[opening..].chars().next().filter(|next: &char| QUOTES.contains(next))?;
+    let value: Range<usize> = span(text, opening + 1, |next: char| next == quote);
     is_value(&text[value.clone()]).then_some(value)
 }
 

@@ -33,6 +33,8 @@ const LEAKS: &[&[&str]] = &[
     &["-H", "Authorization: Bearer hunter2"],
     &["-H", "x-api-key: hunter2"],
     &[r#"{"password":"a hunter2"}"#],
+    &["-e", r#"spawn("login",["--token","hunter2","next"])"#],
+    &["-c", "run([b'--password', b'a hunter2'])"],
     &["sh", "-c", "login --password 'a hunter2' && go"],
     &["sh", "-c", "login --password=a\\ hunter2"],
     &["sh", "-c", "cd /\nlogin\t--password\thunter2"],
@@ -93,7 +95,8 @@ fn a_short_command_line_marks_its_cut_wherever_it_falls() {
 }
 
 fn awkward_bytes() -> impl Strategy<Value = Vec<u8>> {
-    let pieces = ["--token", "key", "=", " ", "://", ":", "@", "?", "&", "'", "\"", "\\", "\n", "/", "%3D", "é", "a"];
+    let pieces =
+        ["--token", "key", "=", " ", "://", ":", "@", "?", "&", "'", "\"", "\\", "\n", "/", "%3D", "é", "a", ","];
     let known = prop::sample::select(pieces.to_vec()).prop_map(|piece| piece.as_bytes().to_vec());
     let piece = prop_oneof![5 => known, 1 => prop::collection::vec(any::<u8>(), 1..3)];
     prop::collection::vec(piece, 0..24).prop_map(|pieces| pieces.concat())
