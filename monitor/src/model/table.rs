@@ -26,6 +26,8 @@ pub struct Process {
     /// Dead generations between it and `creator` were dropped.
     pub spliced: bool,
     pub has_executed: bool,
+    /// It was a member of a workload, and it or an ancestor went on to run something else.
+    pub has_left: bool,
     pub watched: bool,
     pub exited: bool,
     pub context: Context,
@@ -54,6 +56,7 @@ impl Process {
             torn: false,
             spliced: false,
             has_executed: false,
+            has_left: false,
             watched: false,
             exited: false,
             context,
@@ -123,14 +126,13 @@ impl Table {
     pub fn live_with_pid(&self, pid: u32) -> Option<ProcessId> {
         self.processes
             .range(ProcessId { pid, start_ticks: 0 }..=ProcessId { pid, start_ticks: u64::MAX })
-            .find_map(|(id, process): (&ProcessId, &Box<Process>)| (!process.exited).then_some(*id))
+            .find_map(if_live)
+            .map(|(id, _): (ProcessId, &Process)| id)
     }
 
     /// In order of pid.
     pub fn live(&self) -> impl Iterator<Item = (ProcessId, &Process)> {
-        self.processes
-            .iter()
-            .filter_map(|(id, process): (&ProcessId, &Box<Process>)| (!process.exited).then_some((*id, &**process)))
+        self.processes.iter().filter_map(if_live)
     }
 
     pub fn live_count(&self) -> usize {
@@ -265,4 +267,8 @@ impl Table {
             placement: None,
         })
     }
+}
+
+fn if_live<'a>((id, process): (&ProcessId, &'a impl AsRef<Process>)) -> Option<(ProcessId, &'a Process)> {
+    (!process.as_ref().exited).then_some((*id, process.as_ref()))
 }

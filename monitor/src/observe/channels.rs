@@ -142,7 +142,7 @@ impl Reading {
 
     /// An accepted socket has the name of its listener.
     fn read_unix_clients(&mut self, held: &[(u32, u64)]) -> io::Result<()> {
-        let (mut found, mut elsewhere): (Vec<Box<UnixResponse>>, usize) = (Vec::new(), 0);
+        let (mut found, mut elsewhere): (Vec<UnixResponse>, usize) = (Vec::new(), 0);
         for (number, inode) in held {
             match self.diag.unix_socket(*inode)? {
                 Some(socket) => found.push(socket),
@@ -150,11 +150,11 @@ impl Reading {
             }
         }
         let end = |inode: u32| -> Option<Option<End>> { (inode != 0).then_some(Some(End::Socket(inode.into()))) };
-        for listener in found.iter().filter(|socket: &&Box<UnixResponse>| socket.header.state == TCP_LISTEN) {
-            let accepted = found.iter().filter(|socket: &&Box<UnixResponse>| socket.name() == listener.name());
+        for listener in found.iter().filter(|socket: &&UnixResponse| socket.header.state == TCP_LISTEN) {
+            let accepted = found.iter().filter(|socket: &&UnixResponse| socket.name() == listener.name());
             let waiting = listener.pending_connections().unwrap_or_default().iter().copied();
             self.unix_clients
-                .extend(accepted.filter_map(|socket: &Box<UnixResponse>| socket.peer()).chain(waiting).filter_map(end));
+                .extend(accepted.filter_map(|socket: &UnixResponse| socket.peer()).chain(waiting).filter_map(end));
             self.unix_clients.extend(std::iter::repeat_n(None, std::mem::take(&mut elsewhere)));
         }
         Ok(())
@@ -165,7 +165,7 @@ impl Reading {
         match Descriptors::of(&self.main)?.end(number)? {
             None => Ok(None),
             Some(End::Socket(inode)) => {
-                let socket: Box<UnixResponse> = self.diag.unix_socket(inode)?.ok_or_else(|| {
+                let socket: UnixResponse = self.diag.unix_socket(inode)?.ok_or_else(|| {
                     io::Error::other(format!("descriptor {number} is not in the table of Unix sockets"))
                 })?;
                 let peer: Option<End> =

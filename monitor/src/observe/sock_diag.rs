@@ -91,12 +91,12 @@ impl SockDiag {
         Ok(self.look_up(tcp_request(family, StateFlags::all(), id))?.and_then(tcp_entry).filter(is_it))
     }
 
-    pub fn unix_socket(&self, inode: u64) -> io::Result<Option<Box<UnixResponse>>> {
+    pub fn unix_socket(&self, inode: u64) -> io::Result<Option<UnixResponse>> {
         let show_flags: ShowFlags = ShowFlags::NAME | ShowFlags::PEER | ShowFlags::ICONS | ShowFlags::RQLEN;
         let request: UnixRequest =
             UnixRequest { state_flags: unix::StateFlags::all(), inode: inode as u32, show_flags, cookie: ANY_COOKIE };
         Ok(match self.look_up(SockDiagMessage::UnixRequest(request))? {
-            Some(SockDiagMessage::UnixResponse(response)) => Some(response),
+            Some(SockDiagMessage::UnixResponse(response)) => Some(*response),
             _ => None,
         })
     }

@@ -114,6 +114,7 @@ impl Warden {
         let id: ProcessId = *id;
         let belongs = |process: &Process| -> bool {
             process.workload.is_none()
+                && !process.has_left
                 && match &process.image {
                     Some(image) => image.belongs_in(entry) || (image.is_same_program(own) && !process.has_executed),
                     None => process.exited && process.seen_born && !process.has_executed,
@@ -178,6 +179,7 @@ impl Warden {
         }
         let is_member = |process: &Process| -> bool { process.exited || process.workload == Some(workload) };
         for member in self.table.descendants(id, is_member).into_iter().chain([id]) {
+            self.table.get_mut(member).into_iter().for_each(|process: &mut Process| process.has_left = true);
             self.leave(member);
         }
     }

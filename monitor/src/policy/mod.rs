@@ -16,6 +16,8 @@ mod refresh;
 mod rules;
 mod settings;
 mod shield;
+#[cfg(test)]
+mod tests;
 mod tracking;
 mod trial;
 mod zombies;

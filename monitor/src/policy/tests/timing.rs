@@ -1,0 +1,127 @@
+//! The rules that take an hour.
+
+use std::time::Duration;
+
+use crate::model::identity::ProcessId;
+use crate::model::survey::{Activity, Connection};
+use crate::policy::Settings;
+use crate::policy::tests::host::Host;
+use crate::policy::tests::world::{THROWAWAY, image};
+
+const MINUTE: Duration = Duration::from_mins(1);
+
+fn running(settings: Settings) -> Host {
+    let mut host = Host::new(settings, false);
+    host.start();
+    host.run_for(MINUTE);
+    host
+}
+
+fn script_with_browser(host: &mut Host) -> (ProcessId, ProcessId) {
+    let owner = host.spawn(host.world.init, "node script.js");
+    let browser = host.spawn(owner, THROWAWAY);
+    host.run_for(MINUTE);
+    (owner, browser)
+}
+
+#[test]
+fn the_hour_of_a_detached_browser_runs_from_its_detachment() {
+    let mut host = running(Settings::default());
+    let (owner, browser) = script_with_browser(&mut host);
+    host.run_for(MINUTE * 50);
+    host.world.exit(owner, 0);
+    host.run_for(MINUTE * 59);
+    assert_eq!(host.signalled, []);
+    host.run_for(MINUTE * 2);
+    assert_eq!(host.rules_of("workload-reaped", browser), [10]);
+}
+
+#[test]
+fn a_restart_begins_the_hour_again() {
+    let mut host = running(Settings::default());
+    let (owner, browser) = script_with_browser(&mut host);
+    host.world.exit(owner, 0);
+    host.run_for(MINUTE * 59);
+    host.crash();
+    host.start();
+    host.run_for(MINUTE * 59);
+    assert_eq!(host.signalled, []);
+    host.run_for(MINUTE * 2);
+    assert_eq!(host.signalled, [browser]);
+}
+
+#[test]
+fn a_daemon_gets_twenty_of_its_own_timeouts_and_is_only_flagged_without_one() {
+    let mut host = running(Settings::default());
+    let [plain, patient, lasting] = ["X=", "AGENT_BROWSER_IDLE_TIMEOUT_MS=600000", "AGENT_BROWSER_IDLE_TIMEOUT_MS=0"]
+        .map(|variable| {
+            let daemon = host.spawn(host.world.init, "cli");
+            let daemon = host.spawn(daemon, &format!("AGENT_BROWSER_DAEMON=1 {variable} agent-browser"));
+            [daemon, host.spawn(daemon, THROWAWAY)]
+        });
+    host.run_for(MINUTE * 199);
+    assert_eq!(host.signalled, plain);
+    host.run_for(MINUTE * 2);
+    assert_eq!(host.signalled, [plain, patient].concat());
+    assert_eq!(host.rules_of("workload-idle", lasting[0]), [11]);
+}
+
+#[test]
+fn pings_are_not_commands_but_a_command_of_the_same_size_is() {
+    // Bytes in and out for each frame: an empty ping, a ping with four bytes, and a compressed command.
+    for (bytes_in, bytes_out, is_idle) in [(6, 2, true), (10, 6, true), (10, 9, false)] {
+        let mut host = running(Settings::default());
+        let (_, browser) = script_with_browser(&mut host);
+        for frames in 0..130 {
+            let connection = Connection {
+                client: "127.0.0.1:5000".parse().unwrap(),
+                open: true,
+                outbound: false,
+                command_bytes: 500 + frames * bytes_in,
+                command_segments: 3 + frames,
+                reply_bytes: 900 + frames * bytes_out,
+                unread_bytes: 0,
+            };
+            host.activity.insert(browser, Activity { connections: vec![connection], ..Activity::default() });
+            host.run_for(MINUTE / 2);
+        }
+        assert_eq!(host.rules_of("workload-idle", browser) == [12], is_idle);
+        assert_eq!(host.signalled, []);
+    }
+}
+
+#[test]
+fn a_profile_waits_an_hour_for_an_owner_that_lives() {
+    let mut host = running(Settings::default());
+    let (_, browser) = script_with_browser(&mut host);
+    host.world.exit(browser, 0);
+    host.run_for(MINUTE * 59);
+    assert_eq!(host.removed, []);
+    host.run_for(MINUTE * 2);
+    assert_eq!(host.removed, [browser]);
+}
+
+#[test]
+fn age_counts_from_the_exec_and_not_from_the_shell_before_it() {
+    let mut host = running(Settings { max_age: Some(MINUTE * 60), ..Settings::default() });
+    let shell = host.spawn(host.world.init, "sh run.sh");
+    host.run_for(MINUTE * 90);
+    host.world.exec(shell, &image(&host.classifier, THROWAWAY));
+    host.run_for(MINUTE * 59);
+    assert_eq!(host.signalled, []);
+    host.run_for(MINUTE * 2);
+    assert_eq!(host.rules_of("workload-reaped", shell), [2]);
+}
+
+#[test]
+fn a_process_that_forks_and_exits_without_end_leaves_the_table_bounded() {
+    let mut host = running(Settings::default());
+    let mut hopper = host.spawn(host.world.init, "hopper");
+    for _ in 0..20_000 {
+        host.world.pass(Duration::from_millis(1));
+        let next = host.world.fork(hopper).unwrap();
+        host.world.exit(std::mem::replace(&mut hopper, next), 0);
+        host.turn();
+        assert!(host.warden.as_ref().unwrap().table().size() < 1100);
+    }
+}
