@@ -91,9 +91,16 @@ pub fn wait_gone(pids: &[u32]) {
     wait_until(&format!("the end of {pids:?}"), || !pids.iter().any(|&pid| is_alive(pid)));
 }
 
-/// Puts its main thread, and what that starts, ahead of whatever else competes for the cores.
+/// Puts its threads, and what they start, ahead of whatever else competes for the cores.
 pub fn favour(pid: u32) {
-    let _ = rustix::process::setpriority_process(rustix::process::Pid::from_raw(pid as i32), -15);
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    for thread in threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
+        let _ = rustix::process::setpriority_process(rustix::process::Pid::from_raw(thread), -15);
+    }
+    // The scheduler may share the cores between sessions first. Session 0 lies outside the test's namespace.
+    if stat_field(pid, 6).is_some_and(|session| session != "0") {
+        let _ = fs::write(format!("/proc/{pid}/autogroup"), "-15");
+    }
 }
 
 /// Sends SIGSTOP, and returns when it has taken effect.

@@ -13,8 +13,10 @@ const PROFILE: &str = "/tmp/puppeteer_dev_chrome_profile-Ab3dEf";
 /// Like `isolated`, but ahead of the machine's other work, which would otherwise decide how long dying takes.
 fn isolated_with_priority(body: impl FnOnce(Daemon)) {
     isolated(|| {
-        rustix::process::setpriority_process(None, -15).unwrap();
-        body(Daemon::start());
+        nix::unistd::setsid().unwrap();
+        let daemon = Daemon::start();
+        [std::process::id(), daemon.pid()].into_iter().for_each(process::favour);
+        body(daemon);
     });
 }
 
@@ -23,6 +25,7 @@ fn kill_and_expect_nothing_left(daemon: &Daemon, owner: u32) -> Event {
     chromium::wait_for_a_renderer();
     let (browser, members) = (chromium::main(), chromium::processes());
     assert!(members.len() >= 5);
+    members.iter().copied().for_each(process::favour);
     let killed = Instant::now();
     process::signal(owner, Signal::SIGKILL);
     process::wait_gone(&members);

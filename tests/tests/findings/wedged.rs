@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use procwarden_tests::{Browser, Daemon, Order, Puppet, Signal, isolated, meanwhile, paths, process};
+use procwarden_tests::{Browser, Daemon, Group, Order, Puppet, Signal, isolated, meanwhile, paths, process};
 
 #[test]
 fn a_stopped_browser_is_wedged_and_its_replaced_executable_is_noted() {
@@ -52,7 +52,9 @@ fn a_browser_that_burns_cpu_is_wedged_only_while_it_gets_no_commands() {
     isolated(|| {
         let daemon = Daemon::setup().checking_often(&[]).start();
         let mut owner = Puppet::start("script");
-        let (browser, mut main) = owner.open_obedient(&Browser::new());
+        let plan = Browser::new();
+        let mut main = owner.spawn_puppet(plan.launch().arg("--stand-in-obey").group(Group::Session));
+        let browser = plan.running();
         process::favour(main.pid);
         owner.connect(browser.port);
         main.order(Order::Spin(true));
