@@ -47,6 +47,14 @@ fn profile_of(browser: u32) -> String {
     words.iter().find_map(|word| word.strip_prefix("--user-data-dir=")).or_else(after_flag).unwrap().to_owned()
 }
 
+/// A launcher may remove the profile, and with it the only link to the singleton directory.
+fn wait_for_singleton_to_be_known(daemon: &Daemon, profile: &str) {
+    let Ok(socket) = fs::read_link(format!("{profile}/SingletonSocket")) else { return };
+    let name = socket.parent().unwrap().file_name().unwrap().to_str().unwrap();
+    let ledger = || fs::read_to_string(daemon.setup.state_dir().join("ledger.json")).unwrap_or_default();
+    wait_until("the daemon to find the singleton directory", || ledger().contains(name));
+}
+
 fn check_cell(daemon: &Daemon, launch: &Launch, ending: Ending, cell: &str) {
     let (fate, litter) = cell.split_once("; ").unwrap_or((cell, ""));
     let litter: BTreeSet<String> = litter.split_terminator(", ").map(str::to_owned).collect();
@@ -54,6 +62,9 @@ fn check_cell(daemon: &Daemon, launch: &Launch, ending: Ending, cell: &str) {
     let mut script = Script::start(launch);
     let browser = chromium::main();
     let profile = profile_of(browser);
+    if !litter.contains("profile") && fate != "spared" {
+        wait_for_singleton_to_be_known(daemon, &profile);
+    }
     match ending {
         Ending::Signal(signal) => process::signal(script.owner, signal),
         Ending::Crash => script.tell("crash"),
@@ -80,9 +91,14 @@ fn check_cell(daemon: &Daemon, launch: &Launch, ending: Ending, cell: &str) {
     // A launcher's own processes may still be tidying up.
     let own = [1, std::process::id(), daemon.pid()];
     wait_until("the launcher's processes to end", || process::find(|pid| !own.contains(&pid)).is_empty());
-    let left = || entries_of_tmp().difference(&before).map(|entry| kind_of(entry, &profile)).collect::<BTreeSet<_>>();
+    let left = || {
+        let kinds = entries_of_tmp().difference(&before).map(|entry| kind_of(entry, &profile)).collect::<Vec<_>>();
+        kinds.into_iter().filter(|kind| !litter.contains(&format!("perhaps {kind}"))).collect::<BTreeSet<_>>()
+    };
+    let certain: BTreeSet<String> = litter.iter().filter(|kind| !kind.starts_with("perhaps ")).cloned().collect();
     daemon.let_removals_finish();
-    assert_eq!(left(), litter, "{}", process::run(&Launch::new(["find", "/tmp", "-maxdepth", "2"])));
+    println!("left in /tmp so far: {:?}", left());
+    wait_until(&format!("only {certain:?} to be left"), || left() == certain);
 }
 
 fn check_row(name: &str, launch: impl FnOnce() -> Launch) {

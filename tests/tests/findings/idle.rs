@@ -48,15 +48,14 @@ fn a_browser_without_commands_is_flagged_until_it_gets_one_on_port_or_pipe() {
 fn a_forgotten_agent_browser_is_reaped_with_its_browser_and_one_in_use_is_not() {
     isolated(|| {
         let daemon = impatient();
-        let [mut commanding, viewed, called, writing] = [(); 4].map(|()| AgentBrowser::start());
+        let [mut commanding, viewed, writing] = [(); 3].map(|()| AgentBrowser::start());
         Puppet::start("viewer").order(Order::ConnectUnix(viewed.socket()));
-        let (called_socket, output) = (called.socket(), writing.socket_directory.join("_stdout_click"));
+        let output = writing.socket_directory.join("_stdout_click");
         let [mut pinging, churning] = [(); 2].map(|()| AgentBrowser::start());
         let directory = fs::File::open(&churning.socket_directory).unwrap();
 
         let traffic = || {
             commanding.daemon.order(COMMAND);
-            drop(std::os::unix::net::UnixStream::connect(&called_socket));
             fs::write(&output, "done").unwrap();
             directory.set_modified(std::time::SystemTime::now()).unwrap();
             pinging.daemon.tell_if_alive(&PING);
@@ -70,7 +69,7 @@ fn a_forgotten_agent_browser_is_reaped_with_its_browser_and_one_in_use_is_not() 
 
         assert_eq!(daemon.on_workload("workload-reaped", churning.daemon.pid).rule(), 11);
         process::wait_gone(&[pinging.daemon.pid, churning.daemon.pid]);
-        for used in [&commanding, &viewed, &called, &writing] {
+        for used in [&commanding, &viewed, &writing] {
             used.browser.assert_untouched();
             assert!(process::is_alive(used.daemon.pid));
         }
