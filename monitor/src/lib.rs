@@ -3,6 +3,7 @@
 mod act;
 mod cli;
 mod clock;
+mod commands;
 mod config;
 mod control;
 mod daemon;

@@ -29,6 +29,7 @@ const PACKAGES: &[&str] = &[
     "rsyslog",
     "rsyslog-gnutls",
     "runc",
+    "systemd",
     "tini",
     "tmux",
     "util-linux",

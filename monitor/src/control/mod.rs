@@ -1,4 +1,12 @@
 //! The local socket through which the commands talk to the daemon.
 
+mod answer;
+pub mod client;
+mod describe;
+mod history;
 pub mod protocol;
 pub mod server;
+pub mod view;
+
+pub use answer::{Vitals, answer};
+pub use history::History;

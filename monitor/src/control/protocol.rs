@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::control::view::{Explanation, Order, ProcessView, Status, WorkloadView};
 use crate::model::identity::ProcessId;
 use crate::report::redact::Text;
 
@@ -66,4 +67,18 @@ pub enum Response<T> {
 /// The body of a successful response. The client knows from its request which one to expect.
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
-pub enum Reply {}
+pub enum Reply {
+    Status(Box<Status>),
+    Workloads(Page<WorkloadView>),
+    Processes(Page<ProcessView>),
+    Explanation(Box<Explanation>),
+    Order(Box<Order>),
+}
+
+/// Long lists come in parts, so that no one answer keeps the daemon's loop for long.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// What to send as `after` for the next part. Absent from the last.
+    pub next: Option<ProcessId>,
+}

@@ -23,6 +23,7 @@ pub use one_off::{SweepOptions, sweep};
 use crate::clock;
 use crate::config::{Config, Overrides};
 use crate::control::server::{self, Call, Guard};
+use crate::control::{self, History, Vitals};
 use crate::daemon::engine::Engine;
 use crate::daemon::lanes::Lane;
 use crate::daemon::source::Source;
@@ -48,6 +49,7 @@ const STOP_LIMIT: Duration = Duration::from_secs(1);
 struct Daemon {
     engine: Engine,
     reporter: Reporter,
+    history: History,
     config: Config,
     flags: Overrides,
     /// Why the probes did not load.
@@ -81,6 +83,7 @@ pub fn run(config_path: Option<PathBuf>, flags: Overrides) -> Result<()> {
         let mut daemon: Daemon = Daemon {
             engine,
             reporter,
+            history: History::default(),
             config,
             flags,
             degraded_because,
@@ -140,7 +143,13 @@ impl Daemon {
 
     fn answer(&mut self, call: Call) {
         self.engine.catch_up();
-        drop(call);
+        let vitals: Vitals = Vitals {
+            started: self.started.unwrap_or_default(),
+            degraded_because: self.degraded_because.clone(),
+            dry_run: self.config.policy.dry_run,
+            log: self.reporter.health(),
+        };
+        control::answer(call, &mut self.engine.warden, &self.history, vitals, clock::now());
         self.step(None);
     }
 
@@ -152,7 +161,10 @@ impl Daemon {
             }
             self.announce_start();
         }
-        self.engine.warden.take_events().for_each(|event: Event| self.reporter.emit(event));
+        for event in self.engine.warden.take_events() {
+            self.history.note(&event);
+            self.reporter.emit(event);
+        }
         let now: Moment = clock::now();
         if now.since(self.last_heartbeat) >= HEARTBEAT {
             self.last_heartbeat = now;

@@ -9,7 +9,7 @@ pub mod inspector;
 pub mod probes;
 pub mod process;
 mod record;
-mod sock_diag;
+pub mod sock_diag;
 pub mod surveyor;
 pub mod sweep;
 mod vitals;

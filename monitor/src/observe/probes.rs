@@ -21,7 +21,7 @@ use crate::model::identity::Moment;
 use crate::model::observation::Observation;
 pub use crate::observe::record::Decoder;
 
-const BTF: &str = "/sys/kernel/btf/vmlinux";
+pub const BTF: &str = "/sys/kernel/btf/vmlinux";
 /// The table is wrong if one of these misses a run.
 const LIFECYCLE: [&str; 3] = ["sched_process_fork", "sched_process_exec", "sched_process_exit"];
 /// These make verdicts sooner and better explained.

@@ -1,0 +1,43 @@
+//! `procwarden check-config`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::commands::output::Style;
+use crate::config::{Config, DEFAULT_PATH, Overrides};
+use crate::report::redact::Text;
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// The configuration [default: /etc/procwarden/config.toml, if it exists]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    style: Style,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    /// Absent when there is none, and the defaults apply.
+    file: Option<Text>,
+    valid: bool,
+    error: Option<String>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let loaded: Result<Config> = Config::load(options.file.as_deref(), &Overrides::default());
+    let file: PathBuf = options.file.clone().unwrap_or(DEFAULT_PATH.into());
+    let uses_defaults: bool = loaded.as_ref().is_ok_and(|config: &Config| config.path.is_none());
+    let outcome: Outcome = Outcome {
+        file: (!uses_defaults).then(|| Text::new(file.as_os_str().as_encoded_bytes())),
+        valid: loaded.is_ok(),
+        error: loaded.as_ref().err().map(super::output::error_text),
+    };
+    let shown: Result<()> = options.style.show(&outcome, |outcome: &Outcome| match &outcome.file {
+        _ if !outcome.valid => Vec::new(),
+        Some(file) => vec![format!("{file} is valid.")],
+        None => vec![format!("There is no {DEFAULT_PATH}, so the defaults apply.")],
+    });
+    loaded.and(shown)
+}

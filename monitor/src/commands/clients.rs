@@ -1,0 +1,44 @@
+//! Who holds a workload's control channel at this moment. The command looks, with its own user's rights, because
+//! that reads every process's descriptors.
+
+use std::io;
+
+use procfs::process::Stat;
+
+use crate::control::view::{ChannelHint, ClientView, PartyView, WorkloadView};
+use crate::model::identity::ProcessId;
+use crate::model::image::base_name;
+use crate::model::inspection::{ChannelPlan, Client, ClientQuery, InspectionRequest};
+use crate::observe::inspector;
+use crate::observe::process::ProcDir;
+use crate::report::redact::Text;
+
+/// None if the workload cannot be inspected from here.
+pub fn look(workload: &WorkloadView, hint: ChannelHint) -> Option<Vec<ClientView>> {
+    ProcDir::of(*hint.servers.first()?).ok()?;
+    let ChannelHint { servers, control_fds, unix_listeners }: ChannelHint = hint;
+    let request: InspectionRequest = InspectionRequest {
+        workload: workload.id,
+        uid: workload.uid,
+        started: workload.id.started(),
+        plan: ChannelPlan { servers, control_fds, unix_listeners, outbound: false, known_sockets: Vec::new() },
+        trial: Some(ClientQuery { serial: 0, members: workload.members.clone(), dying: Vec::new(), relatives: None }),
+        profile: None,
+        environments: Vec::new(),
+        wants_placement: false,
+    };
+    let view = |client: Client| ClientView { holder: client.holder.and_then(party), channel: client.channel };
+    Some(inspector::inspect(&request).channels.ok()?.clients.into_iter().map(view).collect())
+}
+
+fn party(id: ProcessId) -> Option<PartyView> {
+    let executable: io::Result<(Vec<u8>, bool)> =
+        ProcDir::of(id).and_then(|(process, _): (ProcDir, Stat)| process.executable());
+    Some(PartyView {
+        id,
+        pid: id.pid,
+        name: Text::new(base_name(&executable.ok()?.0)),
+        command_line: None,
+        alive: true,
+    })
+}

@@ -1,0 +1,108 @@
+//! `procwarden doctor`: whether the daemon could do its job here, if started the same way.
+
+mod host;
+mod rehearsal;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use crate::commands::output::{self, BAD, GOOD, NOTABLE, Style, paint};
+use crate::commands::wording;
+use crate::config::{Config, Overrides};
+use crate::model::catalogue::Catalogue;
+use crate::observe::probes::Probes;
+use crate::report::redact::Text;
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// The configuration [default: /etc/procwarden/config.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    overrides: Overrides,
+    #[command(flatten)]
+    style: Style,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Outcome {
+    Pass,
+    Warn,
+    Fail,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    outcome: Outcome,
+    /// What was found. Unless it passed, also the cure.
+    detail: Text,
+}
+
+#[derive(Serialize)]
+struct Examination {
+    passed: bool,
+    checks: Vec<Check>,
+}
+
+/// What a check found, short of a failure.
+enum Found {
+    Fine(String),
+    Caveat(String),
+}
+
+impl Check {
+    fn new(name: &'static str, found: Result<Found>) -> Check {
+        let (outcome, detail): (Outcome, String) = match found {
+            Ok(Found::Fine(detail)) => (Outcome::Pass, detail),
+            Ok(Found::Caveat(detail)) => (Outcome::Warn, detail),
+            Err(error) => (Outcome::Fail, output::error_text(&error)),
+        };
+        Check { name, outcome, detail: Text::new(detail) }
+    }
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let mut checks: Vec<Check> = vec![
+        Check::new("kernel", host::kernel()),
+        Check::new("btf", host::btf()),
+        Check::new("privileges", host::privileges()),
+        Check::new("scope", host::scope()),
+        Check::new("sockets", host::socket_tables()),
+    ];
+    let mut probes: Option<Probes> = None;
+    let loaded: Result<Found> = Probes::load(&Catalogue::default()).map(|loaded: Probes| {
+        probes = Some(loaded);
+        Found::Fine("loaded and attached".to_owned())
+    });
+    checks.extend([Check::new("probes", loaded), Check::new("kill", rehearsal::see_and_kill_a_child(probes))]);
+    match Config::load(options.config.as_deref(), &options.overrides) {
+        Ok(config) => checks.extend([
+            Check::new("config", Ok(host::configuration(&config))),
+            Check::new("state", host::state_directory(&config.state_dir)),
+            Check::new("log", host::log(config.report.log.file())),
+            Check::new("control", host::control_socket(&config.socket)),
+        ]),
+        Err(error) => checks.push(Check::new("config", Err(error))),
+    }
+
+    let failures: usize = checks.iter().filter(|check: &&Check| check.outcome == Outcome::Fail).count();
+    let shown: Result<()> = options.style.show(&Examination { passed: failures == 0, checks }, describe);
+    ensure!(failures == 0, "{} failed", wording::count(failures as u64, "check"));
+    shown
+}
+
+fn describe(examination: &Examination) -> Vec<String> {
+    let line = |check: &Check| -> String {
+        let outcome: String = match check.outcome {
+            Outcome::Pass => paint(GOOD, "pass"),
+            Outcome::Warn => paint(NOTABLE, "warn"),
+            Outcome::Fail => paint(BAD, "FAIL"),
+        };
+        format!("{outcome}\t{}\t{}", check.name, check.detail)
+    };
+    examination.checks.iter().map(line).collect()
+}

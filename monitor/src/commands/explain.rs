@@ -1,0 +1,100 @@
+//! `procwarden explain`
+
+use anyhow::Result;
+
+use crate::commands::output::{BAD, FAINT, GOOD, HEADING, paint};
+use crate::commands::{Subject, clients, memory, tree, wording};
+use crate::control::client::Client;
+use crate::control::protocol::{Request, Target};
+use crate::control::view::{Ancestor, ClientView, Explanation, Happening, Prospect, Role, WorkloadView};
+use crate::report::redact::Text;
+
+pub fn run(subject: &Subject) -> Result<()> {
+    subject.query.style.show(&fetch(&subject.query.client, subject.target)?, describe)
+}
+
+pub fn fetch(client: &Client, target: Target) -> Result<Explanation> {
+    let mut explanation: Explanation = client.ask(Request::Explain { target })?;
+    if let (Some(workload), Some(hint)) = (&mut explanation.workload, explanation.hint.take()) {
+        memory::measure(workload);
+        explanation.clients = clients::look(workload, hint).unwrap_or(explanation.clients);
+    }
+    Ok(explanation)
+}
+
+pub fn describe(explanation: &Explanation) -> Vec<String> {
+    let mut lines: Vec<String> = explanation.workload.iter().flat_map(facts).collect();
+    let mut section = |title: &str, body: Vec<String>| {
+        lines.extend((!lines.is_empty()).then(String::new));
+        lines.push(paint(HEADING, title));
+        lines.extend(body.into_iter().map(|line: String| format!("  {line}")));
+    };
+    section("Started through", explanation.lineage.iter().enumerate().map(ancestor).collect());
+    let Some(workload) = &explanation.workload else {
+        section("What will happen", vec!["Nothing: it is in no workload.".to_owned()]);
+        return lines;
+    };
+    if workload.state.is_some() {
+        let clients: Vec<String> = explanation.clients.iter().map(client).collect();
+        section("Connected", if clients.is_empty() { vec!["no one".to_owned()] } else { clients });
+    }
+    if let Some(verdict) = &workload.verdict {
+        let grounds: Vec<String> = wording::grounds(verdict).map(Text::to_string).collect();
+        section(&format!("Verdict: {}", wording::rule(verdict)), grounds);
+    }
+    if !explanation.history.is_empty() {
+        let line = |past: &Happening| -> String { format!("{} ago\t{}", wording::span(past.age_ms), past.message) };
+        section("What happened", explanation.history.iter().map(line).collect());
+    }
+    if !explanation.outlook.is_empty() {
+        section("What will happen", explanation.outlook.iter().flat_map(prospect).collect());
+    }
+    lines
+}
+
+fn facts(workload: &WorkloadView) -> Vec<String> {
+    let state: String = paint(tree::colour_of(workload), wording::state(workload));
+    let mut lines: Vec<String> = vec![
+        format!("{}: {state}", paint(HEADING, wording::workload(workload))),
+        format!("  Id\t{}", workload.id),
+        format!("  User\t{}", workload.uid),
+    ];
+    let mut fact =
+        |label: &str, value: Option<String>| lines.extend(value.map(|text: String| format!("  {label}\t{text}")));
+    fact("Age", workload.age_ms.map(wording::span));
+    fact("Idle", workload.idle_ms.map(wording::span));
+    fact("Processes", workload.state.is_some().then(|| workload.members.len().to_string()));
+    fact("Memory", workload.memory_bytes.map(wording::size));
+    let worth: &str = if workload.profile_is_throwaway { "throwaway" } else { "worth keeping" };
+    fact("Profile", workload.profile.as_ref().map(|profile: &Text| format!("{profile} ({worth})")));
+    fact("Unit", workload.unit.as_ref().map(Text::to_string));
+    fact("Container", workload.container_id.as_ref().map(Text::to_string));
+    fact("Pod", workload.pod_uid.as_ref().map(Text::to_string));
+    lines
+}
+
+fn ancestor((generation, ancestor): (usize, &Ancestor)) -> String {
+    let branch: String = if generation == 0 { String::new() } else { format!("{}└─ ", " ".repeat(generation - 1)) };
+    let role: &str = match ancestor.role {
+        Some(Role::Owner) => ", the owner",
+        Some(Role::Wrapper) => ", a wrapper",
+        None => "",
+    };
+    let earlier: String = match ancestor.earlier_programs.as_slice() {
+        [] => String::new(),
+        programs => format!(", by way of {}", wording::list(programs, ", ")),
+    };
+    let command_line: String = paint(FAINT, ancestor.process.command_line.as_ref().map_or("", Text::as_str));
+    format!("{branch}{}{role}{earlier}\t{command_line}", wording::party(&ancestor.process))
+}
+
+fn client(client: &ClientView) -> String {
+    let holder: String = client.holder.as_ref().map_or_else(|| "a client".to_owned(), wording::party);
+    format!("{holder} holds {}", client.channel)
+}
+
+fn prospect(prospect: &Prospect) -> [String; 2] {
+    let when: String = prospect.due_in_ms.map(|due: u64| format!(", in {}", wording::span(due))).unwrap_or_default();
+    let outcome: String = if prospect.reaps { paint(BAD, "reaped") } else { paint(GOOD, "spared") };
+    [format!("{}{when}:", prospect.condition), format!("  {outcome} under {}", wording::rule(&prospect.verdict))]
+}

@@ -1,0 +1,247 @@
+//! Adds events up. Their order does not matter, and one that comes twice counts once.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::time::SystemTime;
+
+use serde::Serialize;
+
+use crate::commands::report::record::Record;
+use crate::report::redact::Text;
+use crate::report::verdict::{Culprit, Death, Ending, Party, Rule, signal_name};
+
+const FINDINGS: [&str; 7] = [
+    "browser-crashed",
+    "browser-wedged",
+    "close-wait-found",
+    "crash-loop",
+    "reconnect-loop",
+    "workload-idle",
+    "zombie-found",
+];
+const SCRIPT_ENDINGS: [&str; 10] = [".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".php", ".pl", ".sh", ".jar"];
+
+#[derive(Debug, Default, Serialize)]
+pub struct Summary {
+    pub files: u64,
+    pub events: u64,
+    pub unread_lines: u64,
+    pub first_unread_line: Option<Text>,
+    #[serde(with = "humantime_serde")]
+    pub from: Option<SystemTime>,
+    #[serde(with = "humantime_serde")]
+    pub to: Option<SystemTime>,
+    /// What the daemon itself reported as missing from the log.
+    pub lost_events: u64,
+    /// The worst first.
+    pub leakers: Vec<Leaker>,
+    pub reclaimed: Reclaimed,
+    /// What a dry run would have reclaimed.
+    pub dry_run: Reclaimed,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Leaker {
+    pub program: Text,
+    pub unit: Option<Text>,
+    /// Workloads that it started, or zero if the log leaves starts out.
+    pub started: u64,
+    pub leaked: u64,
+    pub reaped: u64,
+    pub memory_bytes: u64,
+    #[serde(with = "humantime_serde")]
+    pub last: Option<SystemTime>,
+    pub workloads: BTreeSet<Text>,
+    pub causes: BTreeMap<Text, u64>,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize)]
+pub struct Reclaimed {
+    pub workloads: u64,
+    pub processes: u64,
+    pub memory_bytes: u64,
+    pub profiles: u64,
+    pub disk_bytes: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub action: &'static str,
+    pub program: Text,
+    pub unit: Option<Text>,
+    pub count: u64,
+}
+
+/// What is known of one workload.
+#[derive(Default)]
+struct Life {
+    name: Text,
+    owner: Option<Text>,
+    unit: Option<Text>,
+    start_logged: bool,
+    /// When it was first found to be left behind, and why.
+    leak: Option<(SystemTime, Text)>,
+    reaped_bytes: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    summary: Summary,
+    counted: HashSet<String>,
+    /// By host, boot and id.
+    lives: BTreeMap<[String; 3], Life>,
+    findings: BTreeMap<(&'static str, Text, Option<Text>), u64>,
+}
+
+impl Tally {
+    pub fn count_file(&mut self) {
+        self.summary.files += 1;
+    }
+
+    pub fn count_unread(&mut self, place: impl FnOnce() -> Text) {
+        self.summary.unread_lines += 1;
+        self.summary.first_unread_line.get_or_insert_with(place);
+    }
+
+    pub fn add(&mut self, record: &Record) {
+        let action: &str = record.action();
+        // These add to no figure, and are too many to remember.
+        let is_routine: bool = matches!(action, "fork" | "exec" | "end" | "process-killed");
+        if !is_routine && !record.id().is_empty() && !self.counted.insert(record.id().to_owned()) {
+            return;
+        }
+        self.summary.events += 1;
+        self.summary.from = Some(self.summary.from.map_or(record.time, |from: SystemTime| from.min(record.time)));
+        self.summary.to = self.summary.to.max(Some(record.time));
+        match action {
+            "events-lost" => increase(&mut self.summary.lost_events, record, "/count"),
+            "workload-started" => self.life(record).start_logged = true,
+            "workload-suspected" => self.life(record).leaked(record),
+            // The other rules that detach do so because someone still wants the browser.
+            "workload-detached" if record.own("/rule") == Some(Rule::CleanExit.number()) => {
+                self.life(record).leaked(record);
+            }
+            "workload-reaped" => self.reaped(record),
+            "profile-removed" => {
+                let reclaimed: &mut Reclaimed = self.reclaimed(record);
+                reclaimed.profiles += 1;
+                increase(&mut reclaimed.disk_bytes, record, "/bytes");
+            }
+            _ => {
+                if let Some(finding) = FINDINGS.into_iter().find(|finding: &&str| *finding == action) {
+                    *self.findings.entry((finding, Text::new(record.program()), record.own("/unit"))).or_default() += 1;
+                }
+            }
+        }
+    }
+
+    fn reaped(&mut self, record: &Record) {
+        let reclaimed: &mut Reclaimed = self.reclaimed(record);
+        reclaimed.workloads += 1;
+        increase(&mut reclaimed.processes, record, "/processes");
+        increase(&mut reclaimed.memory_bytes, record, "/memory_bytes");
+        let life: &mut Life = self.life(record);
+        // An operator's order is no fault of the owner's.
+        if record.own("/rule") != Some(Rule::Operator.number()) {
+            life.leaked(record);
+        }
+        if !is_dry_run(record) {
+            life.reaped_bytes = Some(record.own("/memory_bytes").unwrap_or(0));
+        }
+    }
+
+    fn reclaimed(&mut self, record: &Record) -> &mut Reclaimed {
+        if is_dry_run(record) { &mut self.summary.dry_run } else { &mut self.summary.reclaimed }
+    }
+
+    fn life(&mut self, record: &Record) -> &mut Life {
+        let [host, boot]: [String; 2] = record.host_and_boot().map(String::from);
+        let life: &mut Life =
+            self.lives.entry([host, boot, record.own("/workload/id").unwrap_or_default()]).or_default();
+        life.name = record.own("/workload/name").unwrap_or_default();
+        life.owner = life.owner.take().or_else(|| record.own("/owner").as_ref().map(program));
+        life.unit = life.unit.take().or_else(|| record.own("/unit"));
+        life
+    }
+
+    pub fn summarize(self) -> Summary {
+        let mut by_program: BTreeMap<(Text, Option<Text>), Leaker> = BTreeMap::new();
+        for life in self.lives.into_values() {
+            let program: Text = life.owner.unwrap_or_else(|| Text::new("unknown"));
+            let leaker: &mut Leaker = (by_program.entry((program.clone(), life.unit.clone())))
+                .or_insert_with(|| Leaker { program, unit: life.unit, ..Leaker::default() });
+            leaker.started += u64::from(life.start_logged);
+            let Some((time, cause)) = life.leak else { continue };
+            leaker.leaked += 1;
+            leaker.reaped += u64::from(life.reaped_bytes.is_some());
+            leaker.memory_bytes = leaker.memory_bytes.saturating_add(life.reaped_bytes.unwrap_or(0));
+            leaker.last = leaker.last.max(Some(time));
+            leaker.workloads.insert(life.name);
+            *leaker.causes.entry(cause).or_default() += 1;
+        }
+        let mut leakers: Vec<Leaker> = by_program.into_values().filter(|leaker: &Leaker| leaker.leaked > 0).collect();
+        leakers.sort_by_key(|leaker: &Leaker| Reverse((leaker.leaked, leaker.memory_bytes)));
+        let mut findings: Vec<Finding> = Vec::new();
+        for ((action, program, unit), count) in self.findings {
+            findings.push(Finding { action, program, unit, count });
+        }
+        findings.sort_by_key(|finding: &Finding| Reverse(finding.count));
+        Summary { leakers, findings, ..self.summary }
+    }
+}
+
+impl Life {
+    fn leaked(&mut self, record: &Record) {
+        if self.leak.as_ref().is_none_or(|(first, _): &(SystemTime, Text)| record.time < *first) {
+            self.leak = Some((record.time, Text::new(cause(record))));
+        }
+    }
+}
+
+fn increase(total: &mut u64, record: &Record, pointer: &str) {
+    *total = total.saturating_add(record.own(pointer).unwrap_or(0));
+}
+
+fn is_dry_run(record: &Record) -> bool {
+    record.own("/dry_run") == Some(true)
+}
+
+/// "node" alone would not say whom to tell, so a script is named too. Other arguments stay out of a public report.
+fn program(owner: &Party) -> Text {
+    let is_script = |word: &&str| -> bool {
+        !word.starts_with('-')
+            && !word.contains("://")
+            && SCRIPT_ENDINGS.iter().any(|ending: &&str| word.ends_with(ending))
+    };
+    match owner.command_line.as_str().split(' ').skip(1).find(is_script) {
+        Some(script) => Text::new(format!("{} {}", owner.name, script.rsplit('/').next().unwrap_or(script))),
+        None => owner.name.clone(),
+    }
+}
+
+/// Without pids, so that like causes add up.
+fn cause(record: &Record) -> String {
+    if let Some(death) = record.own::<Death>("/death") {
+        let who: String =
+            if death.is_wrapper { format!("its wrapper {}", death.process.name) } else { "it".to_owned() };
+        return match death.ending {
+            Ending::Signalled { signal, culprit: Culprit::Process(sender) } => {
+                format!("{who} was killed by {} from {}", signal_name(signal), sender.name)
+            }
+            ending => format!("{who} {ending}"),
+        };
+    }
+    let number: u8 = record.own("/rule").unwrap_or(0);
+    let known: [(Rule, &str); 7] = [
+        (Rule::MaxAge, "the workload outlived max_age"),
+        (Rule::OwnerDied, "the other end of the control pipe closed"),
+        (Rule::DeadDaemon, "a sweep found that its agent-browser daemon was gone"),
+        (Rule::DetachedIdle, "the workload was left running and went unused"),
+        (Rule::DaemonIdle, "the agent-browser daemon went unused"),
+        (Rule::Suspected, "a sweep found the workload with no owner"),
+        (Rule::Leftovers, "the main process ended and left helpers behind"),
+    ];
+    (known.into_iter().find(|(rule, _): &(Rule, &str)| rule.number() == number))
+        .map_or_else(|| format!("rule {number}"), |(_, cause): (Rule, &str)| cause.to_owned())
+}

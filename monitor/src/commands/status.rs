@@ -1,0 +1,84 @@
+//! `procwarden status`
+
+use anyhow::Result;
+
+use crate::commands::output::{BAD, GOOD, HEADING, NOTABLE, paint};
+use crate::commands::{Query, wording};
+use crate::control::protocol::Request;
+use crate::control::view::Status;
+use crate::report::Health;
+use crate::report::event::Source;
+use crate::report::redact::Text;
+
+pub fn run(query: &Query) -> Result<()> {
+    query.style.show(&query.client.ask(Request::Status)?, describe)
+}
+
+pub fn health(status: &Status) -> &'static str {
+    match (status.healthy, status.source) {
+        (false, _) => "unhealthy",
+        (true, Source::Procfs) => "degraded",
+        (true, Source::Ebpf) => "healthy",
+    }
+}
+
+fn describe(status: &Status) -> Vec<String> {
+    let colour: anstyle::Style = match (status.healthy, status.source) {
+        (false, _) => BAD,
+        (true, Source::Procfs) => NOTABLE,
+        (true, Source::Ebpf) => GOOD,
+    };
+    let mut lines: Vec<String> = vec![
+        format!("Health\t{}", paint(colour, health(status))),
+        format!("Daemon\tprocwarden {}, pid {}, up {}", status.version, status.pid, wording::span(status.uptime_ms)),
+        match &status.degraded_because {
+            None => "Source\teBPF".to_owned(),
+            Some(reason) => format!("Source\tprocfs, because {reason}"),
+        },
+    ];
+    if status.dry_run {
+        lines.push(format!("Mode\t{}", paint(NOTABLE, "dry run: nothing is killed or removed")));
+    }
+    lines.extend(status.log.iter().flat_map(delivery));
+    lines.push(format!("Processes\t{}", status.processes));
+    let states: Vec<String> = (status.workloads.iter())
+        .filter(|(_, count): &(&Text, &u64)| **count > 0)
+        .map(|(state, count): (&Text, &u64)| format!("{count} {state}"))
+        .collect();
+    lines.push(format!("Workloads\t{}", if states.is_empty() { "none".to_owned() } else { states.join(", ") }));
+    lines.push(format!("Findings\t{} open", status.open_findings));
+
+    if !status.findings.is_empty() {
+        lines.extend([String::new(), paint(HEADING, "Open findings")]);
+    }
+    for finding in &status.findings {
+        let age: String = wording::span(finding.age_ms);
+        lines.push(format!("  {}\t{age}\t{}", paint(NOTABLE, &finding.action), finding.message));
+    }
+    if let unlisted @ 1.. = status.open_findings.saturating_sub(status.findings.len() as u64) {
+        lines.push(format!("  and {unlisted} more, which are in the log"));
+    }
+    lines
+}
+
+fn delivery(log: &Health) -> Vec<String> {
+    let state: String = match &log.write_error {
+        None => "writable".to_owned(),
+        Some(error) => paint(BAD, error),
+    };
+    let mut lines: Vec<String> = vec![format!("Log\t{state}, {} dropped", wording::count(log.dropped_events, "event"))];
+    for forwarder in &log.forwarders {
+        lines.push(format!(
+            "Forwarder\t{} to {}: {}, {} delivered, {} refused, {}, {} behind",
+            forwarder.name,
+            forwarder.endpoint,
+            forwarder.state,
+            forwarder.delivered_events,
+            forwarder.refused_events,
+            wording::count(forwarder.gaps, "gap"),
+            wording::size(forwarder.lag_bytes)
+        ));
+        lines.extend(forwarder.error.iter().map(|error: &Text| format!("\t{}", paint(BAD, error))));
+    }
+    lines
+}

@@ -1,0 +1,74 @@
+//! How the commands put amounts and views into words.
+
+use bytesize::ByteSize;
+
+use crate::control::view::{PartyView, VerdictView, WorkloadView};
+use crate::model::workload::State;
+use crate::report::redact::Text;
+
+pub const UNKNOWN: &str = "-";
+
+/// In its two largest units, to suit a column.
+pub fn span(milliseconds: u64) -> String {
+    let seconds: u64 = milliseconds / 1000;
+    match seconds {
+        ..60 => format!("{seconds}s"),
+        60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        3600..86_400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+        _ => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
+pub fn size(bytes: u64) -> String {
+    ByteSize::b(bytes).to_string()
+}
+
+pub fn or_unknown(amount: Option<u64>, word: fn(u64) -> String) -> String {
+    amount.map_or_else(|| UNKNOWN.to_owned(), word)
+}
+
+pub fn count(number: u64, noun: &str) -> String {
+    let ending: &str = match number {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{number} {noun}{ending}")
+}
+
+pub fn list(texts: &[Text], separator: &str) -> String {
+    texts.iter().map(Text::as_str).collect::<Vec<&str>>().join(separator)
+}
+
+pub fn party(process: &PartyView) -> String {
+    format!("{} (pid {}{})", process.name, process.pid, if process.alive { "" } else { ", gone" })
+}
+
+pub fn workload(workload: &WorkloadView) -> String {
+    format!("{} (pid {})", workload.name, workload.pid)
+}
+
+pub fn state(workload: &WorkloadView) -> &'static str {
+    match &workload.state {
+        None => "ended",
+        Some(State::Owned | State::Detached | State::Suspected) if workload.kept => "kept",
+        Some(state) => state.name(),
+    }
+}
+
+pub fn rule(verdict: &VerdictView) -> String {
+    format!("rule {} ({})", verdict.rule, verdict.name.name())
+}
+
+pub fn grounds(verdict: &VerdictView) -> impl Iterator<Item = &Text> {
+    verdict.death.iter().chain(&verdict.evidence)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_span_shows_its_two_largest_units() {
+        let spans = [999, 59_999, 60_000, 3_599_000, 3_660_000, 90_000_000].map(super::span);
+        assert_eq!(spans, ["0s", "59s", "1m00s", "59m59s", "1h01m", "1d01h"]);
+    }
+}

@@ -1,0 +1,166 @@
+//! Runs on the daemon's loop: decides what a peer may do, and does it. Nothing here waits or reads a file.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::control::describe::{Describer, milliseconds};
+use crate::control::history::{self, History};
+use crate::control::protocol::{Page, Reply, Request, Target};
+use crate::control::server::{Call, Peer};
+use crate::control::view::{FindingView, Order, RecentVerdict, Status, WorkloadView};
+use crate::model::identity::{Moment, ProcessId};
+use crate::model::table::Process;
+use crate::model::workload::{State, Workload};
+use crate::policy::{Finding, Warden};
+use crate::report::event::{Event, Source, Subject, WorkloadFacts};
+use crate::report::health::{ForwarderHealth, ForwarderState, Health};
+use crate::report::redact::Text;
+
+const PAGE: usize = 128;
+const MAX_FINDINGS: usize = 100;
+const MAX_VERDICTS: usize = 20;
+
+/// What the daemon knows of itself.
+pub struct Vitals {
+    pub started: Moment,
+    pub degraded_because: Option<Text>,
+    pub dry_run: bool,
+    pub log: Health,
+}
+
+pub fn answer(call: Call, warden: &mut Warden, history: &History, vitals: Vitals, now: Moment) {
+    let reply: Result<Reply> = reply(call.peer, call.request, warden, history, vitals, now);
+    // The server may have given up on the client.
+    drop(call.reply.send(reply));
+}
+
+fn reply(
+    peer: Peer,
+    request: Request,
+    warden: &mut Warden,
+    history: &History,
+    vitals: Vitals,
+    now: Moment,
+) -> Result<Reply> {
+    let describer: Describer<'_> = Describer { warden, history, peer, now };
+    let changed: ProcessId = match request {
+        Request::Status => return Ok(Reply::Status(Box::new(status(&describer, vitals)))),
+        Request::Workloads { after } => {
+            let visible = describer.workloads().map(|workload: &Workload| (workload.id(), workload));
+            return Ok(Reply::Workloads(page(visible, after, |_: ProcessId, it: &Workload| describer.workload(it))));
+        }
+        Request::Processes { after } => {
+            let view = |id: ProcessId, process: &Process| describer.process(id, process);
+            return Ok(Reply::Processes(page(describer.processes(), after, view)));
+        }
+        Request::Explain { target } => {
+            return Ok(Reply::Explanation(Box::new(describer.explain(target).with_context(|| unknown(peer, target))?)));
+        }
+        Request::Keep { target, keep } => {
+            let id: ProcessId = authorize(&describer, target)?;
+            warden.keep(id, keep).map(|()| id)?
+        }
+        Request::Reap { target } => {
+            let id: ProcessId = authorize(&describer, target)?;
+            let workload: &Workload = &warden.workloads()[&id];
+            ensure!(!workload.kept, "{} is kept; first run `procwarden keep --undo {id}`", workload.label());
+            warden.reap(id, peer.uid, now).map(|()| id)?
+        }
+    };
+    let workload: &Workload = warden.workloads().get(&changed).context("the workload has just ended")?;
+    let view: WorkloadView = Describer { warden, history, peer, now }.workload(workload);
+    Ok(Reply::Order(Box::new(Order { dry_run: vitals.dry_run, workload: view })))
+}
+
+/// The same words whether it is missing or another user's.
+fn unknown(peer: Peer, target: Target) -> String {
+    if peer.is_root() {
+        format!("no process has {target}; `procwarden tree` lists the workloads")
+    } else {
+        format!("no process of yours has {target}; `procwarden tree` lists your workloads, and with sudo everyone's")
+    }
+}
+
+/// The workload that `target` is in, if an order about it would touch no process that the peer could not signal.
+fn authorize(describer: &Describer<'_>, target: Target) -> Result<ProcessId> {
+    let (warden, peer): (&Warden, Peer) = (describer.warden, describer.peer);
+    let workload: &Workload = match describer.live_workload(target) {
+        Some(workload) => workload,
+        None if describer.live_process(target).is_some() => {
+            bail!("{target} is in no workload; `procwarden tree` lists them")
+        }
+        None if describer.ended_workload(target).is_some() => bail!("the workload with {target} has ended"),
+        None => bail!(unknown(peer, target)),
+    };
+    let is_affected = |other: &&Workload| -> bool {
+        other.id() == workload.id() || other.launch.link_ids().any(|link: ProcessId| workload.members.contains(&link))
+    };
+    let is_theirs = |member: &ProcessId| -> bool {
+        warden.table().get(*member).is_some_and(|process: &Process| process.context.uid == peer.uid)
+    };
+    ensure!(
+        peer.is_root()
+            || warden.workloads().values().filter(is_affected).flat_map(|it: &Workload| &it.members).all(is_theirs),
+        "{} has or owns processes of another user; try again with sudo",
+        workload.label()
+    );
+    Ok(workload.id())
+}
+
+/// `sorted` is in order of id.
+fn page<T, V>(
+    sorted: impl Iterator<Item = (ProcessId, T)>,
+    after: Option<ProcessId>,
+    view: impl Fn(ProcessId, T) -> V,
+) -> Page<V> {
+    let part: Vec<(ProcessId, T)> =
+        sorted.skip_while(|(id, _): &(ProcessId, T)| Some(*id) <= after).take(PAGE).collect();
+    Page {
+        next: part.get(PAGE - 1).map(|(id, _): &(ProcessId, T)| *id),
+        items: part.into_iter().map(|(id, item): (ProcessId, T)| view(id, item)).collect(),
+    }
+}
+
+fn status(describer: &Describer<'_>, vitals: Vitals) -> Status {
+    let (peer, now): (Peer, Moment) = (describer.peer, describer.now);
+    let is_visible =
+        |event: &Event| -> bool { event.subject.as_ref().is_some_and(|it: &Subject| peer.may_access(it.uid)) };
+    let findings = || describer.warden.findings().filter(|finding: &&Finding| is_visible(&finding.event));
+    let finding = |Finding { since, event }: &Finding| -> Option<FindingView> {
+        Some(FindingView {
+            action: Text::new(event.detail.action()),
+            subject: event.subject.as_ref()?.id,
+            age_ms: milliseconds(now.since(*since)),
+            message: event.message.clone(),
+        })
+    };
+    let verdict = |event: &Event| -> Option<RecentVerdict> {
+        let (outcome, workload): (&str, &WorkloadFacts) = (history::outcome(event)?, event.workload.as_ref()?);
+        is_visible(event).then_some(())?;
+        Some(RecentVerdict {
+            workload: workload.id,
+            name: workload.name.clone(),
+            outcome: Text::new(outcome),
+            age_ms: milliseconds(now.since(event.at)),
+            verdict: super::describe::verdict(event.verdict.as_ref()?, workload.death.as_ref()),
+        })
+    };
+    let in_state = |state: State| -> (Text, u64) {
+        (Text::new(state.name()), describer.workloads().filter(|it: &&Workload| it.state == state).count() as u64)
+    };
+    let is_delivering = |forwarder: &ForwarderHealth| -> bool { forwarder.state == ForwarderState::Delivering };
+    Status {
+        version: Text::new(env!("CARGO_PKG_VERSION")),
+        pid: std::process::id(),
+        uptime_ms: milliseconds(now.since(vitals.started)),
+        healthy: vitals.log.write_error.is_none() && vitals.log.forwarders.iter().all(is_delivering),
+        source: if vitals.degraded_because.is_some() { Source::Procfs } else { Source::Ebpf },
+        degraded_because: vitals.degraded_because,
+        dry_run: vitals.dry_run,
+        log: peer.is_root().then_some(vitals.log),
+        processes: describer.processes().count() as u64,
+        workloads: State::ALL.map(in_state).into(),
+        open_findings: findings().count() as u64,
+        findings: findings().filter_map(finding).take(MAX_FINDINGS).collect(),
+        recent_verdicts: describer.history.newest_first().filter_map(verdict).take(MAX_VERDICTS).collect(),
+    }
+}

@@ -1,0 +1,254 @@
+//! The policy's state as one peer may see it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::control::history::History;
+use crate::control::protocol::Target;
+use crate::control::server::Peer;
+use crate::control::view::{
+    Ancestor, ChannelHint, ClientView, Explanation, Happening, PartyView, ProcessView, Prospect, Role, VerdictView,
+    WorkloadView,
+};
+use crate::model::identity::{Moment, ProcessId};
+use crate::model::inspection::ChannelPlan;
+use crate::model::launch::Link;
+use crate::model::survey::{Activity, Connection, PipeActivity};
+use crate::model::table::{Process, Table};
+use crate::model::workload::Workload;
+use crate::policy::{Forecast, Warden};
+use crate::report::event::{Event, Placement, WorkloadFacts};
+use crate::report::redact::Text;
+use crate::report::verdict::{Death, Evidence, Party, Verdict};
+
+/// How far up a line of creators is followed.
+const MAX_GENERATIONS: usize = 32;
+
+pub struct Describer<'a> {
+    pub warden: &'a Warden,
+    pub history: &'a History,
+    pub peer: Peer,
+    pub now: Moment,
+}
+
+pub fn milliseconds(span: Duration) -> u64 {
+    span.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+pub fn verdict(verdict: &Verdict, death: Option<&Death>) -> VerdictView {
+    // The death says the same, with names.
+    let is_news =
+        |evidence: &&Evidence| -> bool { death.is_none() || !matches!(evidence, Evidence::LauncherEnded { .. }) };
+    VerdictView {
+        rule: verdict.rule.number(),
+        name: verdict.rule,
+        death: death.map(|death: &Death| Text::new(death.to_string())),
+        evidence: verdict.evidence.iter().filter(is_news).map(|it: &Evidence| Text::new(it.to_string())).collect(),
+    }
+}
+
+impl<'a> Describer<'a> {
+    fn table(&self) -> &'a Table {
+        self.warden.table()
+    }
+
+    fn may_see(&self, id: ProcessId) -> bool {
+        self.peer.is_root()
+            || self.table().get(id).is_some_and(|process: &Process| process.context.uid == self.peer.uid)
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = (ProcessId, &'a Process)> {
+        self.table().live().filter(|(_, process): &(ProcessId, &Process)| self.peer.may_access(process.context.uid))
+    }
+
+    pub fn workloads(&self) -> impl Iterator<Item = &'a Workload> {
+        self.warden.workloads().values().filter(|workload: &&Workload| self.peer.may_access(workload.main.uid))
+    }
+
+    pub fn live_process(&self, target: Target) -> Option<ProcessId> {
+        let id: ProcessId = match target {
+            Target::Pid(pid) => self.table().live_with_pid(pid)?,
+            Target::Id(id) => id,
+        };
+        (self.table().get_live(id).is_some() && self.may_see(id)).then_some(id)
+    }
+
+    /// A workload can outlive its main process, and still goes by that one's id.
+    pub fn live_workload(&self, target: Target) -> Option<&'a Workload> {
+        match self.live_process(target) {
+            Some(id) => self.workloads().find(|workload: &&Workload| workload.members.contains(&id)),
+            None => self.workloads().find(|workload: &&Workload| self.names(target, workload)),
+        }
+    }
+
+    pub fn ended_workload(&self, target: Target) -> Option<&'a Workload> {
+        let mut ended = self.warden.recently_ended().rev();
+        ended.find(|workload: &&Workload| self.names(target, workload) && self.peer.may_access(workload.main.uid))
+    }
+
+    /// A pid that a live process has taken over means that process.
+    fn names(&self, target: Target, workload: &Workload) -> bool {
+        match target {
+            Target::Id(id) => id == workload.id(),
+            Target::Pid(pid) => pid == workload.id().pid && self.table().live_with_pid(pid).is_none(),
+        }
+    }
+
+    fn party(&self, party: &Party) -> PartyView {
+        PartyView {
+            id: party.id,
+            pid: party.pid,
+            name: party.name.clone(),
+            command_line: self.may_see(party.id).then(|| party.command_line.clone()),
+            alive: self.table().is_well(party.id),
+        }
+    }
+
+    pub fn process(&self, id: ProcessId, process: &Process) -> ProcessView {
+        let Party { name, command_line, .. }: Party = self.table().party(id);
+        let is_listed = |id: &ProcessId| -> bool { self.table().get_live(*id).is_some() && self.may_see(*id) };
+        ProcessView {
+            id,
+            pid: id.pid,
+            uid: process.context.uid,
+            name,
+            command_line,
+            age_ms: milliseconds(self.now.since(id.started())),
+            creator: process.creator.filter(|_: &ProcessId| !process.spliced),
+            living_ancestor: self.table().ancestors(id).take(MAX_GENERATIONS).find(is_listed),
+            parent_pid: process.context.parent_pid,
+            workload: process.workload,
+        }
+    }
+
+    pub fn workload(&self, workload: &Workload) -> WorkloadView {
+        let is_live: bool =
+            self.warden.workloads().get(&workload.id()).is_some_and(|it: &Workload| std::ptr::eq(it, workload));
+        let Placement { unit, container_id, pod_uid, .. }: Placement =
+            workload.main.placement.clone().map(Arc::unwrap_or_clone).unwrap_or_default();
+        WorkloadView {
+            id: workload.id(),
+            pid: workload.id().pid,
+            name: Text::new(&workload.traits.entry.name),
+            kind: workload.kind(),
+            uid: workload.main.uid,
+            state: is_live.then_some(workload.state),
+            kept: workload.is_kept(),
+            age_ms: is_live.then(|| milliseconds(self.now.since(workload.started))),
+            idle_ms: is_live.then(|| milliseconds(self.now.since(workload.last_use))),
+            members: workload.members.iter().copied().collect(),
+            memory_bytes: None,
+            command_line: workload.main.command.short(),
+            owner: workload.launch.owner.as_ref().map(|owner: &Party| self.party(owner)),
+            profile: workload.traits.profile.clone(),
+            profile_is_throwaway: workload.throwaway.is_some(),
+            unit,
+            container_id,
+            pod_uid,
+            verdict: workload.verdict.as_ref().map(|given: &Verdict| verdict(given, workload.death.as_ref())),
+        }
+    }
+
+    pub fn explain(&self, target: Target) -> Option<Explanation> {
+        if let Some(workload) = self.live_workload(target) {
+            return Some(self.explain_workload(workload));
+        }
+        let Some(id) = self.live_process(target) else {
+            return self.ended_workload(target).map(|workload: &Workload| self.explain_workload(workload));
+        };
+        Some(Explanation {
+            lineage: self.lineage(vec![self.table().party(id)], &BTreeMap::new()),
+            ..Explanation::default()
+        })
+    }
+
+    fn explain_workload(&self, workload: &Workload) -> Explanation {
+        let id: ProcessId = workload.id();
+        let main: Party =
+            Party { id, pid: id.pid, name: workload.main.command.name(), command_line: workload.main.command.short() };
+        let mut roles: BTreeMap<ProcessId, Role> =
+            workload.launch.link_ids().map(|link: ProcessId| (link, Role::Wrapper)).collect();
+        roles.extend(
+            workload
+                .death
+                .iter()
+                .filter(|death: &&Death| death.is_wrapper)
+                .map(|death: &Death| (death.process.id, Role::Wrapper)),
+        );
+        roles.extend(workload.launch.owner_id().map(|owner: ProcessId| (owner, Role::Owner)));
+
+        // The table forgets the dead once nothing descends from them, and a restart forgets them all.
+        let mut line: Vec<Party> = vec![main];
+        let owner: Option<&Party> = workload.launch.owner.as_ref();
+        if !self.table().ancestors(id).take(MAX_GENERATIONS).any(|ancestor: ProcessId| roles.contains_key(&ancestor)) {
+            let wrappers = workload.launch.links.iter().filter(|link: &&Link| link.is_wrapper);
+            line.extend(wrappers.map(|link: &Link| &link.process).chain(owner).cloned());
+        }
+        let foresee = |Forecast { condition, due_in, reaps, verdict: expected }: Forecast| -> Prospect {
+            Prospect {
+                condition: Text::new(condition),
+                due_in_ms: due_in.map(milliseconds),
+                reaps,
+                verdict: verdict(&expected, None),
+            }
+        };
+        let is_about_it =
+            |event: &&Event| -> bool { event.workload.as_ref().is_some_and(|it: &WorkloadFacts| it.id == id) };
+        let recall = |event: &Event| -> Happening {
+            Happening {
+                action: Text::new(event.detail.action()),
+                age_ms: milliseconds(self.now.since(event.at)),
+                message: event.message.clone(),
+            }
+        };
+        let ChannelPlan { servers, control_fds, unix_listeners, .. }: ChannelPlan = workload.channel_plan();
+        Explanation {
+            hint: Some(ChannelHint { servers, control_fds, unix_listeners }),
+            workload: Some(self.workload(workload)),
+            lineage: self.lineage(line, &roles),
+            clients: workload
+                .pulse
+                .activity
+                .as_ref()
+                .filter(|_: &&Activity| !workload.members.is_empty())
+                .map(clients)
+                .unwrap_or_default(),
+            history: self.history.newest_first().rev().filter(is_about_it).map(recall).collect(),
+            outlook: self.warden.forecast(id, self.now).into_iter().map(foresee).collect(),
+        }
+    }
+
+    /// Continues `line`, which runs from child to creator, and turns it round.
+    fn lineage(&self, mut line: Vec<Party>, roles: &BTreeMap<ProcessId, Role>) -> Vec<Ancestor> {
+        if let Some(oldest) = line.last().map(|party: &Party| party.id) {
+            line.extend(
+                self.table().ancestors(oldest).take(MAX_GENERATIONS).map(|id: ProcessId| self.table().party(id)),
+            );
+        }
+        let describe = |party: &Party| -> Ancestor {
+            let known: Option<&Process> = self.table().get(party.id).filter(|_: &&Process| self.may_see(party.id));
+            Ancestor {
+                process: self.party(party),
+                role: roles.get(&party.id).copied(),
+                earlier_programs: known.map(|process: &Process| process.history.clone()).unwrap_or_default(),
+            }
+        };
+        line.iter().rev().map(describe).collect()
+    }
+}
+
+/// As of the last periodic check, which does not look for their holders.
+fn clients(activity: &Activity) -> Vec<ClientView> {
+    let inbound =
+        activity.connections.iter().filter(|connection: &&Connection| connection.open && !connection.outbound);
+    let mut channels: Vec<String> = inbound.map(|it: &Connection| format!("a connection from {}", it.client)).collect();
+    channels.extend(
+        activity
+            .pipe
+            .filter(|pipe: &PipeActivity| !pipe.peer_gone)
+            .map(|_: PipeActivity| "its control pipe".to_owned()),
+    );
+    channels.extend((activity.unix_clients > 0).then(|| "its Unix socket".to_owned()));
+    channels.into_iter().map(|channel: String| ClientView { holder: None, channel: Text::new(channel) }).collect()
+}

@@ -1,0 +1,43 @@
+//! The last verdicts and what came of them, for `explain` and `top`.
+
+use std::collections::VecDeque;
+
+use crate::report::event::{Detail, Event};
+
+/// Enough for each workload that the policy remembers past its end.
+const CAPACITY: usize = 512;
+
+#[derive(Default)]
+pub struct History {
+    events: VecDeque<Event>,
+}
+
+impl History {
+    pub fn note(&mut self, event: &Event) {
+        let is_turning_point: bool = outcome(event).is_some()
+            || matches!(
+                event.detail,
+                Detail::OwnerDied {} | Detail::ProfileRemoved { .. } | Detail::WorkloadEnded { .. }
+            );
+        if is_turning_point {
+            self.events.truncate(CAPACITY - 1);
+            self.events.push_front(event.clone());
+        }
+    }
+
+    pub fn newest_first(&self) -> impl DoubleEndedIterator<Item = &Event> {
+        self.events.iter()
+    }
+}
+
+/// What a verdict did to its workload, in a word.
+pub fn outcome(event: &Event) -> Option<&'static str> {
+    match event.detail {
+        Detail::WorkloadReaped { .. } if event.dry_run => Some("condemned"),
+        Detail::WorkloadReaped { .. } => Some("reaped"),
+        Detail::WorkloadDetached {} => Some("detached"),
+        Detail::WorkloadSuspected {} => Some("suspected"),
+        Detail::WorkloadIdle { .. } => Some("idle"),
+        _ => None,
+    }
+}

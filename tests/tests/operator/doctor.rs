@@ -1,0 +1,82 @@
+//! `doctor`
+
+use std::fs;
+
+use procwarden_tests::paths::NOBODY;
+use procwarden_tests::{Daemon, Event, Launch, isolated, process, procwarden};
+
+use crate::{Ran, ask, assert_has, scene};
+
+const PLACES: &str = "--config /dev/null --state-dir /tmp/state/new --socket /tmp/run/control.sock";
+
+/// Each failed check, as "name: detail".
+fn failures(launch: Launch, flags: &str) -> Vec<String> {
+    let ran = Ran::of(launch.command().args(["doctor", "--json"]).args(flags.split(' ')));
+    let examination = Event::parse(&ran.stdout);
+    let failed = examination["checks"].as_array().unwrap().iter().filter(|check| check["outcome"] == "fail");
+    let failed: Vec<String> = failed
+        .map(|check| format!("{}: {}", check["name"].as_str().unwrap(), check["detail"].as_str().unwrap()))
+        .collect();
+    assert_eq!((ran.code, examination["passed"].as_bool()), (Some(!failed.is_empty() as i32), Some(failed.is_empty())));
+    failed
+}
+
+#[track_caller]
+fn assert_failures(failed: &[String], expected: &[(&str, &str)]) {
+    assert_eq!(failed.len(), expected.len(), "{failed:#?}");
+    for (found, (name, cure)) in failed.iter().zip(expected) {
+        assert!(found.starts_with(name) && found.contains(cure), "{found}");
+    }
+}
+
+#[test]
+fn doctor_passes_beside_a_daemon_kills_only_its_own_child_and_leaves_nothing() {
+    isolated(|| {
+        assert_failures(&failures(procwarden(), PLACES), &[]);
+        assert_eq!(fs::read_dir("/tmp").unwrap().count(), 0);
+
+        let daemon = Daemon::start();
+        let (_, browser) = scene(&daemon);
+        let before = process::find(|_| true);
+        let text =
+            ask(&daemon, &format!("doctor --config /dev/null --state-dir {}", daemon.setup.state_dir().display()))
+                .text();
+        assert_has(
+            &text,
+            &["pass probes", "another user, and saw its fork, exec and exit", "a daemon is listening", "warn scope"],
+        );
+        assert_eq!(process::find(|_| true), before);
+        daemon.expect_spared(&browser);
+    });
+}
+
+#[test]
+fn doctor_fails_and_gives_the_cure_without_privilege_or_btf() {
+    isolated(|| {
+        assert_failures(&failures(procwarden().user(NOBODY), PLACES), &[("privileges", "sudo"), ("probes", "as root")]);
+        let unable_to_kill = procwarden().behind(&["setpriv", "--bounding-set=-kill"]);
+        assert_failures(
+            &failures(unable_to_kill, PLACES),
+            &[("privileges", "lacks CAP_KILL:"), ("kill", "cannot signal")],
+        );
+        let blind = procwarden().behind(&["setpriv", "--bounding-set=-sys_ptrace"]);
+        assert_failures(&failures(blind, PLACES), &[("privileges", "CAP_SYS_PTRACE"), ("kill", "cannot inspect")]);
+
+        process::run(&Launch::new(["mount", "-t", "tmpfs", "tmpfs", "/sys/kernel/btf"]));
+        let cure = "CONFIG_DEBUG_INFO_BTF";
+        assert_failures(&failures(procwarden(), PLACES), &[("btf", cure), ("probes", cure)]);
+    });
+}
+
+#[test]
+fn doctor_fails_on_a_bad_config_and_on_places_that_cannot_be_written() {
+    isolated(|| {
+        fs::write("/tmp/file", "\nnonsense").unwrap();
+        assert_failures(&failures(procwarden(), "--config /tmp/file"), &[("config", "line 2")]);
+
+        process::run(&Launch::new(["mount", "-t", "tmpfs", "-o", "ro", "tmpfs", "/var/tmp"]));
+        let flags = "--config /dev/null --state-dir /var/tmp/state --log /tmp/missing/log --socket /tmp/file";
+        let expected = [("state", "Read-only"), ("log", "/tmp/missing is missing"), ("control", "not a socket")];
+        assert_failures(&failures(procwarden(), flags), &expected);
+    });
+}
