@@ -48,6 +48,7 @@ subprocess.run(['chromium', '--headless', '--no-sandbox', '--disable-gpu', '--di
     jq --raw-output 'select(.event.action | test("reaped|removed")).message' "$log"
 }
 
+for module in modules/*.ko; do insmod "$module"; done
 useradd --create-home --uid 1000 scraper
 
 step "The .deb starts the hardened unit, which reaps a browser"

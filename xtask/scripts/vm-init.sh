@@ -11,6 +11,7 @@ mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t devtmpfs devtmpfs /dev
 chmod 1777 /tmp /var/tmp
 ip link set lo up
+for module in /modules/*.ko; do insmod "$module"; done
 
 echo "vm: Linux $(uname -r)"
 outcome="all tests passed"

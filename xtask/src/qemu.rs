@@ -14,13 +14,21 @@ use crate::host::{self, Run};
 /// What a guest's script prints when everything in it has succeeded.
 const PASSED: &str = "vm: all tests passed";
 const TIME_LIMIT: &str = "15m";
+/// The modules' names sort in the order that they have to be loaded in. Newer kernels compress them.
+const UNPACK_KERNEL: &str = r"set -e
+    dpkg-deb --extract *.deb all
+    mkdir -p kept/modules
+    mv all/boot/vmlinuz-* kept/vmlinuz
+    find all -regextype egrep -regex '.*/(inet|tcp|unix)_diag\.ko.*' -exec mv -t kept/modules {} +
+    find kept -name '*.xz' -exec unxz {} +";
 
-/// The image of Debian's newest kernel in `series`, downloaded once.
+/// A folder with Debian's newest kernel in `series` as `vmlinuz`, and its socket table `modules`. Downloaded once.
 pub fn kernel(series: &str) -> Result<PathBuf> {
-    let image: PathBuf = host::cache_dir()?.join(format!("vmlinuz-{series}"));
-    if image.exists() {
-        return Ok(image);
+    let folder: PathBuf = host::cache_dir()?.join(format!("linux-{series}"));
+    if folder.exists() {
+        return Ok(folder);
     }
+    debian::install(&["xz-utils"])?;
     debian::update_lists()?;
     let pattern: String = format!(r"^linux-image-{}\.[0-9].*-cloud-amd64-unsigned$", series.replace('.', r"\."));
     let listing: String = Command::new("apt-cache").args(["search", "--names-only", &pattern]).read()?;
@@ -32,12 +40,13 @@ pub fn kernel(series: &str) -> Result<PathBuf> {
 
     let scratch: TempDir = tempfile::tempdir_in(host::cache_dir()?)?;
     Command::new("apt-get").args(["-qq", "download", package]).current_dir(&scratch).run()?;
-    host::shell(
-        "dpkg-deb --fsys-tarfile *.deb | tar --extract --wildcards --to-stdout './boot/vmlinuz-*' > image",
-        &scratch,
-    )?;
-    fs::rename(scratch.path().join("image"), &image)?;
-    Ok(image)
+    host::shell(UNPACK_KERNEL, &scratch)?;
+    fs::rename(scratch.path().join("kept"), &folder)?;
+    Ok(folder)
+}
+
+pub fn place_modules(kernel: &Path, directory: &Path) -> Result<()> {
+    Command::new("cp").arg("--recursive").arg(kernel.join("modules")).arg(directory).run()
 }
 
 /// Orders `6.1.0-9` before `6.1.0-47`.
@@ -50,7 +59,7 @@ pub fn machine(kernel: &Path, kernel_arguments: &str) -> Command {
     let mut qemu: Command = Command::new("timeout");
     qemu.args(["--foreground", TIME_LIMIT, "qemu-system-x86_64", "-accel", "tcg", "-smp", "2", "-m", "2G"])
         .args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot", "-kernel"])
-        .arg(kernel)
+        .arg(kernel.join("vmlinuz"))
         .args(["-append", &format!("console=ttyS0 quiet panic=-1 mitigations=off {kernel_arguments}")]);
     qemu
 }

@@ -11,7 +11,7 @@ use crate::host::{self, Run};
 use crate::package::Packages;
 use crate::{debian, qemu};
 
-const GUEST_PACKAGES: &str = "buildah,chromium,dbus,iproute2,jq,procps,python3-minimal,runc,systemd-sysv";
+const GUEST_PACKAGES: &str = "buildah,chromium,dbus,iproute2,jq,kmod,procps,python3-minimal,runc,systemd-sysv";
 /// The guest unpacks its second disk, which is a bare tar archive, and runs the script from it.
 const GUEST_ARGUMENTS: &str = "root=/dev/nvme0n1 rootwait rw systemd.show_status=no systemd.mask=serial-getty@ttyS0.service \
     systemd.run_success_action=poweroff-force systemd.run_failure_action=poweroff-force \
@@ -27,9 +27,11 @@ pub fn installations(packages: &Packages) -> Result<()> {
     host::place(&host::script("verify-guest.sh"), &payload.join("verify-guest.sh"))?;
     fs::write(payload.join("accepted.json"), submit_manifest()?)?;
     install_from_git(&payload.join("cargo"))?;
+    let kernel: PathBuf = qemu::kernel("6.1")?;
+    qemu::place_modules(&kernel, &payload)?;
     host::shell("tar --create --owner=0 --group=0 --file ../payload.tar *", &payload)?;
 
-    let mut machine: Command = qemu::machine(&qemu::kernel("6.1")?, GUEST_ARGUMENTS);
+    let mut machine: Command = qemu::machine(&kernel, GUEST_ARGUMENTS);
     // Debian's cloud kernels have NVMe built in, so they need no initramfs.
     machine.args(["-snapshot", "-device", "nvme,serial=disks"]);
     for (name, disk) in [("root", guest_image()?), ("payload", scratch.path().join("payload.tar"))] {

@@ -1,6 +1,8 @@
 //! Runs the probe and kill tests on other kernels: an initramfs of busybox and the test binaries, under QEMU.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::thread::{self, Scope, ScopedJoinHandle};
 
 use anyhow::{Context, Result};
@@ -26,18 +28,19 @@ pub fn test(options: &Options) -> Result<()> {
     let kernels: Vec<PathBuf> =
         options.kernels.iter().map(|series: &String| qemu::kernel(series)).collect::<Result<_>>()?;
     let scratch: TempDir = tempfile::tempdir()?;
-    let initramfs: PathBuf = build_initramfs(scratch.path())?;
+    let root: PathBuf = furnish(scratch.path())?;
     let filter: &str = options.filter.as_deref().unwrap_or_default();
     thread::scope(|scope: &Scope<'_, '_>| {
         let mut machines: Vec<ScopedJoinHandle<'_, Result<()>>> = Vec::new();
         for (series, kernel) in options.kernels.iter().zip(&kernels) {
-            machines.push(scope.spawn(|| boot(series, kernel, &initramfs, filter)));
+            machines.push(scope.spawn(|| boot(series, kernel, &root, filter)));
         }
         machines.into_iter().try_for_each(|machine: ScopedJoinHandle<'_, Result<()>>| machine.join().expect("no panic"))
     })
 }
 
-fn build_initramfs(scratch: &Path) -> Result<PathBuf> {
+/// What every machine's root file system holds.
+fn furnish(scratch: &Path) -> Result<PathBuf> {
     let root: PathBuf = scratch.join("root");
     host::place(&host::script("vm-init.sh"), &root.join("init"))?;
     host::place(Path::new("/bin/busybox"), &root.join("bin/busybox"))?;
@@ -51,8 +54,7 @@ fn build_initramfs(scratch: &Path) -> Result<PathBuf> {
     for name in TEST_BINARIES {
         host::place_program(&test_binary(name)?, &root, &format!("opt/tests/{name}"))?;
     }
-    host::shell("find . | cpio --create --quiet --format=newc --owner=0:0 > ../initramfs", &root)?;
-    Ok(scratch.join("initramfs"))
+    Ok(root)
 }
 
 fn test_binary(name: &str) -> Result<PathBuf> {
@@ -75,6 +77,17 @@ fn test_binary(name: &str) -> Result<PathBuf> {
         .with_context(|| format!("cargo built no test binary named {name}"))
 }
 
-fn boot(series: &str, kernel: &Path, initramfs: &Path, filter: &str) -> Result<()> {
+fn boot(series: &str, kernel: &Path, root: &Path, filter: &str) -> Result<()> {
+    // The kernel unpacks archives that follow one another into one tree.
+    const ARCHIVE: &str = "cpio --create --quiet --format=newc --owner=0:0";
+    let initramfs: PathBuf = root.with_file_name(format!("initramfs-{series}"));
+    for (folder, content) in [(root, "."), (kernel, "modules")] {
+        let archive: File = File::options().create(true).append(true).open(&initramfs)?;
+        Command::new("sh")
+            .args(["-c", &format!("find {content} | {ARCHIVE}")])
+            .current_dir(folder)
+            .stdout(archive)
+            .run()?;
+    }
     qemu::boot(series, qemu::machine(kernel, &format!("-- {filter}")).arg("-initrd").arg(initramfs))
 }

@@ -49,17 +49,25 @@ fn a_user_may_keep_and_reap_their_own_browser_and_not_another_users() {
 }
 
 #[test]
-fn a_user_may_not_reap_a_workload_in_which_another_user_has_a_process() {
+fn a_user_may_not_reap_or_keep_a_driver_that_owns_another_users_browser() {
     isolated(|| {
         let daemon = Daemon::start();
-        let mut driver = Puppet::start("chromedriver");
-        let member = driver.spawn_puppet(Puppet::launch("chromedriver").user(BOB));
-        let text = ask(&daemon, &format!("explain {}", member.pid)).text();
-        assert_has(&text, &[&format!("chromedriver (pid {}): owned", driver.pid)]);
+        let able_to_switch =
+            ["setpriv", "--reuid=1002", "--inh-caps=+setuid,+setgid", "--ambient-caps=+setuid,+setgid"];
+        let [(mixed, hers), (plain, his)] = [ALICE, BOB].map(|uid| {
+            let (mut driver, planned) =
+                (Puppet::start_as(&Puppet::launch("chromedriver").behind(&able_to_switch)), Browser::new());
+            driver.spawn(planned.launch().user(uid));
+            (driver, planned.running())
+        });
 
-        ask_as(BOB, &daemon, &format!("reap {}", member.pid)).error();
-        daemon.barrier();
-        assert!(process::is_alive(driver.pid) && process::is_alive(member.pid));
+        for verb in ["reap", "keep", "keep --undo"] {
+            assert_has(&ask_as(BOB, &daemon, &format!("{verb} {}", mixed.pid)).error(), &["another user"]);
+        }
+        ask_as(BOB, &daemon, &format!("reap {}", plain.pid)).text();
+        his.wait_gone();
+        daemon.expect_spared(&hers);
+        assert!(process::is_alive(mixed.pid));
     });
 }
 
