@@ -24,11 +24,13 @@ struct Freed {
     inodes: u64,
 }
 
-pub fn remove(throwaway: &Throwaway) -> Removal {
-    attempt(throwaway).unwrap_or_else(|error: io::Error| Removal::TryAgain(error.to_string()))
+/// A browser closes its singleton socket only some time after its end is known. While `just_ended`, a listener there is
+/// waited for. Later it is taken for another browser's, and its directory is left alone.
+pub fn remove(throwaway: &Throwaway, just_ended: bool) -> Removal {
+    attempt(throwaway, just_ended).unwrap_or_else(|error: io::Error| Removal::TryAgain(error.to_string()))
 }
 
-fn attempt(throwaway: &Throwaway) -> io::Result<Removal> {
+fn attempt(throwaway: &Throwaway, just_ended: bool) -> io::Result<Removal> {
     let mut roots: Roots = Roots::default();
     let Some(root): Option<&OwnedFd> = roots.leading_to(throwaway)? else { return Ok(Removal::Nothing) };
     let is_theirs = |opened: &Opened| -> bool { opened.uid == throwaway.uid };
@@ -38,16 +40,20 @@ fn attempt(throwaway: &Throwaway) -> io::Result<Removal> {
         (None, Some(profile)) => directory::singleton(root, profile, &throwaway.singleton_folder),
         (None, None) => None,
     };
-    if let Some(pid) = in_use::user_of(&profile.iter().chain(&singleton).collect::<Vec<&Opened>>())? {
+    if let Some(pid) =
+        in_use::user_of(profile.iter().chain(&singleton).map(|it: &Opened| it.identity.clone()).collect())?
+    {
         return Ok(Removal::TryAgain(format!("pid {pid} uses it")));
     }
     as_user(throwaway.uid, throwaway.gid, || {
         let mut doomed: Vec<&Opened> = profile.iter().collect();
-        if let Some(singleton) = &singleton
-            && !in_use::has_listener(singleton)?
-            && names_in(&singleton.directory)?.iter().all(|name: &CString| name.as_bytes().starts_with(b"Singleton"))
-        {
-            doomed.push(singleton);
+        if let Some(singleton) = &singleton {
+            let is_singleton_file = |name: &CString| -> bool { name.as_bytes().starts_with(b"Singleton") };
+            match in_use::has_listener(singleton)? {
+                true if just_ended => return Ok(Removal::TryAgain("its singleton socket is still open".to_owned())),
+                false if names_in(&singleton.directory)?.iter().all(is_singleton_file) => doomed.push(singleton),
+                _ => {}
+            }
         }
         let Some(path): Option<String> = doomed.first().map(|it: &&Opened| it.identity.path.full()) else {
             return Ok(Removal::Nothing);

@@ -80,6 +80,7 @@ impl Engine {
     }
 
     pub fn step(&mut self, answer: Option<Observation>) {
+        self.lanes.retry();
         if let Some(answer) = answer {
             if matches!(&answer, Observation::Inspected(inspection) if inspection.serial.is_some()) {
                 self.count_missed_runs();
@@ -162,7 +163,7 @@ impl Engine {
             Action::Sweep => {
                 let classifier: Arc<Classifier> = Arc::clone(&self.decoder.classifier);
                 self.ask(Lane::Sweep, false, move || {
-                    let snapshot: io::Result<Snapshot> = sweep::take(&classifier);
+                    let snapshot: io::Result<Snapshot> = sweep::take(classifier);
                     snapshot
                         .inspect_err(|error: &io::Error| {
                             tracing::warn!("cannot sweep /proc, and will try again: {error}")
@@ -170,10 +171,10 @@ impl Engine {
                         .map_or(Observation::SweepFailed, Observation::Swept)
                 });
             }
-            Action::Remove(workload, throwaway) => {
+            Action::Remove { workload, throwaway, just_ended } => {
                 self.ask(Lane::remove(throwaway.uid), false, move || Observation::Removed {
                     workload,
-                    outcome: profile::remove(&throwaway),
+                    outcome: profile::remove(&throwaway, just_ended),
                 });
             }
             Action::Watch(id) => self.source.watch(id, true),

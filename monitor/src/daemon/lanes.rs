@@ -52,6 +52,7 @@ struct Queue {
 #[derive(Default)]
 pub struct Lanes {
     lanes: HashMap<Lane, Arc<(Mutex<Queue>, Condvar)>>,
+    lacks_a_thread: bool,
 }
 
 impl Lanes {
@@ -60,7 +61,7 @@ impl Lanes {
         let mut queue: MutexGuard<'_, Queue> = lock(&shared.0);
         if urgent { &mut queue.urgent } else { &mut queue.ordinary }.push_back(job);
         drop(queue);
-        start(lane, shared);
+        self.lacks_a_thread |= !start(lane, shared);
     }
 
     /// Drops the jobs that have not begun.
@@ -79,22 +80,29 @@ impl Lanes {
     }
 
     /// A host that leaks browsers can run out of pids, so a thread may start only at a later try.
-    pub fn retry(&self) {
-        self.lanes.iter().for_each(|(lane, shared): (&Lane, &Arc<(Mutex<Queue>, Condvar)>)| start(*lane, shared));
+    pub fn retry(&mut self) {
+        if std::mem::take(&mut self.lacks_a_thread) {
+            for (lane, shared) in &self.lanes {
+                self.lacks_a_thread |= !start(*lane, shared);
+            }
+        }
     }
 }
 
-fn start(lane: Lane, shared: &Arc<(Mutex<Queue>, Condvar)>) {
+/// False if there is work and no thread for it.
+fn start(lane: Lane, shared: &Arc<(Mutex<Queue>, Condvar)>) -> bool {
     let mut queue: MutexGuard<'_, Queue> = lock(&shared.0);
     if queue.urgent.is_empty() && queue.ordinary.is_empty() {
-        return;
+        return true;
     }
     if !queue.has_thread {
         let own: Arc<(Mutex<Queue>, Condvar)> = Arc::clone(shared);
         queue.has_thread = spawn(lane.name(), move || work(lane, &own.0, &own.1)).is_ok();
     }
+    let has_thread: bool = queue.has_thread;
     drop(queue);
     shared.1.notify_one();
+    has_thread
 }
 
 fn work(lane: Lane, queue: &Mutex<Queue>, changed: &Condvar) {

@@ -174,7 +174,7 @@ impl Daemon {
 
     fn beat(&mut self) {
         self.reporter.set_gauges(self.engine.warden.gauges());
-        self.engine.lanes.retry();
+
         self.engine.source.probes().into_iter().for_each(Probes::flush_diagnostics);
         if self.has_watchdog {
             notify(NotifyState::Watchdog);

@@ -24,7 +24,8 @@ pub fn end_on_panic() {
     let report: Box<dyn Fn(&std::panic::PanicHookInfo<'_>) + Send + Sync> = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic: &std::panic::PanicHookInfo<'_>| {
         report(panic);
-        if matches!(std::thread::current().name(), Some("sweep" | "survey" | "inspect" | "remove" | "ledger")) {
+        if matches!(std::thread::current().name(), Some("sweep" | "survey" | "inspect" | "remove" | "ledger" | "read"))
+        {
             std::process::abort();
         }
     }));

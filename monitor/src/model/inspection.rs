@@ -61,7 +61,7 @@ impl InspectionRequest {
             serial: self.trial.as_ref().map(|query: &ClientQuery| query.serial),
             channels: Err(why),
             profile: None,
-            keep_mark: false,
+            keep_mark: None,
             process_group: None,
             placement: None,
         }
@@ -86,7 +86,8 @@ pub struct Inspection {
     pub channels: Result<Channels, Text>,
     /// Set if the profile proved to be throwaway.
     pub profile: Option<Throwaway>,
-    pub keep_mark: bool,
+    /// None if an environment could not be read.
+    pub keep_mark: Option<bool>,
     pub process_group: Option<u32>,
     pub placement: Option<Placement>,
 }

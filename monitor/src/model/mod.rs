@@ -7,6 +7,7 @@ pub mod inspection;
 pub mod launch;
 pub mod observation;
 pub mod preset;
+pub mod pulse;
 pub mod survey;
 pub mod table;
 pub mod workload;

@@ -85,10 +85,12 @@ pub struct Sighting {
     pub parent_pid: u32,
     pub session: u32,
     pub uid: u32,
-    /// None for a kernel thread, and for a process that is `exiting`.
+    /// None for a kernel thread, and for a process that is `exiting`, `unresponsive` or in the middle of an exec.
     pub image: Option<Arc<Image>>,
     /// The probes may or may not have reported its exit yet.
     pub exiting: bool,
+    /// Reading its memory hangs.
+    pub unresponsive: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

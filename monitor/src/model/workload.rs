@@ -11,7 +11,7 @@ use crate::model::identity::{Moment, ProcessId};
 use crate::model::image::Traits;
 use crate::model::inspection::{ChannelPlan, TcpSocket, Throwaway};
 use crate::model::launch::Launch;
-use crate::model::survey::Activity;
+use crate::model::pulse::Pulse;
 use crate::report::event::{Subject, WorkloadFacts, WorkloadKind};
 use crate::report::redact::Text;
 use crate::report::verdict::{Death, Ending, Verdict};
@@ -112,37 +112,6 @@ pub struct Reap {
     pub reported: bool,
 }
 
-/// What the periodic checks have seen so far.
-#[derive(Clone, Debug, Default)]
-pub struct Pulse {
-    pub activity: Option<Activity>,
-    pub cpu: Option<(Moment, Duration)>,
-    pub executable_replaced: bool,
-    pub stopped: Streak,
-    pub unread: Streak,
-    pub spinning: Streak,
-    pub pipe_closed: Streak,
-}
-
-/// Checks in a row at which something held.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Streak {
-    checks: u32,
-    since: Moment,
-}
-
-impl Streak {
-    /// Records one check, and says whether the streak is now at least this long in both measures.
-    pub fn advance(&mut self, holds: bool, now: Moment, checks: u32, span: Duration) -> bool {
-        *self = match (holds, self.checks) {
-            (false, _) => Streak::default(),
-            (true, 0) => Streak { checks: 1, since: now },
-            (true, so_far) => Streak { checks: so_far.saturating_add(1), since: self.since },
-        };
-        self.checks >= checks && now.since(self.since) >= span
-    }
-}
-
 #[derive(Clone, Debug)]
 pub struct Workload {
     /// The main process, remembered past its end.
@@ -162,6 +131,8 @@ pub struct Workload {
     pub kept: bool,
     /// It was running when the ledger was found damaged, so it may have had a keep mark.
     pub maybe_kept: bool,
+    /// Its owner is a fork of the one that started it.
+    pub was_inherited: bool,
     pub throwaway: Option<Throwaway>,
     pub ports: Vec<Port>,
     pub sockets: Vec<TcpSocket>,
@@ -198,6 +169,7 @@ impl Workload {
             verdict: None,
             death: None,
             main_ending: None,
+            was_inherited: false,
             throwaway: None,
             ports: Vec::new(),
             sockets: Vec::new(),
@@ -229,9 +201,9 @@ impl Workload {
         self.traits.entry.agent_browser_daemon
     }
 
-    /// A browser whose main process has ended. Any other workload can live on in a fork.
+    /// A browser or an agent-browser daemon whose main process has ended. Any other workload can live on in a fork.
     pub fn is_beheaded(&self) -> bool {
-        self.kind() == WorkloadKind::Browser && self.main_ending.is_some()
+        (self.kind() == WorkloadKind::Browser || self.is_daemon()) && self.main_ending.is_some()
     }
 
     /// How long it may go unused before a rule of idleness applies.
@@ -273,10 +245,12 @@ impl Workload {
     }
 
     pub fn channel_plan(&self) -> ChannelPlan {
-        let main_serves: bool = self.kind() != WorkloadKind::Other && self.members.contains(&self.id());
+        let main_serves: bool =
+            self.kind() != WorkloadKind::Other && self.main_ending.is_none() && self.members.contains(&self.id());
         ChannelPlan {
             servers: if main_serves { vec![self.id()] } else { self.members.iter().copied().collect() },
-            control_fds: self.traits.control_fds.clone(),
+            // A helper's descriptors of those numbers are something else.
+            control_fds: if self.is_beheaded() { Vec::new() } else { self.traits.control_fds.clone() },
             unix_listeners: self.kind() != WorkloadKind::Browser,
             outbound: self.is_daemon(),
             known_sockets: self.sockets.clone(),

@@ -50,7 +50,7 @@ pub fn inspect(request: &InspectionRequest) -> Inspection {
             Ok(_) => channels(request).map_err(|error: io::Error| unreadable("its sockets", &error)),
             Err(error) => Err(unreadable("its environment", error)),
         },
-        keep_mark: keep_mark.unwrap_or(false),
+        keep_mark: keep_mark.ok(),
     }
 }
 

@@ -6,6 +6,7 @@ pub mod descriptors;
 pub mod directory;
 pub mod exits;
 pub mod inspector;
+pub mod patience;
 pub mod probes;
 pub mod process;
 mod record;

@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::model::identity::ProcessId;
+use crate::observe::patience;
 
 const DELETED: &[u8] = b" (deleted)";
 /// Room for a `stat` file, so that one read takes it whole.
@@ -89,7 +90,7 @@ impl ProcDir {
         Ok(openat(&self.directory, name, flags | OFlags::CLOEXEC, Mode::empty())?)
     }
 
-    pub fn read(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {
+    fn read(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {
         let mut bytes: Vec<u8> = Vec::with_capacity(FIRST_READ_BYTES);
         File::from(self.open(name, OFlags::RDONLY)?).take(limit as u64).read_to_end(&mut bytes)?;
         Ok(bytes)
@@ -142,7 +143,13 @@ impl ProcDir {
     }
 
     pub fn environment(&self) -> io::Result<Vec<u8>> {
-        self.read("environ", ENVIRONMENT_BYTES)
+        self.read_memory("environ", ENVIRONMENT_BYTES)
+    }
+
+    /// Fails as timed out if a thread already hangs on this process.
+    pub fn read_memory(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {
+        patience::may_read_memory(self)?;
+        self.read(name, limit)
     }
 
     /// The inode of its `net`, `mnt` or `pid` namespace.

@@ -17,7 +17,7 @@ use crate::observe::inspector::holders_of;
 use crate::observe::process::{ProcDir, all_pids, if_visible};
 use crate::observe::sock_diag::{SockDiag, TcpEntry};
 use crate::observe::sweep::is_zombie;
-use crate::observe::{cgroup, vitals};
+use crate::observe::{cgroup, patience, vitals};
 use crate::report::redact::Text;
 
 /// A process seldom changes its network namespace once it has started, so it is asked again only this seldom.
@@ -43,16 +43,12 @@ impl Surveyor {
                 self.pipe_threads.entry(workload.workload).or_insert(threads),
             )
         };
-        let mut roots: Roots = Roots::default();
-        let has_vanished = |(id, litter): &(ProcessId, Throwaway)| -> Option<ProcessId> {
-            matches!(roots.leading_to(litter), Ok(None)).then_some(*id)
-        };
         Survey {
             vitals: request.workloads.iter().map(read).collect(),
             zombies: zombies(&request.live).ok(),
             close_waits: self.close_waits(&request.live).ok(),
             holders: holders(&request.find_holders_of).unwrap_or_default(),
-            vanished_litter: request.litter.iter().filter_map(has_vanished).collect(),
+            vanished_litter: vanished(&request.litter),
         }
     }
 
@@ -76,6 +72,23 @@ impl Surveyor {
         }
         Ok(found)
     }
+}
+
+fn vanished(litter: &[(ProcessId, Throwaway)]) -> Vec<ProcessId> {
+    let of_user = |uid: u32| -> Vec<ProcessId> {
+        let theirs: Vec<(ProcessId, Throwaway)> =
+            litter.iter().filter(|(_, it): &&(ProcessId, Throwaway)| it.uid == uid).cloned().collect();
+        let look = move || -> io::Result<Vec<ProcessId>> {
+            let mut roots: Roots = Roots::default();
+            Ok(theirs
+                .iter()
+                .filter_map(|(id, it): &(ProcessId, Throwaway)| matches!(roots.leading_to(it), Ok(None)).then_some(*id))
+                .collect())
+        };
+        patience::read_files_of(uid, look).unwrap_or_default()
+    };
+    let users: BTreeSet<u32> = litter.iter().map(|(_, it): &(ProcessId, Throwaway)| it.uid).collect();
+    users.into_iter().flat_map(of_user).collect()
 }
 
 fn close_waits_beside(pid: u32) -> io::Result<Vec<CloseWait>> {

@@ -10,16 +10,13 @@ use crate::clock;
 use crate::model::identity::{Moment, ProcessId};
 use crate::model::image::{Classifier, Image, Program, base_name};
 use crate::model::observation::{Sighting, Snapshot};
-use crate::observe::process::{ProcDir, all_pids, if_visible, is_gone};
+use crate::observe::patience;
+use crate::observe::process::{ProcDir, if_visible, is_gone};
 
 /// Fails rather than leave a process out, since one that is missing counts as dead.
-pub fn take(classifier: &Classifier) -> io::Result<Snapshot> {
+pub fn take(classifier: Arc<Classifier>) -> io::Result<Snapshot> {
     let began: Moment = clock::now();
-    let mut processes: Vec<Sighting> = Vec::new();
-    for pid in all_pids()? {
-        processes.extend(if_visible(sight(pid, classifier))?.flatten());
-    }
-    Ok(Snapshot { began, processes })
+    Ok(Snapshot { began, processes: patience::look_at_all(move |pid: u32| sight(pid, &classifier))? })
 }
 
 /// A leader in state Z whose threads live is alive.
@@ -40,12 +37,14 @@ fn sight(pid: u32, classifier: &Classifier) -> io::Result<Option<Sighting>> {
         uid: process.user()?.0,
         image: None,
         exiting: false,
+        unresponsive: false,
     };
     if stat.flags & StatFlags::PF_KTHREAD.bits() == 0 {
         match image(process, classifier) {
             Ok(Some(image)) => sighting.image = Some(Arc::new(image)),
             Ok(None) => {}
             Err(error) if is_gone(&error) => sighting.exiting = true,
+            Err(error) if error.kind() == ErrorKind::TimedOut => sighting.unresponsive = true,
             Err(error) => return Err(error),
         }
     }
@@ -69,7 +68,7 @@ fn image(mut process: ProcDir, classifier: &Classifier) -> io::Result<Option<Ima
         }
         other => other?,
     };
-    let mut args: Vec<u8> = if_visible(process.read("cmdline", MAX_ARGS_BYTES + 1))?.unwrap_or_default();
+    let mut args: Vec<u8> = if_visible(process.read_memory("cmdline", MAX_ARGS_BYTES + 1))?.unwrap_or_default();
     let is_browser: bool = classifier.is_browser(base_name(&executable));
     if args.is_empty() || (is_browser && executable_of(&process)? != executable) {
         return Ok(None);

@@ -15,6 +15,7 @@ use crate::clock;
 use crate::model::identity::Moment;
 use crate::model::survey::{Activity, Connection, PipeActivity, Vitals, VitalsRequest};
 use crate::observe::channels::{Effort, Pipe, Reading, is_open};
+use crate::observe::patience;
 use crate::observe::process::{ProcDir, is_gone};
 use crate::observe::sock_diag::TcpEntry;
 
@@ -114,6 +115,11 @@ fn pipe_bytes(browser: &ProcDir, threads: &mut Vec<u32>) -> Option<u64> {
 /// Rewriting a file changes its own time and not the directory's.
 fn newest_entry(daemon: &ProcDir, path: &str) -> io::Result<Option<Moment>> {
     let start: OwnedFd = daemon.open(if path.starts_with('/') { "root" } else { "cwd" }, OFlags::PATH)?;
+    let path: String = path.to_owned();
+    patience::read_files_of(daemon.user()?.0, move || newest_entry_below(start, &path))
+}
+
+fn newest_entry_below(start: OwnedFd, path: &str) -> io::Result<Option<Moment>> {
     let directory: OwnedFd =
         openat2(start, path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::IN_ROOT)?;
     let modified = |entry: DirEntry| -> Option<SystemTime> {

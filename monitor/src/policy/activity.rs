@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use crate::model::identity::{Moment, ProcessId};
+use crate::model::pulse::Pulse;
 use crate::model::survey::{Activity, Connection, PipeActivity, Survey, SurveyRequest, Vitals, VitalsRequest};
 use crate::model::table::Process;
-use crate::model::workload::{Cause, Pulse, Workload};
+use crate::model::workload::{Cause, State, Workload};
 use crate::policy::findings::{IDLE, WEDGED};
 use crate::policy::litter::Litter;
 use crate::policy::{Action, Timer, Warden};
@@ -24,7 +25,7 @@ impl Warden {
         }
         self.report_losses();
         self.review_ages();
-        self.review_crash_streaks();
+        self.review_crash_streaks(None);
         self.review_refusals();
         if std::mem::replace(&mut self.surveying, true) {
             return;
@@ -88,7 +89,7 @@ impl Warden {
             return;
         };
         let (is_daemon, is_browser): (bool, bool) = (workload.is_daemon(), workload.kind() == WorkloadKind::Browser);
-        let accepted: bool = workload.pulse.cpu.is_some_and(|(at, _): (Moment, Duration)| workload.last_accept > at);
+        let accepted: bool = workload.last_accept > workload.pulse.taken;
         let pulse: &mut Pulse = &mut workload.pulse;
         // Unknown activity counts as use.
         let in_use: bool = match (&pulse.activity, &vitals.activity) {
@@ -96,15 +97,10 @@ impl Warden {
             _ => true,
         };
         let is_unread: bool = pulse.activity.as_ref().zip(vitals.activity.as_ref()).is_some_and(leaves_unread);
-        let is_hot: bool =
-            pulse.cpu.is_some_and(|(at, cpu): (Moment, Duration)| vitals.cpu.saturating_sub(cpu) > now.since(at) / 2);
         let symptoms: [(Symptom, bool); 3] = [
             (Symptom::Stopped, pulse.stopped.advance(vitals.stopped, now, 2, Duration::ZERO)),
             (Symptom::ChannelUnread, pulse.unread.advance(is_unread, now, 3, Duration::from_secs(5))),
-            (
-                Symptom::Spinning,
-                pulse.spinning.advance(is_hot && !in_use && !accepted, now, 12, Duration::from_secs(10)),
-            ),
+            (Symptom::Spinning, pulse.burn.advance(in_use || accepted, now, vitals.cpu)),
         ];
         let pipe: Option<PipeActivity> = vitals.activity.as_ref().and_then(|activity: &Activity| activity.pipe);
         // A browser that is running leaves by itself when its pipe closes, and is given the time to.
@@ -114,7 +110,7 @@ impl Warden {
             2,
             Duration::from_secs(1),
         );
-        (pulse.cpu, pulse.executable_replaced) = (Some((now, vitals.cpu)), vitals.executable_replaced);
+        (pulse.taken, pulse.executable_replaced) = (now, vitals.executable_replaced);
         pulse.activity.clone_from(&vitals.activity);
         let may_review: bool = workload.next_review <= now;
         let wants_profile: bool = workload.traits.temporary_profile.is_some() && workload.throwaway.is_none();
@@ -168,6 +164,12 @@ impl Warden {
     }
 
     pub(super) fn flag_idle(&mut self, id: ProcessId, idle: Duration, verdict: Verdict) {
+        // Its driver's verdict may be about to settle the matter.
+        let driver: Option<&Workload> =
+            self.workloads[&id].launch.link_ids().last().and_then(|owner: ProcessId| self.workloads.get(&owner));
+        if driver.is_some_and(|driver: &Workload| driver.trial.is_some() || driver.state == State::Reaping) {
+            return;
+        }
         self.rest(id);
         let workload: &Workload = &self.workloads[&id];
         if verdict.rule != Rule::Protected {

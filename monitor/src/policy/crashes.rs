@@ -58,7 +58,7 @@ impl Warden {
         let (owner, is_stable): (Option<ProcessId>, bool) =
             (launchers.last().copied(), self.now.since(workload.started) >= STABLE_AFTER);
         if is_stable {
-            self.review_crash_streaks();
+            self.review_crash_streaks(Some(id));
         }
         let streak: Option<&Streak> = owner.and_then(|owner: ProcessId| self.crashes.streaks.get(&owner));
         if crashed && (is_stable || streak.is_none_or(|streak: &Streak| streak.failures < LOOP_LENGTH)) {
@@ -108,11 +108,11 @@ impl Warden {
         self.events.extend(self.crashes.unreported.remove(&id).map(|(event, _): (Event, Vec<ProcessId>)| event));
     }
 
-    pub(super) fn review_crash_streaks(&mut self) {
+    pub(super) fn review_crash_streaks(&mut self, just_ended: Option<ProcessId>) {
         let proves_stable = |workload: &Workload| -> Option<ProcessId> {
             let owner: ProcessId = *self.launchers(workload).last()?;
             let is_proof: bool = workload.kind() == WorkloadKind::Browser
-                && workload.leftovers_at.is_none()
+                && (workload.main_ending.is_none() || Some(workload.id()) == just_ended)
                 && workload.started > self.crashes.streaks.get(&owner)?.began
                 && self.now.since(workload.started) >= STABLE_AFTER;
             is_proof.then_some(owner)

@@ -17,8 +17,8 @@ const MAX_LITTER_PER_USER: usize = 256;
 const FIRST_RETRY: Duration = Duration::from_millis(25);
 /// The delay doubles each time, so the last attempt comes after about a day.
 const MAX_ATTEMPTS: u32 = 22;
-/// A one-off sweep stays for this many, which is about two seconds.
-const PROMPT_ATTEMPTS: u32 = 6;
+/// A one-off sweep stays for this many, which is about three seconds.
+const PROMPT_ATTEMPTS: u32 = 8;
 
 #[derive(Clone, Debug)]
 pub struct Litter {
@@ -107,7 +107,12 @@ impl Warden {
             self.forget_litter(id);
         } else if let Some(litter) = self.litter.get_mut(&id) {
             (litter.due, litter.waits_for_owner) = (None, false);
-            self.actions.push(Action::Remove(id, Box::new(litter.throwaway.clone())));
+            let just_ended: bool = litter.attempts + 1 < PROMPT_ATTEMPTS;
+            self.actions.push(Action::Remove {
+                workload: id,
+                throwaway: Box::new(litter.throwaway.clone()),
+                just_ended,
+            });
         }
     }
 

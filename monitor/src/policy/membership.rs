@@ -202,16 +202,20 @@ impl Warden {
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         workload.main_ending = Some(ending.clone());
         if workload.is_beheaded() && !workload.is_doomed() {
-            let crashed: bool = self.note_browser_end(id, ending);
+            let crashed: bool = workload.is_daemon() || self.note_browser_end(id, ending);
             let grace: Duration = match ending {
                 Ending::Unseen if self.mode.one_off => Duration::ZERO,
                 _ if crashed => LEFTOVERS_AFTER_CRASH,
                 _ => LEFTOVERS_AFTER_CLOSE,
             };
-            let due: Moment = self.now + grace;
-            self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.leftovers_at = Some(due));
-            self.set_timer(grace, Timer::Review(id));
+            self.judge_leftovers_in(id, grace);
         }
+    }
+
+    pub(super) fn judge_leftovers_in(&mut self, id: ProcessId, delay: Duration) {
+        let due: Moment = self.now + delay;
+        self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.leftovers_at = Some(due));
+        self.set_timer(delay, Timer::Review(id));
     }
 
     /// Logs the start of a workload, once. It waits for the first inspection, which tells the container.

@@ -51,7 +51,11 @@ pub enum Action {
     Inspect(Box<InspectionRequest>),
     Survey(SurveyRequest),
     Sweep,
-    Remove(ProcessId, Box<Throwaway>),
+    Remove {
+        workload: ProcessId,
+        throwaway: Box<Throwaway>,
+        just_ended: bool,
+    },
     /// Its end must be reported at once.
     Watch(ProcessId),
     Unwatch(ProcessId),

@@ -43,6 +43,9 @@ impl Warden {
                 (workload.kept, workload.maybe_kept, workload.next_review) = (kept, false, self.now);
             }
             if kept {
+                if self.workloads.get(&id).is_some_and(|it: &Workload| it.state == State::Condemned) {
+                    self.pardon(id);
+                }
                 [IDLE, SUSPECTED].into_iter().for_each(|finding: &'static str| self.clear(finding, id));
             }
         }

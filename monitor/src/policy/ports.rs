@@ -1,6 +1,6 @@
 //! Control ports of live and ended workloads: who connects to them, and who keeps knocking at a dead one.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use monitor_common::Port;
@@ -24,7 +24,8 @@ const STARTING_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
 pub struct Ports {
-    live: BTreeMap<Port, ProcessId>,
+    /// Two can listen on one number, at different addresses.
+    live: BTreeSet<(Port, ProcessId)>,
     /// Oldest first.
     former: VecDeque<(Port, DeadPeer)>,
     /// By client.
@@ -38,30 +39,39 @@ struct Refusals {
     last: Moment,
 }
 
+impl Ports {
+    fn listeners(&self, port: Port) -> Vec<ProcessId> {
+        self.live
+            .range((port, ProcessId::MIN)..=(port, ProcessId::MAX))
+            .map(|(_, id): &(Port, ProcessId)| *id)
+            .collect()
+    }
+}
+
 impl Warden {
     pub(super) fn set_ports(&mut self, id: ProcessId, ports: &[Port]) {
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         // A port that it has closed stays its own: a dying browser closes them before its end is known.
-        for port in ports {
-            if !workload.ports.contains(port) && workload.ports.len() < MAX_PORTS_PER_WORKLOAD {
-                workload.ports.push(*port);
-            }
-            if workload.ports.contains(port) && self.ports.live.insert(*port, id) != Some(id) {
-                self.actions.push(Action::WatchPort(*port));
-            }
+        let unknown: Vec<Port> = ports.iter().copied().filter(|port: &Port| !workload.ports.contains(port)).collect();
+        for port in unknown.iter().take(MAX_PORTS_PER_WORKLOAD - workload.ports.len()) {
+            workload.ports.push(*port);
+            self.ports.live.insert((*port, id));
+            self.actions.push(Action::WatchPort(*port));
+        }
+        // Whoever connected to it so far went unheard.
+        if !unknown.is_empty() {
+            self.used(id, self.now);
         }
     }
 
     pub(super) fn retire_ports(&mut self, workload: &Workload) {
         for port in &workload.ports {
-            if self.ports.live.get(port) == Some(&workload.id()) {
-                self.ports.live.remove(port);
-            }
+            self.ports.live.remove(&(*port, workload.id()));
             self.ports.former.retain(|(former, _): &(Port, DeadPeer)| former != port);
             self.ports.former.push_back((*port, peer(workload, *port)));
             if self.ports.former.len() > MAX_FORMER
                 && let Some((oldest, _)) = self.ports.former.pop_front()
-                && !self.ports.live.contains_key(&oldest)
+                && self.ports.listeners(oldest).is_empty()
             {
                 self.actions.push(Action::UnwatchPort(oldest));
             }
@@ -72,8 +82,8 @@ impl Warden {
     pub(super) fn peer_at(&self, port: Port) -> Option<DeadPeer> {
         let live: Option<DeadPeer> = self
             .ports
-            .live
-            .get(&port)
+            .listeners(port)
+            .last()
             .and_then(|id: &ProcessId| self.workloads.get(id))
             .map(|it: &Workload| peer(it, port));
         let former = || self.ports.former.iter().find(|(former, _): &&(Port, DeadPeer)| *former == port);
@@ -84,23 +94,23 @@ impl Warden {
     }
 
     pub(super) fn accepted(&mut self, at: Moment, port: Port) {
-        match self.ports.live.get(&port).copied() {
-            Some(id) => {
-                self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.last_accept = at);
-                self.used(id, at);
-                self.refresh_soon(id);
-            }
-            // Another program has taken the port.
-            None => self.actions.push(Action::UnwatchPort(port)),
+        let listeners: Vec<ProcessId> = self.ports.listeners(port);
+        // Another program has taken the port.
+        if listeners.is_empty() {
+            self.actions.push(Action::UnwatchPort(port));
+        }
+        for id in listeners {
+            self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.last_accept = at);
+            self.used(id, at);
+            self.refresh_soon(id);
         }
         self.end_refusals(|refusals: &Refusals| refusals.port == port);
     }
 
     pub(super) fn dialled(&mut self, client: ProcessId, port: Port, refused: bool) {
-        let live: Option<&mut Workload> =
-            self.ports.live.get(&port).and_then(|id: &ProcessId| self.workloads.get_mut(id));
         if !refused {
-            if let Some(workload) = live {
+            for id in self.ports.listeners(port) {
+                let Some(workload) = self.workloads.get_mut(&id) else { continue };
                 workload.diallers.insert(client);
                 if workload.diallers.len() > MAX_DIALLERS {
                     workload.diallers.retain(|id: &ProcessId| self.table.get(*id).is_some());

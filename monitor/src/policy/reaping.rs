@@ -82,6 +82,26 @@ impl Warden {
         self.set_timer(Duration::ZERO, Timer::Save);
     }
 
+    /// Takes back a verdict that a dry run gave, or that one may not finish.
+    pub(super) fn pardon(&mut self, id: ProcessId) {
+        let Some(workload) = self.workloads.get_mut(&id).filter(|it: &&mut Workload| it.is_doomed()) else { return };
+        self.reaping.remove(&id);
+        (workload.reap, workload.verdict, workload.last_use) = (None, None, self.now);
+        let has_launchers: bool = !workload.launch.links.is_empty()
+            && workload.launch.link_ids().all(|link: ProcessId| self.table.is_well(link));
+        workload.state = if has_launchers || workload.is_daemon() { State::Owned } else { State::Detached };
+        if workload.traits.entry.is_ad_hoc() {
+            return self.dissolve(id);
+        }
+        if workload.is_beheaded() {
+            self.judge_leftovers_in(id, self.settings.check_every);
+        }
+        if !has_launchers {
+            self.set_links(id, Vec::new());
+        }
+        self.save_soon();
+    }
+
     /// The signals to send now, each workload's main process first.
     pub fn strikes(&self) -> Vec<Strike> {
         let mut strikes: Vec<Strike> = Vec::new();
@@ -104,7 +124,7 @@ impl Warden {
         is_due.then(|| Strike {
             workload: workload.id(),
             victim,
-            force: (!reap.pretend && !self.settings.dry_run).then_some(reap.force),
+            force: (!reap.pretend).then_some(reap.force),
             expected: process.image.clone().filter(|_: &Arc<Image>| !self.is_sure()),
         })
     }
@@ -166,6 +186,10 @@ impl Warden {
 
     pub(super) fn escalate(&mut self, id: ProcessId) {
         let Some(Workload { reap: Some(reap), .. }) = self.workloads.get_mut(&id) else { return };
+        if !reap.pretend && self.now.since(reap.began) < GRACE {
+            // The timer was set for a reap that has been taken back.
+            return;
+        }
         if reap.pretend {
             self.reaping.remove(&id);
         } else if std::mem::replace(&mut reap.force, Force::Kill) == Force::Terminate {

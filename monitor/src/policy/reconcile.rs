@@ -70,7 +70,14 @@ impl Warden {
     /// `reclassify` says that programs are now told apart differently. No verdict is given until they all have been.
     pub fn reconfigure(&mut self, now: Moment, settings: Settings, reclassify: bool) {
         self.now = self.now.max(now);
-        self.settings = settings;
+        if std::mem::replace(&mut self.settings, settings).dry_run != self.settings.dry_run {
+            self.workloads
+                .keys()
+                .copied()
+                .collect::<Vec<ProcessId>>()
+                .into_iter()
+                .for_each(|id: ProcessId| self.pardon(id));
+        }
         self.timers.retain(|(_, timer): &(Moment, Timer)| *timer != Timer::Check);
         self.set_timer(Duration::ZERO, Timer::Check);
         self.sight.reclassify |= reclassify;
@@ -183,9 +190,13 @@ impl Warden {
                 Process { image: sighting.image.clone(), ..Process::new(None, context, id.started()) };
             return self.table.live_with_pid(id.pid).is_none() && self.admit(id, process);
         };
+        if sighting.unresponsive && !was_sure && process.touched < began {
+            process.image = None;
+        }
         let Some(new) = sighting.image.as_ref().filter(|_: &&Arc<Image>| !process.exited) else { return false };
         let Some(old) = process.image.clone() else {
             (process.image, process.context.parent_pid) = (Some(Arc::clone(new)), sighting.parent_pid);
+            self.changed_program(id);
             return false;
         };
         if process.touched >= began {

@@ -52,13 +52,14 @@ impl Warden {
         let id: ProcessId = inspection.workload;
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         workload.refreshing &= inspection.serial.is_some();
-        workload.inspected |= inspection.channels.is_ok();
-        let mut is_news: bool = inspection.keep_mark && !workload.traits.keep_mark;
-        workload.traits.keep_mark |= inspection.keep_mark;
+        workload.inspected |= inspection.keep_mark.is_some();
+        let mut is_news: bool = inspection.keep_mark == Some(true) && !workload.traits.keep_mark;
+        workload.traits.keep_mark |= is_news;
         if let Some(placement) = &inspection.placement {
             workload.main.placement = Some(Arc::new(placement.clone()));
         }
         if let Some(found) = &inspection.profile
+            && found.uid == workload.main.uid
             && workload.traits.temporary_profile.as_ref() == Some(&found.profile.path)
             && workload.throwaway.as_ref().is_none_or(|known: &Throwaway| {
                 known.profile == found.profile && known != found && known.singleton.is_none()
@@ -91,7 +92,8 @@ pub fn inspect(workload: &Workload, trial: Option<ClientQuery>) -> Action {
     let profile: Option<TemporaryPath> =
         workload.traits.temporary_profile.clone().filter(|_: &TemporaryPath| !is_complete);
     // A launcher may give its browser an environment of its own, and the probes read only so much of it.
-    let marked = std::iter::once(workload.id()).chain(workload.launch.link_ids());
+    let others = workload.members.iter().copied().filter(|_: &ProcessId| workload.traits.entry.is_ad_hoc());
+    let marked = std::iter::once(workload.id()).chain(workload.launch.link_ids()).chain(others);
     Action::Inspect(Box::new(InspectionRequest {
         workload: workload.id(),
         uid: workload.main.uid,

@@ -59,7 +59,9 @@ fn reap(rule: Rule, evidence: impl Into<Vec<Evidence>>) -> Option<Ruling> {
 }
 
 fn protected(case: &Case<'_>) -> Option<Ruling> {
-    spare(Rule::Protected, [case.shield.clone()?])
+    let unread: Option<Evidence> =
+        (!case.workload.inspected).then(|| Evidence::Unreadable { what: Text::new("its environment") });
+    spare(Rule::Protected, [case.shield.clone().or(unread)?])
 }
 
 fn operator(case: &Case<'_>) -> Option<Ruling> {

@@ -33,13 +33,13 @@ impl Warden {
         None
     }
 
-    /// Kernel threads have no executable, so they are never in a workload.
+    /// A process whose program is not known could be a protected one. That covers kernel threads too.
     pub(super) fn is_protected(&self, id: ProcessId) -> bool {
         self.table.get_live(id).is_some_and(|process: &Process| {
             id.pid == 1
                 || id == self.mode.own
                 || self.mode.protected_pids.contains(&id.pid)
-                || process.image.as_ref().is_some_and(|image: &Arc<Image>| image.is_protected)
+                || process.image.as_ref().is_none_or(|image: &Arc<Image>| image.is_protected)
                 || self.workloads.get(&id).is_some_and(Workload::is_kept)
         })
     }

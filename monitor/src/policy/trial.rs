@@ -106,7 +106,8 @@ impl Warden {
         }
         relatives
             .retain(|id: &ProcessId| self.table.is_well(*id) && !workload.members.contains(id) && !dying.contains(id));
-        let are_known: bool = self.is_sure() && relatives.len() <= MAX_RELATIVES;
+        // An heir shares its channel with its siblings, and so may any process whose fork was not seen.
+        let are_known: bool = self.saw_all_of(workload) && !workload.was_inherited && relatives.len() <= MAX_RELATIVES;
         ClientQuery {
             serial: self.inspections,
             members: workload.members.iter().copied().collect(),
@@ -124,12 +125,13 @@ impl Warden {
         let asked_at: Moment = trial.asked.take().map_or(trial.opened, |(_, at): (u64, Moment)| at);
         let workload: &Workload = &self.workloads[&id];
         let is_moot: bool = match trial.cause {
-            Cause::MainEnded(_) | Cause::Aged(_) | Cause::Requested { .. } | Cause::Unfinished(_) => false,
+            Cause::Aged(age) => self.settings.max_age.is_none_or(|limit: Duration| age < limit),
+            Cause::MainEnded(_) | Cause::Requested { .. } | Cause::Unfinished(_) => false,
             Cause::Idle(_) if self.now.since(workload.last_use) < workload.idle_limit(self.settings.idle_after) => true,
             _ => workload.is_beheaded(),
         };
         if is_moot {
-            return self.review(id);
+            return if workload.traits.entry.is_ad_hoc() { self.dissolve(id) } else { self.review(id) };
         }
         let was_joined: bool = workload.last_accept >= asked_at;
         let is_stale: bool = !self.has_seen_since(trial.opened)
@@ -179,7 +181,8 @@ impl Warden {
             (Cause::Swept { .. }, _) => self.suspect(id, verdict),
             (Cause::Idle(idle), _) => self.flag_idle(id, idle, verdict),
             (Cause::Aged(_), _) if self.workloads[&id].traits.entry.is_ad_hoc() => self.dissolve(id),
-            (Cause::Aged(_) | Cause::PipeClosed | Cause::MainEnded(_) | Cause::Requested { .. }, _) => self.rest(id),
+            (Cause::MainEnded(_), _) => self.judge_leftovers_in(id, self.settings.check_every),
+            (Cause::Aged(_) | Cause::PipeClosed | Cause::Requested { .. }, _) => self.rest(id),
         }
     }
 
@@ -202,18 +205,22 @@ impl Warden {
         }
     }
 
+    /// Whether every fork and every connection since its start has been observed.
+    fn saw_all_of(&self, workload: &Workload) -> bool {
+        self.is_sure()
+            && self.table.get(workload.id()).is_some_and(|main: &Process| {
+                main.seen_born && self.sight.last_loss.is_none_or(|loss: Moment| loss < main.born)
+            })
+    }
+
     /// The client that is the owner, or else one that got its channel from the owner by a fork.
     fn heir(&self, workload: &Workload, clients: &[Client]) -> Option<ProcessId> {
         let holders = || clients.iter().filter_map(|client: &Client| Some((client.holder?, client.is_pipe)));
         let owner: ProcessId = workload.launch.owner_id()?;
-        let saw_every_dial: bool = self.is_sure()
-            && self.table.get(workload.id()).is_some_and(|main: &Process| {
-                main.seen_born && self.sight.last_loss.is_none_or(|loss: Moment| loss < main.born)
-            });
         let inherited = |&(id, is_pipe): &(ProcessId, bool)| -> bool {
             self.table.is_well(id)
                 && self.table.ancestors(id).any(|ancestor: ProcessId| ancestor == owner)
-                && (is_pipe || (saw_every_dial && !self.dialled_by_itself(workload, id)))
+                && (is_pipe || (self.saw_all_of(workload) && !self.dialled_by_itself(workload, id)))
         };
         (holders().find(|&(id, _): &(ProcessId, bool)| id == owner && self.table.is_well(id)))
             .or_else(|| holders().find(inherited))
@@ -235,7 +242,8 @@ impl Warden {
     fn hand_over(&mut self, id: ProcessId, heir: ProcessId, verdict: Verdict) {
         let links: Vec<Link> = vec![Link { process: self.table.party(heir), is_wrapper: false }];
         if let Some(workload) = self.workloads.get_mut(&id) {
-            workload.launch.by_agent_browser &= workload.launch.owner_id() == Some(heir);
+            workload.was_inherited |= workload.launch.owner_id() != Some(heir);
+            workload.launch.by_agent_browser &= !workload.was_inherited;
             (workload.verdict, workload.death) = (Some(verdict), None);
         }
         self.set_links(id, links);

@@ -11,10 +11,12 @@ use crate::model::inspection::{Channels, Client, Directory, Inspection, Inspecti
 use crate::model::observation::{Observation, Removal};
 use crate::model::survey::{Activity, Survey, Vitals};
 use crate::model::workload::Force;
-use crate::policy::tests::world::{World, classifier, image};
+use crate::policy::tests::world::{THROWAWAY, World, classifier, image};
 use crate::policy::{Action, Blow, Inheritance, Mode, Settings, Warden};
 use crate::report::event::Event;
 use crate::report::redact::Text;
+
+pub const MINUTE: Duration = Duration::from_mins(1);
 
 pub struct Host {
     pub world: World,
@@ -69,6 +71,21 @@ impl Host {
         let child = self.world.fork(creator).unwrap();
         self.world.exec(child, &image(&self.classifier, line));
         child
+    }
+
+    pub fn running(settings: Settings) -> Host {
+        let mut host = Host::new(settings, false);
+        host.start();
+        host.run_for(MINUTE);
+        host
+    }
+
+    /// Returns the owner and the browser.
+    pub fn script_with_browser(&mut self) -> (ProcessId, ProcessId) {
+        let owner = self.spawn(self.world.init, "node script.js");
+        let browser = self.spawn(owner, THROWAWAY);
+        self.run_for(MINUTE);
+        (owner, browser)
     }
 
     pub fn start(&mut self) {
@@ -135,7 +152,7 @@ impl Host {
                 });
                 Observation::Surveyed(Survey { vitals: vitals.collect(), ..Survey::default() })
             }
-            Some(Action::Remove(workload, _)) => {
+            Some(Action::Remove { workload, .. }) => {
                 self.removed.push(workload);
                 Observation::Removed { workload, outcome: Removal::Nothing }
             }
@@ -169,7 +186,7 @@ impl Host {
             gid: 1000,
         });
         let channels = Ok(Channels { clients: clients.into_iter().collect(), ..Channels::default() });
-        Inspection { channels, profile, process_group: Some(1), ..unanswered }
+        Inspection { channels, profile, keep_mark: Some(false), process_group: Some(1), ..unanswered }
     }
 
     /// Lets time pass, with every answer given at once.

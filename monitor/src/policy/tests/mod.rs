@@ -2,6 +2,7 @@
 
 mod host;
 mod preset;
+mod second_thoughts;
 mod simulation;
 mod timing;
 mod world;

@@ -186,7 +186,9 @@ impl History {
             // What a sweep cannot see, the policy cannot honour: it takes the parent that it finds as the owner.
             let was_seen = case.began_in == self.disturbances;
             assert!(case.may_die, "{victim} of {root} was not doomed: {case:?}");
-            assert!(self.host.found_unused.contains(&root), "{victim} of {root} had a client");
+            // A sweep takes an orphaned fork of a main process for a workload of its own.
+            let is_its = |id: &ProcessId| self.truths[id].root == Some(root);
+            assert!(self.host.found_unused.iter().any(is_its), "{victim} of {root} had a client");
             assert!(
                 case.kind != Kind::Untouchable || !world.is_well(root) && !was_seen,
                 "{victim} of {root}: {case:?}"

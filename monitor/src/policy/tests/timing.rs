@@ -2,32 +2,15 @@
 
 use std::time::Duration;
 
-use crate::model::identity::ProcessId;
 use crate::model::survey::{Activity, Connection};
 use crate::policy::Settings;
-use crate::policy::tests::host::Host;
+use crate::policy::tests::host::{Host, MINUTE};
 use crate::policy::tests::world::{THROWAWAY, image};
-
-const MINUTE: Duration = Duration::from_mins(1);
-
-fn running(settings: Settings) -> Host {
-    let mut host = Host::new(settings, false);
-    host.start();
-    host.run_for(MINUTE);
-    host
-}
-
-fn script_with_browser(host: &mut Host) -> (ProcessId, ProcessId) {
-    let owner = host.spawn(host.world.init, "node script.js");
-    let browser = host.spawn(owner, THROWAWAY);
-    host.run_for(MINUTE);
-    (owner, browser)
-}
 
 #[test]
 fn the_hour_of_a_detached_browser_runs_from_its_detachment() {
-    let mut host = running(Settings::default());
-    let (owner, browser) = script_with_browser(&mut host);
+    let mut host = Host::running(Settings::default());
+    let (owner, browser) = host.script_with_browser();
     host.run_for(MINUTE * 50);
     host.world.exit(owner, 0);
     host.run_for(MINUTE * 59);
@@ -38,8 +21,8 @@ fn the_hour_of_a_detached_browser_runs_from_its_detachment() {
 
 #[test]
 fn a_restart_begins_the_hour_again() {
-    let mut host = running(Settings::default());
-    let (owner, browser) = script_with_browser(&mut host);
+    let mut host = Host::running(Settings::default());
+    let (owner, browser) = host.script_with_browser();
     host.world.exit(owner, 0);
     host.run_for(MINUTE * 59);
     host.crash();
@@ -52,7 +35,7 @@ fn a_restart_begins_the_hour_again() {
 
 #[test]
 fn a_daemon_gets_twenty_of_its_own_timeouts_and_is_only_flagged_without_one() {
-    let mut host = running(Settings::default());
+    let mut host = Host::running(Settings::default());
     let [plain, patient, lasting] = ["X=", "AGENT_BROWSER_IDLE_TIMEOUT_MS=600000", "AGENT_BROWSER_IDLE_TIMEOUT_MS=0"]
         .map(|variable| {
             let daemon = host.spawn(host.world.init, "cli");
@@ -70,8 +53,8 @@ fn a_daemon_gets_twenty_of_its_own_timeouts_and_is_only_flagged_without_one() {
 fn pings_are_not_commands_but_a_command_of_the_same_size_is() {
     // Bytes in and out for each frame: an empty ping, a ping with four bytes, and a compressed command.
     for (bytes_in, bytes_out, is_idle) in [(6, 2, true), (10, 6, true), (10, 9, false)] {
-        let mut host = running(Settings::default());
-        let (_, browser) = script_with_browser(&mut host);
+        let mut host = Host::running(Settings::default());
+        let (_, browser) = host.script_with_browser();
         for frames in 0..130 {
             let connection = Connection {
                 client: "127.0.0.1:5000".parse().unwrap(),
@@ -92,8 +75,8 @@ fn pings_are_not_commands_but_a_command_of_the_same_size_is() {
 
 #[test]
 fn a_profile_waits_an_hour_for_an_owner_that_lives() {
-    let mut host = running(Settings::default());
-    let (_, browser) = script_with_browser(&mut host);
+    let mut host = Host::running(Settings::default());
+    let (_, browser) = host.script_with_browser();
     host.world.exit(browser, 0);
     host.run_for(MINUTE * 59);
     assert_eq!(host.removed, []);
@@ -103,7 +86,7 @@ fn a_profile_waits_an_hour_for_an_owner_that_lives() {
 
 #[test]
 fn age_counts_from_the_exec_and_not_from_the_shell_before_it() {
-    let mut host = running(Settings { max_age: Some(MINUTE * 60), ..Settings::default() });
+    let mut host = Host::running(Settings { max_age: Some(MINUTE * 60), ..Settings::default() });
     let shell = host.spawn(host.world.init, "sh run.sh");
     host.run_for(MINUTE * 90);
     host.world.exec(shell, &image(&host.classifier, THROWAWAY));
@@ -115,7 +98,7 @@ fn age_counts_from_the_exec_and_not_from_the_shell_before_it() {
 
 #[test]
 fn a_process_that_forks_and_exits_without_end_leaves_the_table_bounded() {
-    let mut host = running(Settings::default());
+    let mut host = Host::running(Settings::default());
     let mut hopper = host.spawn(host.world.init, "hopper");
     for _ in 0..20_000 {
         host.world.pass(Duration::from_millis(1));

@@ -132,6 +132,7 @@ impl World {
             uid: 1000,
             image: Some(Arc::clone(&self.tasks[&id].image)),
             exiting: false,
+            unresponsive: false,
         };
         Snapshot { began: self.now, processes: self.live.values().map(sight).collect() }
     }

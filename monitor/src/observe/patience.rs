@@ -1,0 +1,161 @@
+//! Reads that can hang for ever. A process's arguments are in its memory, which may be paged from a dead mount, and a
+//! user's directory may be on one. Such a read cannot be cancelled, so its thread is left behind and the work goes on.
+
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+use std::time::Duration;
+
+use crate::observe::process::{ProcDir, all_pids, if_visible};
+use crate::report::sync::lock;
+
+const LIMIT: Duration = Duration::from_secs(1);
+/// With this many, the memory of none of that user's processes is read.
+const MAX_HUNG_PER_USER: usize = 4;
+const MAX_HUNG: usize = 64;
+
+/// (uid, pid) of each process on which a thread hangs.
+static HUNG_PROCESSES: Mutex<Vec<(u32, u32)>> = Mutex::new(Vec::new());
+static USERS_AWAITED: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
+
+pub fn may_read_memory(process: &ProcDir) -> io::Result<()> {
+    let hung: Vec<(u32, u32)> = lock(&HUNG_PROCESSES).clone();
+    if hung.is_empty() {
+        return Ok(());
+    }
+    let uid: u32 = process.user()?.0;
+    let same_user: usize = hung.iter().filter(|(user, _): &&(u32, u32)| *user == uid).count();
+    if same_user >= MAX_HUNG_PER_USER || hung.contains(&(uid, process.pid)) {
+        Err(ErrorKind::TimedOut.into())
+    } else {
+        Ok(())
+    }
+}
+
+struct Progress<T> {
+    /// Last first.
+    pids: Vec<u32>,
+    found: Vec<T>,
+    /// What each abandoned thread hangs on. A thread's number is how many were abandoned before it.
+    abandoned: Vec<(u32, u32)>,
+}
+
+/// Looks at every process. One that hangs is looked at again, with `may_read_memory` refusing.
+pub fn look_at_all<T: Send + 'static>(
+    look: impl Fn(u32) -> io::Result<Option<T>> + Send + Sync + 'static,
+) -> io::Result<Vec<T>> {
+    look_at(all_pids()?, look)
+}
+
+fn look_at<T: Send + 'static>(
+    mut pids: Vec<u32>,
+    look: impl Fn(u32) -> io::Result<Option<T>> + Send + Sync + 'static,
+) -> io::Result<Vec<T>> {
+    pids.reverse();
+    let shared: Arc<(Mutex<Progress<T>>, _)> =
+        Arc::new((Mutex::new(Progress { pids, found: Vec::new(), abandoned: Vec::new() }), look));
+    loop {
+        let (own, number): (Arc<(Mutex<Progress<T>>, _)>, usize) =
+            (Arc::clone(&shared), lock(&shared.0).abandoned.len());
+        let outcome: Receiver<io::Result<()>> = start(move || work(&own.0, number, &own.1))?;
+        let mut stood_at: Option<u32> = None;
+        loop {
+            match outcome.recv_timeout(LIMIT) {
+                Err(RecvTimeoutError::Timeout) => {}
+                done => return done.map_err(io::Error::other)?.map(|()| std::mem::take(&mut lock(&shared.0).found)),
+            }
+            let mut progress: MutexGuard<'_, Progress<T>> = lock(&shared.0);
+            let current: Option<u32> = progress.pids.last().copied();
+            let mut hung: MutexGuard<'_, Vec<(u32, u32)>> = lock(&HUNG_PROCESSES);
+            if let Some(pid) =
+                current.filter(|_: &u32| std::mem::replace(&mut stood_at, current) == current && hung.len() < MAX_HUNG)
+                && let Ok((uid, _)) = ProcDir::of_pid(pid).and_then(|process: ProcDir| process.user())
+            {
+                hung.push((uid, pid));
+                progress.abandoned.push((uid, pid));
+                break;
+            }
+        }
+    }
+}
+
+fn work<T>(shared: &Mutex<Progress<T>>, number: usize, look: &impl Fn(u32) -> io::Result<Option<T>>) -> io::Result<()> {
+    let mut next: Option<u32> = lock(shared).pids.last().copied();
+    while let Some(pid) = next {
+        let seen: io::Result<Option<Option<T>>> = if_visible(look(pid));
+        let mut progress: MutexGuard<'_, Progress<T>> = lock(shared);
+        if let Some(hung_on) = progress.abandoned.get(number) {
+            lock(&HUNG_PROCESSES).retain(|hung: &(u32, u32)| hung != hung_on);
+            break;
+        }
+        progress.found.extend(seen?.flatten());
+        progress.pids.pop();
+        next = progress.pids.last().copied();
+    }
+    Ok(())
+}
+
+/// Reads a user's files. While one such read hangs, the next ones for that user fail at once.
+pub fn read_files_of<T: Send + 'static>(
+    uid: u32,
+    read: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    if !lock(&USERS_AWAITED).insert(uid) {
+        return Err(ErrorKind::TimedOut.into());
+    }
+    let read_and_release = move || -> io::Result<T> {
+        let outcome: io::Result<T> = read();
+        lock(&USERS_AWAITED).remove(&uid);
+        outcome
+    };
+    let outcome: Receiver<io::Result<T>> =
+        start(read_and_release).inspect_err(|_: &io::Error| _ = lock(&USERS_AWAITED).remove(&uid))?;
+    outcome.recv_timeout(LIMIT).unwrap_or_else(|_: RecvTimeoutError| Err(ErrorKind::TimedOut.into()))
+}
+
+fn start<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> io::Result<Receiver<T>> {
+    let (sender, receiver): (SyncSender<T>, Receiver<T>) = sync_channel(1);
+    thread::Builder::new().name("read".to_owned()).spawn(move || drop(sender.send(job())))?;
+    Ok(receiver)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_that_hangs_is_passed_over_and_the_rest_are_seen() {
+        let mut child = std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
+        let (hanging, own) = (child.id(), std::process::id());
+        let (release, held) = sync_channel::<()>(0);
+        let held = Mutex::new(held);
+        let look = move |pid| {
+            let may_read = may_read_memory(&ProcDir::of_pid(pid)?).is_ok();
+            if may_read && pid == hanging {
+                lock(&held).recv().unwrap();
+            }
+            Ok(Some((pid, may_read)))
+        };
+        assert_eq!(look_at(vec![hanging, own], look).unwrap(), [(hanging, false), (own, true)]);
+        release.send(()).unwrap();
+        while may_read_memory(&ProcDir::of_pid(hanging).unwrap()).is_err() {
+            thread::yield_now();
+        }
+        child.wait().unwrap();
+    }
+
+    #[test]
+    fn a_user_whose_files_hang_is_refused_until_they_answer_and_others_are_not() {
+        let (release, held) = sync_channel::<()>(0);
+        let timed_out = |outcome: io::Result<()>| outcome.is_err_and(|error| error.kind() == ErrorKind::TimedOut);
+        assert!(timed_out(read_files_of(70_001, move || held.recv().map_err(io::Error::other))));
+        assert!(timed_out(read_files_of(70_001, || panic!("a second read was begun"))));
+        assert!(read_files_of(70_002, || Ok(())).is_ok());
+        release.send(()).unwrap();
+        while read_files_of(70_001, || Ok(())).is_err() {
+            thread::yield_now();
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Verdicts that meet a reload, a keep mark or a passing client.
+
+use std::time::Duration;
+
+use crate::policy::Settings;
+use crate::policy::tests::host::{Host, MINUTE};
+use crate::policy::tests::world::FAILED;
+
+fn reload(host: &mut Host, settings: Settings) {
+    host.settings = settings.clone();
+    host.warden.as_mut().unwrap().reconfigure(host.world.now, settings, false);
+}
+
+#[test]
+fn when_a_dry_run_ends_its_condemned_count_as_detached_and_a_keep_mark_holds() {
+    let mut host = Host::running(Settings { dry_run: true, ..Settings::default() });
+    let [(first, kept), (second, condemned)] = [(); 2].map(|()| host.script_with_browser());
+    [first, second].into_iter().for_each(|owner| host.world.exit(owner, FAILED));
+    host.run_for(MINUTE);
+    assert_eq!(host.rules_of("workload-reaped", kept), [7]);
+    host.warden.as_mut().unwrap().keep(kept, true).unwrap();
+
+    reload(&mut host, Settings::default());
+    host.run_for(MINUTE);
+    host.crash();
+    host.start();
+    host.run_for(MINUTE * 59);
+    assert_eq!(host.signalled, []);
+    host.run_for(MINUTE * 2);
+    assert_eq!(host.signalled, [condemned]);
+}
+
+#[test]
+fn a_reload_that_lifts_max_age_stops_a_trial_under_way() {
+    for lifts in [false, true] {
+        let aging = Settings { max_age: Some(MINUTE * 10), ..Settings::default() };
+        let mut host = Host::running(aging.clone());
+        let (_, browser) = host.script_with_browser();
+        host.world.pass(MINUTE * 10);
+        host.turn();
+        assert!(host.warden.as_ref().unwrap().workloads()[&browser].trial.is_some());
+        reload(&mut host, if lifts { Settings::default() } else { aging });
+        host.run_for(MINUTE);
+        assert_eq!(host.signalled.is_empty(), lifts);
+    }
+}
+
+#[test]
+fn leftovers_that_a_client_saved_go_when_the_client_has() {
+    let mut host = Host::running(Settings::default());
+    let (owner, browser) = host.script_with_browser();
+    let helper = host.spawn(browser, "chromium --type=zygote");
+    host.clients.insert(browser, owner);
+    host.world.kill(browser, host.world.init);
+    host.run_for(MINUTE);
+    assert_eq!(host.signalled, []);
+    host.clients.clear();
+    host.run_for(Duration::from_secs(11));
+    assert_eq!(host.signalled, [helper]);
+}
+
+#[test]
+fn the_display_server_of_a_dead_daemon_goes_and_that_of_a_live_one_stays() {
+    let mut host = Host::running(Settings::default());
+    let cli = host.spawn(host.world.init, "cli");
+    let [(dead, orphan), _] = [(); 2].map(|()| {
+        let daemon = host.spawn(cli, "AGENT_BROWSER_DAEMON=1 agent-browser");
+        (daemon, host.spawn(daemon, "Xvfb"))
+    });
+    host.run_for(MINUTE);
+    host.world.kill(dead, cli);
+    host.run_for(MINUTE);
+    assert_eq!(host.signalled, [orphan]);
+}
