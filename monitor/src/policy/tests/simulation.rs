@@ -316,7 +316,7 @@ fn live_through(seed: u64, classifier: &Arc<Classifier>, programs: &[(Kind, &str
     host.run_for(Duration::from_millis(20));
     let (random, cases, story) = (Rng::with_seed(seed), BTreeMap::new(), Vec::new());
     let mut history =
-        History { host, random, truths, cases, disturbances: 0, is_calm: seed % 3 == 0, checked: 0, story };
+        History { host, random, truths, cases, disturbances: 0, is_calm: seed.is_multiple_of(3), checked: 0, story };
     // A third of the histories are calm, and a third become so half way.
     for step in 0..STEPS {
         history.step(programs, step < STEPS * (seed % 3) as usize / 2);
