@@ -15,6 +15,8 @@ pub enum Order {
     Spawn(Launch),
     /// Replaces the program. There is no reply.
     Exec(Vec<String>),
+    /// The same, from a thread that is not the main one.
+    ExecFromThread(Vec<String>),
     /// The copy inherits every channel, and calls the test as a new puppet.
     Fork,
     /// Waits for the children that have ended.
@@ -24,6 +26,8 @@ pub enum Order {
     ConnectUnix(String),
     /// Accepts connections, and reads them to their end.
     Listen(u16),
+    /// The same on IPv6, where IPv4 clients arrive with mapped addresses.
+    ListenDualStack(u16),
     ListenUnix(String),
     /// Writes this many bytes to each channel.
     Send(usize),

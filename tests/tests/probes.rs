@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use procwarden_tests::{Browser, Cgroup, Daemon, Event, Launch, Order, Puppet, Setup, Signal};
-use procwarden_tests::{isolated, paths, process, scene};
+use procwarden_tests::{isolated, paths, process, scene, wait_until};
 use serde_json::json;
 
 fn logging_all() -> Setup {
@@ -65,14 +65,14 @@ fn records_the_program_the_user_and_the_status_of_a_process() {
 }
 
 #[test]
-fn a_process_keeps_its_id_and_creator_through_reparenting_and_exec() {
+fn a_process_keeps_its_id_and_creator_through_reparenting_and_an_exec_from_any_thread() {
     isolated(|| {
         let daemon = logging_all().start();
         let mut creator = Puppet::start("creator");
         let mut child = creator.fork();
         let (creator_id, child_id) = (process::id(creator.pid), process::id(child.pid));
         creator.exit(0);
-        child.tell(&Order::Exec(Launch::new(["setsid", "/bin/busybox", "true"]).argv));
+        child.tell(&Order::ExecFromThread(Launch::new(["setsid", "/bin/busybox", "true"]).argv));
 
         let end = daemon.about("end", child.pid);
         assert_eq!(end["process.entity_id"], child_id);
@@ -100,7 +100,7 @@ fn a_process_lives_until_its_last_thread_ends() {
         let mut owner = Puppet::start("script");
         let browser = owner.open(&Browser::new());
         owner.tell(&Order::EndMainThread);
-        procwarden_tests::wait_until("the main thread to end", || process::state(owner.pid) == Some('Z'));
+        wait_until("the main thread to end", || process::state(owner.pid) == Some('Z'));
         daemon.expect_spared(&browser);
         assert_eq!(actions_about(&daemon, owner.pid), ["fork", "exec"]);
 
@@ -153,6 +153,15 @@ fn names_the_oom_killer_for_an_owner_and_for_a_browser() {
         cgroup.add(owner.pid);
         owner.tell(&Order::HoldMegabytes(64));
         assert_eq!(daemon.expect_reaped(&orphan, 7)["procwarden.death.ending"], oom_kill);
+    });
+}
+
+#[test]
+fn the_probes_diagnostics_reach_standard_error() {
+    isolated(|| {
+        let daemon = Daemon::setup().flags(&["--verbose"]).start();
+        process::run(&short_process().arg("x".repeat(20_000)));
+        wait_until("the probe's message", || daemon.stderr().contains("bytes of arguments were cut short"));
     });
 }
 

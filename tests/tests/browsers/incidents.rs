@@ -132,3 +132,22 @@ fn busy_and_healthy_launchers_give_no_finding() {
         assert!(findings.is_empty(), "{findings:#?}");
     });
 }
+
+#[test]
+fn a_real_browser_is_idle_until_its_next_command_on_a_port_a_pipe_or_a_driver() {
+    isolated(|| {
+        let launches = [("puppeteer.js", "port"), ("playwright.js", "launch"), ("with_selenium.py", "stay")];
+        let scripts = launches.map(|(file, mode)| {
+            let others = chromium::mains();
+            let script = Script::start(&launcher(file, mode));
+            (script, chromium::mains().into_iter().find(|main| !others.contains(main)).unwrap())
+        });
+        let daemon = Daemon::setup().checking_often(&[r#"idle_after = "3s""#]).start();
+        for (mut script, browser) in scripts {
+            assert_eq!(daemon.about("workload-idle", browser).rule(), 12);
+            assert_eq!(script.work(), TITLE);
+            daemon.about("finding-cleared", browser);
+        }
+        assert_eq!(daemon.subjects("process-killed"), [0; 0]);
+    });
+}

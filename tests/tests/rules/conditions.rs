@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use procwarden_tests::paths::NOBODY;
-use procwarden_tests::{Browser, Daemon, Disk, Event, Order, Puppet, Setup, Signal};
+use procwarden_tests::{Browser, Daemon, Disk, Event, Launch, Order, Puppet, Setup, Signal};
 use procwarden_tests::{isolated, process, procwarden, scene, wait_until};
 
 fn without_the_privilege() -> Setup {
@@ -13,6 +13,12 @@ fn without_the_privilege() -> Setup {
 
 fn without_btf() -> Setup {
     let hide = r#"mount -t tmpfs tmpfs /sys/kernel/btf && exec "$@""#;
+    Daemon::setup().behind(&["unshare", "--mount", "sh", "-c", hide, "sh"]).degraded()
+}
+
+/// Its description of itself has none of what the probes read.
+fn on_a_strange_kernel() -> Setup {
+    let hide = r#"mount --bind /dev/null /sys/kernel/btf/vmlinux && exec "$@""#;
     Daemon::setup().behind(&["unshare", "--mount", "sh", "-c", hide, "sh"]).degraded()
 }
 
@@ -26,7 +32,11 @@ fn refusal(setup: &Setup) -> String {
 #[test]
 fn without_the_probes_it_says_why_and_how_to_cure_it_or_refuses_if_told_to() {
     isolated(|| {
-        for (setup, cure) in [(without_the_privilege(), "CAP_BPF"), (without_btf(), "CONFIG_DEBUG_INFO_BTF")] {
+        for (setup, cure) in [
+            (without_the_privilege(), "CAP_BPF"),
+            (without_btf(), "CONFIG_DEBUG_INFO_BTF"),
+            (on_a_strange_kernel(), "Linux 5.8"),
+        ] {
             let mut daemon = setup.start();
             let started = &daemon.events()[0];
             assert_eq!(started["procwarden.degraded"], true);
@@ -155,5 +165,47 @@ fn a_victim_that_cannot_die_is_reported_and_holds_up_no_other_kill() {
         drop(disk);
         browser.wait_gone();
         daemon.profile_removed(&browser.profile);
+    });
+}
+
+#[test]
+fn a_disk_that_hangs_under_the_log_the_ledger_and_a_removal_delays_no_kill() {
+    isolated(|| {
+        // Declared first so that it is dropped last: it cannot end while the disk is frozen.
+        let daemon;
+        let (mut setup, disk) = (Daemon::setup(), Disk::mount(&[]));
+        setup.directory = disk.path.clone().into();
+        daemon = setup.start();
+        let mut owner = Puppet::start_as(&Puppet::launch("script").env("TMPDIR", &disk.path));
+        let on_disk = owner.open(&Browser::new().profile(format!("{}/lighthouse.Ab3dEfg", disk.path)));
+        daemon.barrier();
+        disk.freeze();
+        owner.kill();
+        on_disk.wait_gone();
+
+        let threads = || std::fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap().flatten();
+        let is_stuck = |thread: &std::fs::DirEntry| {
+            thread.file_name().to_str().and_then(|id| process::state(id.parse().ok()?)) == Some('D')
+        };
+        wait_until("the log, the ledger and the removal to hang", || threads().filter(is_stuck).count() >= 3);
+        scene::orphan(&Browser::new()).wait_gone();
+        drop(disk);
+        daemon.profile_removed(&on_disk.profile);
+    });
+}
+
+#[test]
+fn the_table_stays_small_under_a_long_line_of_descendants() {
+    isolated(|| {
+        let _daemon = Daemon::setup().config("[metrics]").start();
+        let beget = r#"if [ "$1" = 0 ]; then touch /run/work/last; else sh -c "$0" "$0" $(($1 - 1)) & fi"#;
+        process::spawn(&Launch::new(["sh", "-c", beget, beget, "4000"]));
+        wait_until("the last generation", || std::fs::exists("/run/work/last").unwrap());
+        scene::orphan(&Browser::new()).wait_gone();
+
+        let page =
+            process::run(&Launch::new(["/bin/busybox", "wget", "-Y", "off", "-qO-", "http://127.0.0.1:9477/metrics"]));
+        let entries = page.lines().find_map(|line| line.strip_prefix("procwarden_table_entries ")).unwrap();
+        assert!((1..2000).contains(&entries.parse::<u32>().unwrap()), "{entries}");
     });
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use procwarden_tests::{Browser, Daemon, Launch, Order, Puppet, Signal, isolated, meanwhile, process, scene};
+use procwarden_tests::{Browser, Daemon, Group, Launch, Order, Puppet, Signal, isolated, meanwhile, process, scene};
 
 #[test]
 fn a_client_counts_as_of_the_death_and_not_the_last_check() {
@@ -19,6 +19,60 @@ fn a_client_counts_as_of_the_death_and_not_the_last_check() {
 
         daemon.expect_reaped(&deserted, 7).evidence("no-client");
         daemon.expect_detached(&joined, 5);
+    });
+}
+
+#[test]
+fn a_client_counts_on_ipv6_on_a_mapped_address_and_before_it_is_accepted() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let (mut owner, mut client) = (Puppet::start("script"), Puppet::start("client"));
+        let [on_ipv6, mapped] = [("[::1]", 9601), ("127.0.0.1", 9602)].map(|(host, port)| {
+            let (browser, mut main) = owner.open_obedient(&Browser::new().without("--remote-debugging-port"));
+            main.order(Order::ListenDualStack(port));
+            client.order(Order::Connect(format!("{host}:{port}")));
+            browser
+        });
+        let stopped = owner.open(&Browser::new());
+        process::stop(stopped.pid);
+        client.connect(stopped.port);
+        owner.kill();
+
+        for browser in [on_ipv6, mapped, stopped] {
+            assert_eq!(daemon.expect_detached(&browser, 5).evidence("client")["pid"], client.pid);
+        }
+    });
+}
+
+#[test]
+fn neither_the_browser_itself_nor_a_fork_that_dies_with_the_owner_is_a_client() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let mut owner = Puppet::start_as(&Puppet::launch("script").group(Group::Own));
+        let plan = Browser::new();
+        let mut main = owner.spawn_puppet(plan.launch().arg("--stand-in-obey").group(Group::Session));
+        let browser = plan.running();
+        main.connect(browser.port);
+        owner.connect(browser.port);
+        owner.fork();
+        nix::sys::signal::killpg(nix::unistd::Pid::from_raw(owner.pid as i32), Signal::SIGKILL).unwrap();
+        daemon.expect_reaped(&browser, 7);
+    });
+}
+
+#[test]
+fn a_shell_that_exits_before_its_browser_starts_has_left_it_behind() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let mut owner = Puppet::start("script");
+        let late = r#"(while kill -0 $$ 2>/dev/null; do sleep 0.01; done; exec "$@") &"#;
+        let plan = Browser::new();
+        process::wait_gone(&[owner.spawn(plan.launch().in_shell(late))]);
+        owner.order(Order::Reap);
+        let browser = plan.running();
+        daemon.expect_detached(&browser, 9);
+        owner.kill();
+        daemon.expect_spared(&browser);
     });
 }
 
@@ -129,6 +183,18 @@ fn the_keep_variable_spares_a_browser_only_when_it_is_1() {
         });
         daemon.expect_reaped(&unmarked, 7);
         daemon.expect_detached(&kept, 1).evidence("keep-mark");
+    });
+}
+
+#[test]
+fn the_keep_variable_of_an_owner_holds_though_it_gives_its_browser_another_environment() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let mut owner = Puppet::start_as(&Puppet::launch("script").env("PROCWARDEN_KEEP", 1));
+        let browser = owner.open_as(&Browser::new(), |launch| launch.behind(&["env", "-i"]));
+        daemon.barrier();
+        owner.kill();
+        daemon.expect_detached(&browser, 1);
     });
 }
 

@@ -52,6 +52,9 @@ impl Puppet {
         match order {
             Order::Spawn(launch) => return self.spawn(&launch),
             Order::Exec(argv) => return Err(Launch::new(argv).command().exec().into()),
+            Order::ExecFromThread(argv) => {
+                return Err(thread::spawn(|| Launch::new(argv).command().exec()).join().expect("no panic").into());
+            }
             Order::Fork => return Ok(sys::fork()?.unwrap_or(0)),
             Order::Reap => {
                 while waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok_and(|s| s != WaitStatus::StillAlive) {}
@@ -59,6 +62,7 @@ impl Puppet {
             Order::Connect(address) => self.keep(TcpStream::connect(address)?),
             Order::ConnectUnix(path) => self.keep(UnixStream::connect(path)?),
             Order::Listen(port) => server::listen(port)?,
+            Order::ListenDualStack(port) => server::listen_at(("::", port))?,
             Order::ListenUnix(path) => server::listen_unix(&path)?,
             Order::Send(count) => self.channels.iter().try_for_each(|mut end| end.write_all(&vec![b'x'; count]))?,
             Order::Disconnect => (self.channels, self.answers) = Default::default(),
