@@ -54,13 +54,13 @@ fn numbers_in(name: &str) -> Vec<u32> {
     name.split(|letter: char| !letter.is_ascii_digit()).filter_map(|digits: &str| digits.parse().ok()).collect()
 }
 
-/// A machine that lacks only its root file system.
+/// A machine that lacks only its root file system. On a busy host the kernel's check of its timer would fail.
 pub fn machine(kernel: &Path, kernel_arguments: &str) -> Command {
     let mut qemu: Command = Command::new("timeout");
     qemu.args(["--foreground", TIME_LIMIT, "qemu-system-x86_64", "-accel", "tcg", "-smp", "2", "-m", "2G"])
         .args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot", "-kernel"])
         .arg(kernel.join("vmlinuz"))
-        .args(["-append", &format!("console=ttyS0 quiet panic=-1 mitigations=off {kernel_arguments}")]);
+        .args(["-append", &format!("console=ttyS0 quiet no_timer_check panic=-1 mitigations=off {kernel_arguments}")]);
     qemu
 }
 

@@ -7,7 +7,10 @@ use crate::commands::{Subject, clients, memory, tree, wording};
 use crate::control::client::Client;
 use crate::control::protocol::{Request, Target};
 use crate::control::view::{Ancestor, ClientView, Explanation, Happening, Prospect, Role, WorkloadView};
-use crate::report::redact::Text;
+use crate::report::redact::{CUT_MARK, Text};
+
+/// `--json` has more.
+const COMMAND_LINE_CHARS: usize = 56;
 
 pub fn run(subject: &Subject) -> Result<()> {
     subject.query.style.show(&fetch(&subject.query.client, subject.target)?, describe)
@@ -74,7 +77,8 @@ fn facts(workload: &WorkloadView) -> Vec<String> {
 }
 
 fn ancestor((generation, ancestor): (usize, &Ancestor)) -> String {
-    let branch: String = if generation == 0 { String::new() } else { format!("{}└─ ", " ".repeat(generation - 1)) };
+    let branch: String =
+        if generation == 0 { String::new() } else { format!("{}└─ ", "   ".repeat(generation - 1)) };
     let role: &str = match ancestor.role {
         Some(Role::Owner) => ", the owner",
         Some(Role::Wrapper) => ", a wrapper",
@@ -84,7 +88,9 @@ fn ancestor((generation, ancestor): (usize, &Ancestor)) -> String {
         [] => String::new(),
         programs => format!(", by way of {}", wording::list(programs, ", ")),
     };
-    let command_line: String = paint(FAINT, ancestor.process.command_line.as_ref().map_or("", Text::as_str));
+    let whole: &str = ancestor.process.command_line.as_ref().map_or("", Text::as_str);
+    let mark: &str = if whole.chars().count() > COMMAND_LINE_CHARS { CUT_MARK } else { "" };
+    let command_line: String = paint(FAINT, format!("{whole:.COMMAND_LINE_CHARS$}{mark}"));
     format!("{branch}{}{role}{earlier}\t{command_line}", wording::party(&ancestor.process))
 }
 

@@ -137,12 +137,12 @@ fn describe_workloads(workloads: &[WorkloadView]) -> Vec<String> {
 fn describe_processes(processes: &[ProcessView]) -> Vec<String> {
     let nodes: Vec<(ProcessId, Option<ProcessId>)> =
         processes.iter().map(|process: &ProcessView| (process.id, process.living_ancestor)).collect();
-    let mut lines: Vec<String> = vec![titles("PID\tPPID\tUID\tAGE\tWORKLOAD\tCOMMAND")];
+    let mut lines: Vec<String> = vec![titles("PID\tPPID\tUID\tAGE\tWORKLOAD\tPROGRAM\tCOMMAND LINE")];
     for (index, branch) in outline::draw(&nodes) {
         let process: &ProcessView = &processes[index];
         let workload: String = process.workload.as_ref().map_or_else(|| wording::UNKNOWN.into(), ProcessId::to_string);
         lines.push(format!(
-            "{}\t{}\t{}\t{}\t{workload}\t{branch}{} {}",
+            "{}\t{}\t{}\t{}\t{workload}\t{branch}{}\t{}",
             process.pid,
             process.parent_pid,
             process.uid,

@@ -163,6 +163,25 @@ fn report_names_the_script_of_an_interpreter_and_does_not_blame_an_owner_for_an_
 }
 
 #[test]
+fn a_browser_that_was_reaped_with_its_driver_counts_against_the_drivers_owner() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let mut owner = Puppet::start("script");
+        let mut driver = owner.spawn_puppet(Puppet::launch("chromedriver"));
+        let browser = driver.open(&Browser::new());
+        owner.kill();
+        daemon.expect_reaped(&browser, 7);
+        daemon.on_workload("workload-reaped", driver.pid);
+
+        let summary = report(&daemon.log);
+        let [leaker] = &summary["leakers"].as_array().unwrap()[..] else { panic!("{summary:?}") };
+        assert_eq!([&leaker["program"], &leaker["leaked"]], [&json!("script"), &json!(1)]);
+        assert_eq!(leaker["workloads"], json!(["chromedriver", "chromium"]));
+        assert_eq!(leaker["memory_bytes"], summary["reclaimed.memory_bytes"]);
+    });
+}
+
+#[test]
 fn lines_that_are_not_events_are_counted_and_a_file_of_nothing_else_is_refused() {
     isolated(|| {
         let mut daemon = Daemon::start();

@@ -76,13 +76,15 @@ pub struct Finding {
 /// What is known of one workload.
 #[derive(Default)]
 struct Life {
-    name: Text,
+    names: BTreeSet<Text>,
     owner: Option<Text>,
     unit: Option<Text>,
     start_logged: bool,
     /// When it was first found to be left behind, and why.
     leak: Option<(SystemTime, Text)>,
     reaped_bytes: Option<u64>,
+    /// It was reaped because its driver was, and so is part of that one's leak.
+    driver: Option<String>,
 }
 
 #[derive(Default)]
@@ -142,6 +144,10 @@ impl Tally {
         increase(&mut reclaimed.processes, record, "/processes");
         increase(&mut reclaimed.memory_bytes, record, "/memory_bytes");
         let life: &mut Life = self.life(record);
+        let ending: Option<Ending> = record.own("/death/ending");
+        if let Some(Ending::Signalled { culprit: Culprit::Procwarden, .. }) = ending {
+            life.driver = record.own("/owner/id");
+        }
         // An operator's order is no fault of the owner's.
         if record.own("/rule") != Some(Rule::Operator.number()) {
             life.leaked(record);
@@ -159,13 +165,29 @@ impl Tally {
         let [host, boot]: [String; 2] = record.host_and_boot().map(String::from);
         let life: &mut Life =
             self.lives.entry([host, boot, record.own("/workload/id").unwrap_or_default()]).or_default();
-        life.name = record.own("/workload/name").unwrap_or_default();
+        life.names.extend(record.own::<Text>("/workload/name"));
         life.owner = life.owner.take().or_else(|| record.own("/owner").as_ref().map(program));
         life.unit = life.unit.take().or_else(|| record.own("/unit"));
         life
     }
 
-    pub fn summarize(self) -> Summary {
+    fn fold_browsers_into_their_drivers(&mut self) {
+        for key in self.lives.keys().cloned().collect::<Vec<[String; 3]>>() {
+            let Some(driver) = self.lives[&key].driver.clone().filter(|driver: &String| *driver != key[2]) else {
+                continue;
+            };
+            let [host, boot, _]: [String; 3] = key.clone();
+            if let Some(browser) = self.lives.remove(&key) {
+                match self.lives.get_mut(&[host, boot, driver]) {
+                    Some(driver) => driver.absorb(browser),
+                    None => drop(self.lives.insert(key, browser)),
+                }
+            }
+        }
+    }
+
+    pub fn summarize(mut self) -> Summary {
+        self.fold_browsers_into_their_drivers();
         let mut by_program: BTreeMap<(Text, Option<Text>), Leaker> = BTreeMap::new();
         for life in self.lives.into_values() {
             let program: Text = life.owner.unwrap_or_else(|| Text::new("unknown"));
@@ -177,7 +199,7 @@ impl Tally {
             leaker.reaped += u64::from(life.reaped_bytes.is_some());
             leaker.memory_bytes = leaker.memory_bytes.saturating_add(life.reaped_bytes.unwrap_or(0));
             leaker.last = leaker.last.max(Some(time));
-            leaker.workloads.insert(life.name);
+            leaker.workloads.extend(life.names);
             *leaker.causes.entry(cause).or_default() += 1;
         }
         let mut leakers: Vec<Leaker> = by_program.into_values().filter(|leaker: &Leaker| leaker.leaked > 0).collect();
@@ -192,6 +214,11 @@ impl Tally {
 }
 
 impl Life {
+    fn absorb(&mut self, browser: Life) {
+        self.names.extend(browser.names);
+        self.reaped_bytes = self.reaped_bytes.map(|own: u64| own.saturating_add(browser.reaped_bytes.unwrap_or(0)));
+    }
+
     fn leaked(&mut self, record: &Record) {
         if self.leak.as_ref().is_none_or(|(first, _): &(SystemTime, Text)| record.time < *first) {
             self.leak = Some((record.time, Text::new(cause(record))));
