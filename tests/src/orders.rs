@@ -26,8 +26,8 @@ pub enum Order {
     ConnectUnix(String),
     /// Accepts connections, and reads them to their end.
     Listen(u16),
-    /// The same on IPv6, where IPv4 clients arrive with mapped addresses.
-    ListenDualStack(u16),
+    /// The same, at one address with its port.
+    ListenAt(String),
     ListenUnix(String),
     /// Writes this many bytes to each channel.
     Send(usize),

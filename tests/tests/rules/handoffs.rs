@@ -1,64 +1,6 @@
-//! Clients, browsers left on purpose, and marks that protect.
+//! Browsers left on purpose, and marks that protect.
 
-use std::time::Duration;
-
-use procwarden_tests::{Browser, Daemon, Group, Launch, Order, Puppet, Signal, isolated, meanwhile, process, scene};
-
-#[test]
-fn a_client_counts_as_of_the_death_and_not_the_last_check() {
-    isolated(|| {
-        let daemon = Daemon::setup().policy(&[r#"check_every = "1h""#]).start();
-        let mut owner = Puppet::start("script");
-        let (deserted, joined) = (owner.open(&Browser::new()), owner.open(&Browser::new()));
-        let mut client = Puppet::start("client");
-        client.connect(deserted.port);
-        daemon.barrier();
-        client.order(Order::Disconnect);
-        client.connect(joined.port);
-        owner.kill();
-
-        daemon.expect_reaped(&deserted, 7).evidence("no-client");
-        daemon.expect_detached(&joined, 5);
-    });
-}
-
-#[test]
-fn a_client_counts_on_ipv6_on_a_mapped_address_and_before_it_is_accepted() {
-    isolated(|| {
-        let daemon = Daemon::start();
-        let (mut owner, mut client) = (Puppet::start("script"), Puppet::start("client"));
-        let [on_ipv6, mapped] = [("[::1]", 9601), ("127.0.0.1", 9602)].map(|(host, port)| {
-            let (browser, mut main) = owner.open_obedient(&Browser::new().without("--remote-debugging-port"));
-            main.order(Order::ListenDualStack(port));
-            client.order(Order::Connect(format!("{host}:{port}")));
-            browser
-        });
-        let stopped = owner.open(&Browser::new());
-        process::stop(stopped.pid);
-        client.connect(stopped.port);
-        owner.kill();
-
-        for browser in [on_ipv6, mapped, stopped] {
-            assert_eq!(daemon.expect_detached(&browser, 5).evidence("client")["pid"], client.pid);
-        }
-    });
-}
-
-#[test]
-fn neither_the_browser_itself_nor_a_fork_that_dies_with_the_owner_is_a_client() {
-    isolated(|| {
-        let daemon = Daemon::start();
-        let mut owner = Puppet::start_as(&Puppet::launch("script").group(Group::Own));
-        let plan = Browser::new();
-        let mut main = owner.spawn_puppet(plan.launch().arg("--stand-in-obey").group(Group::Session));
-        let browser = plan.running();
-        main.connect(browser.port);
-        owner.connect(browser.port);
-        owner.fork();
-        nix::sys::signal::killpg(nix::unistd::Pid::from_raw(owner.pid as i32), Signal::SIGKILL).unwrap();
-        daemon.expect_reaped(&browser, 7);
-    });
-}
+use procwarden_tests::{Browser, Daemon, Order, Puppet, Signal, isolated, process};
 
 #[test]
 fn a_shell_that_exits_before_its_browser_starts_has_left_it_behind() {
@@ -73,59 +15,6 @@ fn a_shell_that_exits_before_its_browser_starts_has_left_it_behind() {
         daemon.expect_detached(&browser, 9);
         owner.kill();
         daemon.expect_spared(&browser);
-    });
-}
-
-#[test]
-fn a_remote_peer_spares_the_browser() {
-    isolated(|| {
-        let daemon = Daemon::start();
-        let mut remote = Puppet::start_as(&Puppet::launch("remote").behind(&["unshare", "--net"]));
-        let wire = r#"ip link add near type veth peer name far netns "$1"
-            ip address add 192.0.2.1/24 dev near; ip link set near up
-            nsenter --target "$1" --net sh -ec 'ip address add 192.0.2.2/24 dev far; ip link set far up'"#;
-        process::run(&Launch::new(["sh", "-ec", wire, "sh"]).arg(remote.pid));
-        let mut owner = Puppet::start("script");
-        let (used, unused) = (owner.open(&Browser::new()), owner.open(&Browser::new()));
-        remote.order(Order::Connect(format!("192.0.2.1:{}", used.port)));
-        owner.kill();
-
-        daemon.expect_reaped(&unused, 7);
-        daemon.expect_detached(&used, 5);
-    });
-}
-
-#[test]
-fn a_fork_inherits_a_browser_only_if_it_holds_the_channel() {
-    isolated(|| {
-        let daemon = Daemon::start();
-        let mut owner = Puppet::start("script");
-        let piped = owner.open(&Browser::new().piped());
-        let heir = owner.fork();
-        let later = owner.open(&Browser::new().piped());
-        let mut empty_handed = owner.fork();
-        empty_handed.order(Order::Disconnect);
-        owner.exit(0);
-
-        daemon.expect_reaped(&later, 7);
-        assert_eq!(daemon.on_workload("owner-died", piped.pid).rule(), 5);
-        daemon.expect_spared(&piped);
-        heir.kill();
-        daemon.expect_reaped(&piped, 7);
-    });
-}
-
-#[test]
-fn a_browser_with_no_control_channel_has_no_client() {
-    isolated(|| {
-        let daemon = Daemon::start();
-        let mut owner = Puppet::start("script");
-        let screenshot = owner.open(&Browser::new().without("--remote-debugging-port").arg("--screenshot"));
-        let worker = owner.fork();
-        owner.kill();
-
-        daemon.expect_reaped(&screenshot, 7);
-        assert!(process::is_alive(worker.pid));
     });
 }
 
@@ -213,49 +102,5 @@ fn protect_spares_what_it_matches_and_the_ancestors_of_that() {
         daemon.expect_reaped(&near_miss, 7);
         daemon.expect_detached(&matching, 1);
         daemon.expect_detached(&ancestor, 1);
-    });
-}
-
-#[test]
-fn a_detached_browser_is_reaped_once_idle_unless_it_is_used_or_worth_keeping() {
-    isolated(|| {
-        let daemon = Daemon::setup().checking_often(&[r#"idle_after = "3s""#]).start();
-        let mut owner = Puppet::start("script");
-        let [visited, held, forgotten] = [(); 3].map(|()| owner.open(&Browser::new()));
-        let worth_keeping = owner.open(&Browser::new().profile_worth_keeping());
-        let on_purpose = owner.open_as(&Browser::new(), |launch| launch.behind(&["nohup"]));
-        Puppet::start("client").connect(held.port);
-
-        meanwhile(
-            Duration::from_millis(500),
-            || visited.visit(),
-            || {
-                owner.exit(0);
-                assert!(daemon.expect_reaped(&forgotten, 10).evidence("idle-for")["seconds"].as_u64() >= Some(3));
-                assert_eq!(daemon.about("workload-idle", worth_keeping.pid).rule(), 10);
-                daemon.let_checks_pass();
-            },
-        );
-        for browser in [&visited, &held, &worth_keeping, &on_purpose] {
-            daemon.expect_spared(browser);
-        }
-        daemon.expect_reaped(&visited, 10);
-    });
-}
-
-#[test]
-fn a_visit_between_two_checks_counts_as_use() {
-    isolated(|| {
-        let daemon = Daemon::setup().policy(&[r#"idle_after = "3s""#, r#"check_every = "2s""#]).start();
-        let mut client = Puppet::start("client");
-        let visited = scene::left_behind(&Browser::new());
-        let visit = || {
-            client.connect(visited.port);
-            client.order(Order::Disconnect);
-        };
-        meanwhile(Duration::from_millis(700), visit, || {
-            daemon.expect_reaped(&scene::left_behind(&Browser::new()), 10);
-            daemon.expect_spared(&visited);
-        });
     });
 }

@@ -1,6 +1,7 @@
 //! The rules and the daemon's own conduct, with stand-ins for browsers and launchers.
 
 mod catalogue;
+mod clients;
 mod conditions;
 mod containers;
 mod drivers;

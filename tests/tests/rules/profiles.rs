@@ -192,6 +192,23 @@ fn keeps_a_profile_that_a_live_process_uses() {
 }
 
 #[test]
+fn keeps_a_profile_while_it_is_mounted_elsewhere() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let mut owner = Puppet::start("script");
+        let (browser, elsewhere) = (owner.open(&Browser::new()), paths::scratch("data"));
+        process::run(&Launch::new(["mount", "--bind"]).arg(browser.profile.display()).arg(elsewhere.display()));
+        owner.kill();
+
+        daemon.expect_reaped(&browser, 7);
+        daemon.let_removals_finish();
+        assert!(is_whole(&elsewhere));
+        process::run(&Launch::new(["umount"]).arg(elsewhere.display()));
+        daemon.profile_removed(&browser.profile);
+    });
+}
+
+#[test]
 fn a_removal_follows_no_link_and_crosses_no_mount() {
     isolated(|| {
         let daemon = Daemon::start();

@@ -140,6 +140,21 @@ fn the_preset_spares_the_ancestors_of_the_sweep_and_of_a_harness() {
 }
 
 #[test]
+fn the_preset_spares_a_script_with_a_descendant_that_is_marked_to_be_kept() {
+    isolated(|| {
+        let daemon = Daemon::setup().flags(&PRESET).checking_often(&[r#"max_age = "3s""#]).start();
+        let [marked, unmarked] = [1, 0].map(|value| {
+            let script = Puppet::launch("node").arg("/srv/puppeteer/run.js").arg("--stand-in-alone");
+            let mut script = Puppet::start_as(&script.arg("--stand-in-obey"));
+            [script.spawn_puppet(Puppet::launch("upload").env("PROCWARDEN_KEEP", value)).pid, script.pid]
+        });
+        process::wait_gone(&unmarked);
+        daemon.barrier();
+        assert!(marked.into_iter().all(process::is_alive));
+    });
+}
+
+#[test]
 fn with_the_preset_the_daemon_reaps_a_browser_for_its_age_though_it_is_in_use() {
     isolated(|| {
         let daemon = Daemon::setup().flags(&PRESET).checking_often(&[r#"max_age = "2s""#]).start();

@@ -62,7 +62,7 @@ impl Puppet {
             Order::Connect(address) => self.keep(TcpStream::connect(address)?),
             Order::ConnectUnix(path) => self.keep(UnixStream::connect(path)?),
             Order::Listen(port) => server::listen(port)?,
-            Order::ListenDualStack(port) => server::listen_at(("::", port))?,
+            Order::ListenAt(address) => server::listen_at(&address)?,
             Order::ListenUnix(path) => server::listen_unix(&path)?,
             Order::Send(count) => self.channels.iter().try_for_each(|mut end| end.write_all(&vec![b'x'; count]))?,
             Order::Disconnect => (self.channels, self.answers) = Default::default(),

@@ -13,10 +13,10 @@ pub static DEAF: AtomicBool = AtomicBool::new(false);
 
 /// On every address, so that a peer in another network namespace can connect.
 pub fn listen(port: u16) -> io::Result<()> {
-    listen_at(("0.0.0.0", port))
+    listen_at(&format!("0.0.0.0:{port}"))
 }
 
-pub fn listen_at(address: (&str, u16)) -> io::Result<()> {
+pub fn listen_at(address: &str) -> io::Result<()> {
     let listener = TcpListener::bind(address)?;
     thread::spawn(move || listener.incoming().flatten().for_each(|client| drain(client, "Chrome_DevTools")));
     Ok(())
