@@ -116,7 +116,7 @@ impl Warden {
             process.workload.is_none()
                 && !process.has_left
                 && match &process.image {
-                    Some(image) => image.belongs_in(entry) || (image.is_same_program(own) && !process.has_executed),
+                    Some(image) => image.belongs_in(entry) || image.is_same_program(own),
                     None => process.exited && process.seen_born && !process.has_executed,
                 }
         };
@@ -178,8 +178,10 @@ impl Warden {
             return self.dissolve(id);
         }
         let is_member = |process: &Process| -> bool { process.exited || process.workload == Some(workload) };
-        for member in self.table.descendants(id, is_member).into_iter().chain([id]) {
-            self.table.get_mut(member).into_iter().for_each(|process: &mut Process| process.has_left = true);
+        // After a loss, they may have been forked by the new program and belong with that.
+let for_good: bool = self.is_sure();
+for member in self.table.descendants(id, is_member).into_iter().chain([id]) {
+            self.table.get_mut(member).into_iter().for_each(|process: &mut Process| process.has_left |= for_good);
             self.leave(member);
         }
     }

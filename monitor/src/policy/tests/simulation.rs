@@ -10,7 +10,8 @@ use fastrand::Rng;
 
 use crate::model::identity::ProcessId;
 use crate::model::image::Classifier;
-use crate::policy::Settings;
+use crate::model::observation::Observation;
+use crate::policy::{Settings, Warden};
 use crate::policy::tests::host::Host;
 use crate::policy::tests::world::{FAILED, THROWAWAY, classifier, image};
 
@@ -32,6 +33,12 @@ enum Kind {
     /// A person's browser, or one with the keep mark.
     Untouchable,
     Helper,
+}
+
+impl Kind {
+    fn is_main(self) -> bool {
+        matches!(self, Kind::Driver | Kind::Throwaway | Kind::WorthKeeping | Kind::Untouchable)
+    }
 }
 
 const PROGRAMS: [(Kind, &str, usize); 14] = [
@@ -110,8 +117,13 @@ impl History {
     }
 
     fn fork(&mut self, creator: ProcessId) -> Option<ProcessId> {
+        // Unless its birth is seen, a lasting fork of a main process cannot be told from a second browser.
+        let Truth { kind, root, .. } = self.truths[&creator];
+        if !self.is_calm && kind.is_main() && root != Some(creator) {
+            return None;
+        }
         let child = self.host.world.fork(creator)?;
-        self.story.extend([("parent", creator, None), ("  forks", child, None)]);
+        self.story.extend([("parent", creator, None), ("  forks", child, Some(self.truths[&creator].kind))]);
         self.truths.insert(child, Truth { was_nohup: false, born_in: self.disturbances, ..self.truths[&creator] });
         Some(child)
     }
@@ -136,10 +148,15 @@ impl History {
         }
         leaving.iter().for_each(|child| self.truths.get_mut(child).unwrap().root = None);
         self.story.push(("exec", id, Some(kind)));
-        let is_main = matches!(kind, Kind::Driver | Kind::Throwaway | Kind::WorthKeeping | Kind::Untouchable);
+        let is_main = kind.is_main();
         // No two browsers have the same command line, since each has its own profile.
         let line = if is_main { format!("{line} {id}") } else { line.to_owned() };
-        self.host.world.exec(id, &image(&self.host.classifier, &line));
+        let image = image(&self.host.classifier, &line);
+        // The name check before a signal cannot show an exec of the same file. The probes reserve room for that record.
+        let was_full = self.host.world.is_full;
+        self.host.world.is_full &= before.root.is_none() || image.name() != self.host.world.tasks[&id].image.name();
+        self.host.world.exec(id, &image);
+        self.host.world.is_full = was_full;
         let root = if is_main { Some(id) } else { before.root.filter(|_| kind == Kind::Helper) };
         self.truths.insert(id, Truth { kind, root, was_nohup: before.was_nohup || kind == Kind::Nohup, ..before });
         // The oracle follows no change of role. It only stops insisting.
@@ -240,6 +257,9 @@ impl History {
             }
             _ => {}
         }
+        // A disturbance lasts until a sweep has mended the table.
+        let is_mending = self.host.world.ring.iter().any(|(_, it)| matches!(it, Observation::Lost(_)));
+        self.disturbances += u32::from(is_mending || !self.host.warden.as_ref().is_some_and(Warden::is_sure));
         self.judge();
         if self.random.usize(..4) == 0 {
             self.recover();
