@@ -31,7 +31,7 @@ pub fn end_on_panic() {
     }));
 }
 
-/// glibc keeps what is freed, such as the 60 MiB that parsing BTF takes.
+/// glibc keeps what is freed, such as what aya takes to parse BTF.
 #[cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "no crate wraps this call"))]
 pub fn return_free_memory() {
     #[cfg(target_env = "gnu")]

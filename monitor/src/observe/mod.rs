@@ -1,5 +1,6 @@
 //! The ring buffer, procfs and the socket tables, read into observations.
 
+mod btf;
 mod cgroup;
 mod channels;
 pub mod descriptors;

@@ -1,16 +1,15 @@
 //! Loads the probes, tells them what is urgent, and reads their ring buffer.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use aya::maps::{Array, HashMap, Map, MapData, MapError, RingBuf};
 use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use btfparse::{Offset, Readable, TypeInformation};
 use log::Log;
 use monitor_common::{Layout, NAME_KEY_BYTES, Port, name_key};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -19,6 +18,7 @@ use crate::clock;
 use crate::model::catalogue::Catalogue;
 use crate::model::identity::Moment;
 use crate::model::observation::Observation;
+use crate::observe::btf::Btf;
 pub use crate::observe::record::Decoder;
 
 pub const BTF: &str = "/sys/kernel/btf/vmlinux";
@@ -184,23 +184,9 @@ fn best_effort(result: Result<(), MapError>) {
     drop(result);
 }
 
-struct Btf(Vec<u8>);
-
-impl Readable for Btf {
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> btfparse::Result<()> {
-        let bytes: Option<&[u8]> = self.0.get(offset as usize..).and_then(|rest: &[u8]| rest.get(..buffer.len()));
-        buffer.copy_from_slice(bytes.ok_or_else(|| io::Error::from(ErrorKind::UnexpectedEof))?);
-        Ok(())
-    }
-}
-
-fn layout(btf: Vec<u8>) -> Result<Layout> {
-    let types: TypeInformation =
-        TypeInformation::new(&Btf(btf)).map_err(|error: btfparse::Error| anyhow!("cannot parse {BTF}: {error:?}"))?;
+fn layout(bytes: Vec<u8>) -> Result<Layout> {
+    let btf: Btf<'_> = Btf::parse(&bytes).with_context(|| format!("cannot parse {BTF}"))?;
     Layout::resolve(|structure: &str, member: &str| -> Result<u32> {
-        match types.id_of(structure).map(|id: u32| types.offset_of(id, member)) {
-            Some(Ok((_, Offset::ByteOffset(offset)))) => Ok(offset),
-            _ => bail!("this kernel has no {structure}.{member}"),
-        }
+        btf.offset_of(structure, member).with_context(|| format!("this kernel has no {structure}.{member}"))
     })
 }
