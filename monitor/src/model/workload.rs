@@ -131,8 +131,8 @@ pub struct Workload {
     pub kept: bool,
     /// It was running when the ledger was found damaged, so it may have had a keep mark.
     pub maybe_kept: bool,
-    /// Its owner is a fork of the one that started it.
-    pub was_inherited: bool,
+    /// The owner that started it, once a fork of that one has taken over.
+    pub first_owner: Option<ProcessId>,
     pub throwaway: Option<Throwaway>,
     pub ports: Vec<Port>,
     pub sockets: Vec<TcpSocket>,
@@ -169,7 +169,7 @@ impl Workload {
             verdict: None,
             death: None,
             main_ending: None,
-            was_inherited: false,
+            first_owner: None,
             throwaway: None,
             ports: Vec::new(),
             sockets: Vec::new(),

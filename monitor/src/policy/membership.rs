@@ -101,7 +101,7 @@ impl Warden {
         if let Some(process) = self.table.get_mut(id).filter(|process: &&mut Process| !process.exited)
             && let Some(joined) = self.workloads.get_mut(&workload)
         {
-            process.workload = Some(workload);
+            (process.workload, process.has_left) = (Some(workload), false);
             joined.members.insert(id);
             self.save_soon();
         }
@@ -179,8 +179,8 @@ impl Warden {
         }
         let is_member = |process: &Process| -> bool { process.exited || process.workload == Some(workload) };
         // After a loss, they may have been forked by the new program and belong with that.
-let for_good: bool = self.is_sure();
-for member in self.table.descendants(id, is_member).into_iter().chain([id]) {
+        let for_good: bool = self.is_sure();
+        for member in self.table.descendants(id, is_member).into_iter().chain([id]) {
             self.table.get_mut(member).into_iter().for_each(|process: &mut Process| process.has_left |= for_good);
             self.leave(member);
         }

@@ -141,10 +141,9 @@ impl Warden {
     }
 
     /// Whether it, or an ancestor below the owner, made a connection of its own.
-    pub(super) fn dialled_by_itself(&self, workload: &Workload, client: ProcessId) -> bool {
+    pub(super) fn dialled_by_itself(&self, workload: &Workload, client: ProcessId, owner: ProcessId) -> bool {
         let line = [client].into_iter().chain(self.table.ancestors(client));
-        line.take_while(|id: &ProcessId| Some(*id) != workload.launch.owner_id())
-            .any(|id: ProcessId| workload.diallers.contains(&id))
+        line.take_while(|id: &ProcessId| *id != owner).any(|id: ProcessId| workload.diallers.contains(&id))
     }
 
     pub(super) fn review_refusals(&mut self) {

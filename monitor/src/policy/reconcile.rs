@@ -173,7 +173,8 @@ impl Warden {
 
         self.sight.last_began = Some(began);
         // A process that was forked during the sweep, by one that was unknown until now, is still unknown.
-        let is_unknown = |(id, process): (ProcessId, &Process)| -> bool { process.image.is_none() && !sighted.contains_key(&id) };
+        let is_unknown =
+            |(id, process): (ProcessId, &Process)| -> bool { process.image.is_none() && !sighted.contains_key(&id) };
         let has_gaps: bool = !was_sure && self.table.live().any(is_unknown);
         let doubt: Option<Moment> = self.sight.doubt.take().filter(|doubt: &Moment| *doubt > began || has_gaps);
         self.sight.reclassify &= doubt.is_some();

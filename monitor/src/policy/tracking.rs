@@ -32,7 +32,7 @@ impl Warden {
         (process.seen_born, process.touched) = (true, at);
         let mut workload: Option<ProcessId> = None;
         if let Some(creator) = creator.and_then(|id: ProcessId| self.table.get(id)) {
-            (process.image, workload) = (creator.image.clone(), creator.workload);
+            (process.image, process.has_left, workload) = (creator.image.clone(), creator.has_left, creator.workload);
         }
         if !self.admit(child, process) {
             return;

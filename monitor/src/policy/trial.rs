@@ -107,7 +107,8 @@ impl Warden {
         relatives
             .retain(|id: &ProcessId| self.table.is_well(*id) && !workload.members.contains(id) && !dying.contains(id));
         // An heir shares its channel with its siblings, and so may any process whose fork was not seen.
-        let are_known: bool = self.saw_all_of(workload) && !workload.was_inherited && relatives.len() <= MAX_RELATIVES;
+        let are_known: bool =
+            self.saw_all_of(workload) && workload.first_owner.is_none() && relatives.len() <= MAX_RELATIVES;
         ClientQuery {
             serial: self.inspections,
             members: workload.members.iter().copied().collect(),
@@ -217,10 +218,11 @@ impl Warden {
     fn heir(&self, workload: &Workload, clients: &[Client]) -> Option<ProcessId> {
         let holders = || clients.iter().filter_map(|client: &Client| Some((client.holder?, client.is_pipe)));
         let owner: ProcessId = workload.launch.owner_id()?;
+        let founder: ProcessId = workload.first_owner.unwrap_or(owner);
         let inherited = |&(id, is_pipe): &(ProcessId, bool)| -> bool {
             self.table.is_well(id)
-                && self.table.ancestors(id).any(|ancestor: ProcessId| ancestor == owner)
-                && (is_pipe || (self.saw_all_of(workload) && !self.dialled_by_itself(workload, id)))
+                && self.table.ancestors(id).any(|ancestor: ProcessId| ancestor == founder)
+                && (is_pipe || (self.saw_all_of(workload) && !self.dialled_by_itself(workload, id, founder)))
         };
         (holders().find(|&(id, _): &(ProcessId, bool)| id == owner && self.table.is_well(id)))
             .or_else(|| holders().find(inherited))
@@ -242,8 +244,9 @@ impl Warden {
     fn hand_over(&mut self, id: ProcessId, heir: ProcessId, verdict: Verdict) {
         let links: Vec<Link> = vec![Link { process: self.table.party(heir), is_wrapper: false }];
         if let Some(workload) = self.workloads.get_mut(&id) {
-            workload.was_inherited |= workload.launch.owner_id() != Some(heir);
-            workload.launch.by_agent_browser &= !workload.was_inherited;
+            workload.first_owner =
+                workload.first_owner.or(workload.launch.owner_id().filter(|owner: &ProcessId| *owner != heir));
+            workload.launch.by_agent_browser &= workload.first_owner.is_none();
             (workload.verdict, workload.death) = (Some(verdict), None);
         }
         self.set_links(id, links);

@@ -11,9 +11,9 @@ use fastrand::Rng;
 use crate::model::identity::ProcessId;
 use crate::model::image::Classifier;
 use crate::model::observation::Observation;
-use crate::policy::{Settings, Warden};
 use crate::policy::tests::host::Host;
 use crate::policy::tests::world::{FAILED, THROWAWAY, classifier, image};
+use crate::policy::{Settings, Warden};
 
 const STEPS: usize = 80;
 const PID_MAX: u32 = 24;
@@ -244,7 +244,10 @@ impl History {
             84..88 if self.cases.contains_key(&one) && self.truths[&other].root != Some(one) => {
                 self.story.push(("gets a client", one, None));
                 self.host.clients.insert(one, other);
-                self.cases.get_mut(&one).unwrap().is_excused = true;
+                // It may become the owner.
+                let case = self.cases.get_mut(&one).unwrap();
+                case.launchers.push(other);
+                case.is_excused = true;
             }
             88..92 if is_stormy => {
                 self.story.push(("the ring fills", one, None));
