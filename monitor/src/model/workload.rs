@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 use crate::model::identity::{Moment, ProcessId};
-use crate::model::image::Traits;
+use crate::model::image::{TemporaryPath, Traits};
 use crate::model::inspection::{ChannelPlan, TcpSocket, Throwaway};
 use crate::model::launch::Launch;
 use crate::model::pulse::Pulse;
@@ -222,6 +222,12 @@ impl Workload {
 
     pub fn has_profile_worth_keeping(&self) -> bool {
         self.kind() == WorkloadKind::Browser && self.throwaway.is_none()
+    }
+
+    /// Its temporary profile, until that and its singleton directory have both been found.
+    pub fn profile_to_examine(&self) -> Option<&TemporaryPath> {
+        let is_known: bool = self.throwaway.as_ref().is_some_and(|known: &Throwaway| known.singleton.is_some());
+        self.traits.temporary_profile.as_ref().filter(|_: &&TemporaryPath| !is_known)
     }
 
     pub fn is_persons_browser(&self) -> bool {

@@ -113,7 +113,6 @@ impl Warden {
         (pulse.taken, pulse.executable_replaced) = (now, vitals.executable_replaced);
         pulse.activity.clone_from(&vitals.activity);
         let may_review: bool = workload.next_review <= now;
-        let wants_profile: bool = workload.traits.temporary_profile.is_some() && workload.throwaway.is_none();
 
         if let Some(activity) = vitals.activity {
             if !self.mode.with_probes {
@@ -124,9 +123,6 @@ impl Warden {
         }
         if in_use {
             self.used(id, now);
-        }
-        if wants_profile && now.since(self.workloads[&id].started) < Duration::from_mins(1) {
-            self.refresh_soon(id);
         }
         if is_browser {
             self.diagnose(

@@ -9,18 +9,33 @@ use crate::model::inspection::{ClientQuery, Inspection, InspectionRequest, Throw
 use crate::model::table::Process;
 use crate::model::workload::Workload;
 use crate::policy::{Action, Timer, Warden};
+use crate::report::event::WorkloadKind;
 use crate::report::redact::Text;
 
 /// Connections that come within this time share one look.
 const REFRESH_DELAY: Duration = Duration::from_millis(50);
-/// By now a browser has made its profile and its singleton directory.
-const SETTLED_AFTER: Duration = Duration::from_secs(1);
+/// A browser makes its profile and its singleton directory some time after it starts, and nothing reports that.
+const SETTLING: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(30));
 
 impl Warden {
     pub(super) fn refresh_at_start(&mut self, id: ProcessId) {
         if !self.mode.one_off {
             self.set_timer(Duration::ZERO, Timer::Refresh(id));
-            self.set_timer(SETTLED_AFTER, Timer::Refresh(id));
+            self.set_timer(SETTLING.0, Timer::Settle(id));
+        }
+    }
+
+    /// Looks again at doubling intervals, for as long as there is something to find.
+    pub(super) fn settle(&mut self, id: ProcessId) {
+        let Some(workload) = self.workloads.get(&id) else { return };
+        let age: Duration = self.now.since(workload.started);
+        let is_incomplete: bool =
+            !workload.inspected || workload.profile_to_examine().is_some() || workload.kind() == WorkloadKind::Other;
+        if is_incomplete && age < SETTLING.1 {
+            self.set_timer(age.max(SETTLING.0), Timer::Settle(id));
+        }
+        if is_incomplete {
+            self.refresh(id);
         }
     }
 
@@ -88,9 +103,7 @@ impl Warden {
 }
 
 pub fn inspect(workload: &Workload, trial: Option<ClientQuery>) -> Action {
-    let is_complete: bool = workload.throwaway.as_ref().is_some_and(|known: &Throwaway| known.singleton.is_some());
-    let profile: Option<TemporaryPath> =
-        workload.traits.temporary_profile.clone().filter(|_: &TemporaryPath| !is_complete);
+    let profile: Option<TemporaryPath> = workload.profile_to_examine().cloned();
     // A launcher may give its browser an environment of its own, and the probes read only so much of it.
     let others = workload.members.iter().copied().filter(|_: &ProcessId| workload.traits.entry.is_ad_hoc());
     let marked = std::iter::once(workload.id()).chain(workload.launch.link_ids()).chain(others);
