@@ -7,6 +7,8 @@ mod commands;
 mod config;
 mod control;
 mod daemon;
+#[cfg(test)]
+mod fuzz;
 mod ledger;
 mod model;
 mod observe;

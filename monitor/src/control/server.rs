@@ -214,7 +214,11 @@ async fn read_request(stream: &mut UnixStream) -> Result<Request> {
         .ok()
         .with_context(|| format!("no request came within {CLIENT_TIME_LIMIT:?}"))??;
     ensure!(line.len() as u64 <= MAX_REQUEST_BYTES, "a request may have at most {MAX_REQUEST_BYTES} bytes");
-    let envelope: Envelope<serde_json::Value> = serde_json::from_slice(&line).context("this is not a request")?;
+    parse(&line)
+}
+
+fn parse(line: &[u8]) -> Result<Request> {
+    let envelope: Envelope<serde_json::Value> = serde_json::from_slice(line).context("this is not a request")?;
     ensure!(
         envelope.version == VERSION,
         "the daemon speaks protocol {VERSION} and this command speaks {}; restart the daemon after an upgrade",
@@ -249,5 +253,27 @@ mod tests {
         held.pop();
         assert!(seats.take(Peer { uid: 1 }).is_none());
         assert!(seats.take(Peer { uid: 5000 }).is_some());
+    }
+
+    #[test]
+    fn a_fuzzed_request_is_refused_in_one_plain_line_or_means_what_it_says() {
+        let samples: [&[u8]; 3] = [
+            br#"{"version":1,"command":"keep","target":"4242-1937705","keep":true}"#,
+            br#"{"version":1,"command":"reap","target":4242}"#,
+            br#"{"version":1,"command":"processes","after":"1-2"}"#,
+        ];
+        crate::fuzz::run(10_000, &samples, |bytes| match parse(bytes) {
+            Ok(request) => {
+                assert_eq!(
+                    parse(&serde_json::to_vec(&Envelope { version: VERSION, request }).unwrap()).unwrap(),
+                    request
+                );
+                true
+            }
+            Err(error) => {
+                assert!(!encode(Err(error)).trim_ascii_end().iter().any(u8::is_ascii_control));
+                false
+            }
+        });
     }
 }

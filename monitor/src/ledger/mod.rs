@@ -1,6 +1,8 @@
 //! The file in the state directory that carries workloads, owners and keep marks across restarts.
 
 pub mod format;
+#[cfg(test)]
+mod tests;
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};

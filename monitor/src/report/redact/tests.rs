@@ -120,3 +120,14 @@ proptest! {
         prop_assert!(!Command::new(b"a", args, false).to_string().contains("hunter2"));
     }
 }
+
+#[test]
+fn fuzzed_text_is_plain_and_cleaning_it_again_changes_nothing() {
+    let lines: Vec<String> = LEAKS.iter().map(|leak| leak.join(" ")).collect();
+    crate::fuzz::run(10_000, &lines.iter().map(String::as_bytes).collect::<Vec<_>>(), |bytes| {
+        let text = Text::new(bytes);
+        assert!(!text.as_str().contains(char::is_control));
+        assert_eq!(Text::new(text.as_str()), text);
+        text.as_str() != String::from_utf8_lossy(bytes)
+    });
+}
