@@ -13,7 +13,7 @@ const BARRIER: &str = "barrier";
 
 /// The binary under test, which any user may run. Add a subcommand, then call `.command()`.
 pub fn procwarden() -> Launch {
-    Launch::new([paths::install(&paths::built_procwarden(), "procwarden")])
+    Launch::new([paths::expose(&paths::built_procwarden(), "procwarden")])
 }
 
 /// How to run the daemon. Starting it again from the same setup keeps the state directory and begins a new log.

@@ -4,6 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use nix::mount::{MsFlags, mount};
+
 /// Programs that every user in the namespace can run, wherever the checkout is.
 pub const BIN: &str = "/run/bin";
 /// Logs, configs and state. It is no temporary folder in the daemon's eyes.
@@ -43,6 +45,16 @@ pub fn install(program: &Path, name: &str) -> String {
     let path = format!("{BIN}/{name}");
     if !Path::new(&path).exists() {
         fs::copy(program, &path).unwrap_or_else(|error| panic!("cannot copy {}: {error}", program.display()));
+    }
+    path
+}
+
+/// Like [`install`], but by a mount: copying a large program is slow in an emulated machine.
+pub fn expose(program: &Path, name: &str) -> String {
+    crate::assert_isolated();
+    let path = format!("{BIN}/{name}");
+    if fs::File::create_new(&path).is_ok() {
+        mount(Some(program), path.as_str(), None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();
     }
     path
 }
