@@ -103,6 +103,25 @@ fn a_killed_wrapper_dooms_its_browser_unless_the_owner_is_connected() {
 }
 
 #[test]
+fn spares_the_browser_of_a_launcher_that_survives_a_signal() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let script = r#"trap 'echo >>/run/work/caught' HUP TERM; "$@" & while :; do wait; done"#;
+        let browser = Puppet::start("script").open_as(&Browser::new(), |launch| launch.in_shell(script));
+        let shell = process::parent(browser.pid).unwrap();
+        daemon.on_workload("workload-started", browser.pid);
+        for (earlier, signal) in [Signal::SIGHUP, Signal::SIGTERM].into_iter().enumerate() {
+            process::signal(shell, signal);
+            wait_until("the trap to run", || fs::read("/run/work/caught").is_ok_and(|lines| lines.len() > earlier));
+        }
+        daemon.expect_spared(&browser);
+
+        process::signal(shell, Signal::SIGKILL);
+        daemon.expect_reaped(&browser, 7);
+    });
+}
+
+#[test]
 fn spares_another_owners_browser_in_the_same_process_group() {
     isolated(|| {
         let daemon = Daemon::start();
