@@ -21,17 +21,33 @@ pub fn isolated(body: impl FnOnce()) {
     assert!(nix::unistd::geteuid().is_root(), "this test needs root: run it through `cargo xtask test`");
     let thread = std::thread::current();
     let test = thread.name().expect("libtest names a test's thread after the test");
+    let mut output = tempfile::tempfile().unwrap();
+    let status = again_in_isolation()
+        .args(["--exact", test, "--nocapture"])
+        .stdout(output.try_clone().unwrap())
+        .stderr(output.try_clone().unwrap())
+        .status()
+        .expect("cannot run `unshare`: install util-linux");
+    let mut bytes = Vec::new();
+    output.rewind().and_then(|()| output.read_to_end(&mut bytes)).unwrap();
+    let text = String::from_utf8_lossy(&bytes);
+    println!("{text}");
+    assert!(status.success(), "the test failed in its namespace ({status})");
+    assert!(text.contains(FINISHED), "the test's body did not run in its namespace");
+}
+
+/// The running program, in the namespaces that [`isolated`] describes. Add its arguments.
+pub fn again_in_isolation() -> Command {
     let binary = std::env::current_exe().unwrap();
     let (procwarden, stand_in) = (paths::built_procwarden(), paths::built_stand_in());
-    let mut output = tempfile::tempfile().unwrap();
-    let status = Command::new("unshare")
+    let mut command = Command::new("unshare");
+    command
         .args(["--pid", "--fork", "--mount-proc", "--net", "--kill-child"])
         .arg(&stand_in)
         .arg("furnish")
         .args([paths::checkout(), &binary, &procwarden, &stand_in])
         .arg("--")
         .arg(&binary)
-        .args(["--exact", test, "--nocapture"])
         .env(INSIDE, "1")
         .env("PROCWARDEN_BIN", &procwarden)
         .env("PROCWARDEN_STAND_IN", &stand_in)
@@ -46,17 +62,8 @@ pub fn isolated(body: impl FnOnce()) {
         .env_remove("WAYLAND_DISPLAY")
         .env_remove("NOTIFY_SOCKET")
         .env_remove("PROCWARDEN_KEEP")
-        .stdin(Stdio::null())
-        .stdout(output.try_clone().unwrap())
-        .stderr(output.try_clone().unwrap())
-        .status()
-        .expect("cannot run `unshare`: install util-linux");
-    let mut bytes = Vec::new();
-    output.rewind().and_then(|()| output.read_to_end(&mut bytes)).unwrap();
-    let text = String::from_utf8_lossy(&bytes);
-    println!("{text}");
-    assert!(status.success(), "the test failed in its namespace ({status})");
-    assert!(text.contains(FINISHED), "the test's body did not run in its namespace");
+        .stdin(Stdio::null());
+    command
 }
 
 /// Guards everything that starts the daemon or sends a signal.

@@ -1,5 +1,6 @@
 //! Builds, tests and packages procwarden. Each task installs the tools that it needs.
 
+mod bench;
 mod debian;
 mod ebpf;
 mod host;
@@ -46,6 +47,11 @@ enum Task {
     },
     /// Run the probe and kill tests on Debian's kernels in QEMU
     Vm(vm::Options),
+    /// Measure a release build beside its peers, and print the table of docs/performance.md
+    Bench {
+        /// The rows to measure, or all if none is named
+        rows: Vec<String>,
+    },
     /// Build a .deb, and a tarball with a static binary, in target/package
     Package {
         /// Then install each in a virtual machine, and have it reap Chromium there
@@ -62,6 +68,7 @@ fn main() -> Result<()> {
         Task::Lint => suite::lint().and_then(|()| ebpf::lint()),
         Task::Ebpf { check } => ebpf::rebuild(check),
         Task::Vm(options) => vm::test(&options),
+        Task::Bench { rows } => bench::table(&rows),
         Task::Package { verify: false } => package::build().map(drop),
         Task::Package { verify: true } => verify::installations(&package::build()?),
     }

@@ -40,9 +40,13 @@ pub fn lint() -> Result<()> {
     host::cargo().args(["clippy", "--locked", "--workspace", "--all-targets", "--", "--deny", "warnings"]).run()
 }
 
-pub fn test(arguments: &[OsString]) -> Result<()> {
+pub fn install() -> Result<()> {
     debian::install(PACKAGES)?;
-    install_launchers()?;
+    install_launchers()
+}
+
+pub fn test(arguments: &[OsString]) -> Result<()> {
+    install()?;
     // The black-box tests are in another package than the daemon, so `cargo test` alone would not build it.
     host::cargo().args(["build", "--locked", "--workspace"]).run()?;
 

@@ -39,13 +39,18 @@ pub fn test(options: &Options) -> Result<()> {
     })
 }
 
-/// What every machine's root file system holds.
-fn furnish(scratch: &Path) -> Result<PathBuf> {
+/// A root file system whose init runs each program in `opt/tests`.
+pub fn bare_root(scratch: &Path) -> Result<PathBuf> {
     let root: PathBuf = scratch.join("root");
     host::place(&host::script("vm-init.sh"), &root.join("init"))?;
     host::place(Path::new("/bin/busybox"), &root.join("bin/busybox"))?;
     host::place_program(Path::new("/usr/bin/unshare"), &root, "usr/bin/unshare")?;
+    Ok(root)
+}
 
+/// What every machine's root file system holds.
+fn furnish(scratch: &Path) -> Result<PathBuf> {
+    let root: PathBuf = bare_root(scratch)?;
     host::cargo().args(["build", "--locked", "--workspace"]).run()?;
     let built: PathBuf = host::target_dir()?.join("debug");
     for program in ["procwarden", "stand-in"] {
@@ -78,6 +83,10 @@ fn test_binary(name: &str) -> Result<PathBuf> {
 }
 
 fn boot(series: &str, kernel: &Path, root: &Path, filter: &str) -> Result<()> {
+    qemu::boot(series, &mut machine(series, kernel, root, filter)?)
+}
+
+pub fn machine(series: &str, kernel: &Path, root: &Path, filter: &str) -> Result<Command> {
     // The kernel unpacks archives that follow one another into one tree.
     const ARCHIVE: &str = "cpio --create --quiet --format=newc --owner=0:0";
     let initramfs: PathBuf = root.with_file_name(format!("initramfs-{series}"));
@@ -89,5 +98,7 @@ fn boot(series: &str, kernel: &Path, root: &Path, filter: &str) -> Result<()> {
             .stdout(archive)
             .run()?;
     }
-    qemu::boot(series, qemu::machine(kernel, &format!("-- {filter}")).arg("-initrd").arg(initramfs))
+    let mut machine: Command = qemu::machine(kernel, &format!("-- {filter}"));
+    machine.arg("-initrd").arg(initramfs);
+    Ok(machine)
 }

@@ -6,12 +6,14 @@
 //! | `owner MEGABYTES COMMAND...` | holds that memory, starts the command, prints its pid and stays |
 //! | `exit CODE THREADS` | exits at once, with that many other threads running |
 //! | `idle ...` | stays |
+//! | `load ...` | works the machine: see [`load`] |
 //! | `init COMMAND...` | reaps orphans, and ends when the command does |
 //! | `furnish PATH... -- COMMAND...` | prepares a test's new namespaces, then becomes their `init` |
 //! | any others | a browser: see [`browser`] |
 
 mod browser;
 mod init;
+mod load;
 mod puppet;
 mod server;
 mod sys;
@@ -42,6 +44,7 @@ fn main() -> Result<()> {
             }
             std::process::exit(code.parse()?)
         }
+        ["load", ref rest @ ..] => load::run(rest),
         ["idle", ..] => stay(),
         ["init", ref command @ ..] => init::reap(command),
         ["furnish", ref rest @ ..] => init::furnish(rest),
