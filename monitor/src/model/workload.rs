@@ -75,6 +75,8 @@ pub struct Trial {
     pub death: Option<(Moment, Subject)>,
     /// The serial of the inspection under way, and when it was asked for. None while waiting for a sweep.
     pub asked: Option<(u64, Moment)>,
+    /// Those among whom that inspection may confine its search for clients.
+    pub relatives: Option<Vec<ProcessId>>,
     pub attempts: u8,
 }
 

@@ -2,6 +2,7 @@
 
 mod activity;
 mod aging;
+mod clients;
 mod close_wait;
 mod crashes;
 mod findings;

@@ -16,8 +16,6 @@ use crate::report::verdict::{Culprit, Death, Ending, Rule, Verdict};
 
 const MAX_ATTEMPTS: u8 = 6;
 const FIRST_RETRY: Duration = Duration::from_millis(5);
-/// With more, it is quicker to wait until the dying have closed their descriptors.
-const MAX_RELATIVES: usize = 64;
 
 impl Warden {
     pub(super) fn review_dependants(&mut self, link: ProcessId) {
@@ -57,7 +55,7 @@ impl Warden {
     }
 
     /// None while the process is well. A dry run's victims, and those whose status nobody will learn, count as killed.
-    fn end_of(&self, id: ProcessId) -> Option<(Moment, Ending)> {
+    pub(super) fn end_of(&self, id: ProcessId) -> Option<(Moment, Ending)> {
         let Some(process) = self.table.get(id) else { return Some((self.now, Ending::Unseen)) };
         let reaped: Ending = Ending::Signalled { signal: SIGKILL, culprit: Culprit::Procwarden };
         if self.was_killed(id) { Some((self.now, reaped)) } else { process.end.as_deref().cloned() }
@@ -74,12 +72,13 @@ impl Warden {
         else {
             return;
         };
-        workload.trial = Some(Trial { cause, opened: self.now, death, asked: None, attempts: 0 });
+        workload.trial = Some(Trial { cause, opened: self.now, death, asked: None, relatives: None, attempts: 0 });
         self.ask_for_trial(id);
     }
 
     pub(super) fn ask_for_trial(&mut self, id: ProcessId) {
-        let Some(workload @ Workload { trial: Some(Trial { asked: None, opened, .. }), .. }) = self.workloads.get(&id)
+        let Some(workload @ Workload { trial: Some(Trial { asked: None, opened, attempts, .. }), .. }) =
+            self.workloads.get(&id)
         else {
             return;
         };
@@ -87,33 +86,13 @@ impl Warden {
             return self.sweep_by(self.now);
         }
         self.inspections += 1;
-        self.actions.push(refresh::inspect(workload, Some(self.client_query(workload))));
+        let mut query: ClientQuery = self.client_query(workload);
+        query.relatives = query.relatives.filter(|_: &Vec<ProcessId>| *attempts == 0);
+        let relatives: Option<Vec<ProcessId>> = query.relatives.clone();
+        self.actions.push(refresh::inspect(workload, Some(query)));
         if let Some(Workload { trial: Some(trial), .. }) = self.workloads.get_mut(&id) {
             trial.asked = Some((self.inspections, self.now));
-            trial.attempts += 1;
-        }
-    }
-
-    fn client_query(&self, workload: &Workload) -> ClientQuery {
-        let seen_to_end = |id: &ProcessId| -> bool {
-            self.end_of(*id).is_some_and(|(_, ending): (Moment, Ending)| ending != Ending::Unseen)
-        };
-        let dying: Vec<ProcessId> = workload.launch.link_ids().filter(seen_to_end).collect();
-        let mut relatives: Vec<ProcessId> = Vec::new();
-        for id in &dying {
-            relatives.extend(self.table.ancestors(*id).take(1));
-            relatives.extend(self.table.descendants(*id, |_: &Process| true));
-        }
-        relatives
-            .retain(|id: &ProcessId| self.table.is_well(*id) && !workload.members.contains(id) && !dying.contains(id));
-        // An heir shares its channel with its siblings, and so may any process whose fork was not seen.
-        let are_known: bool =
-            self.saw_all_of(workload) && workload.first_owner.is_none() && relatives.len() <= MAX_RELATIVES;
-        ClientQuery {
-            serial: self.inspections,
-            members: workload.members.iter().copied().collect(),
-            dying,
-            relatives: are_known.then_some(relatives),
+            (trial.relatives, trial.attempts) = (relatives, trial.attempts.saturating_add(1));
         }
     }
 
@@ -136,6 +115,10 @@ impl Warden {
         }
         let was_joined: bool = workload.last_accept >= asked_at;
         let is_stale: bool = !self.has_seen_since(trial.opened)
+            || trial
+                .relatives
+                .as_ref()
+                .is_some_and(|searched: &Vec<ProcessId>| self.has_new_relatives(workload, searched))
             || channels.as_ref().map_or(true, |channels: &Channels| {
                 let is_dead = |client: &Client| -> bool {
                     client.holder.is_some_and(|holder: ProcessId| {
@@ -155,6 +138,13 @@ impl Warden {
                 holder: None,
                 channel: Text::new("its port, now and then"),
                 is_pipe: false,
+            });
+        }
+        // A launcher whose end was missed may have handed the workload off before this one died.
+        if let Cause::LauncherEnded { abandons, .. } = &mut trial.cause {
+            *abandons &= !workload.launch.link_ids().any(|link: ProcessId| {
+                matches!(self.table.get(link).and_then(|it: &Process| it.end.as_deref()), Some((_, Ending::Unseen)))
+                    && !self.is_being_reaped(link)
             });
         }
         self.conclude(id, trial, &channels);
@@ -204,29 +194,6 @@ impl Warden {
             owns_something_of_value: owned.into_iter().any(Workload::has_profile_worth_keeping),
             reap_suspected: self.mode.reap_suspected,
         }
-    }
-
-    /// Whether every fork and every connection since its start has been observed.
-    fn saw_all_of(&self, workload: &Workload) -> bool {
-        self.is_sure()
-            && self.table.get(workload.id()).is_some_and(|main: &Process| {
-                main.seen_born && self.sight.last_loss.is_none_or(|loss: Moment| loss < main.born)
-            })
-    }
-
-    /// The client that is the owner, or else one that got its channel from the owner by a fork.
-    fn heir(&self, workload: &Workload, clients: &[Client]) -> Option<ProcessId> {
-        let holders = || clients.iter().filter_map(|client: &Client| Some((client.holder?, client.is_pipe)));
-        let owner: ProcessId = workload.launch.owner_id()?;
-        let founder: ProcessId = workload.first_owner.unwrap_or(owner);
-        let inherited = |&(id, is_pipe): &(ProcessId, bool)| -> bool {
-            self.table.is_well(id)
-                && self.table.ancestors(id).any(|ancestor: ProcessId| ancestor == founder)
-                && (is_pipe || (self.saw_all_of(workload) && !self.dialled_by_itself(workload, id, founder)))
-        };
-        (holders().find(|&(id, _): &(ProcessId, bool)| id == owner && self.table.is_well(id)))
-            .or_else(|| holders().find(inherited))
-            .map(|(id, _): (ProcessId, bool)| id)
     }
 
     fn report_death(&mut self, id: ProcessId, death: &Death, subject: &Subject, sentence: Sentence, verdict: &Verdict) {

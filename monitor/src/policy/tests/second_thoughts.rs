@@ -1,10 +1,10 @@
-//! Verdicts that meet a reload, a keep mark or a passing client.
+//! Verdicts that meet a reload, a keep mark, a passing client or late news.
 
 use std::time::Duration;
 
 use crate::policy::Settings;
 use crate::policy::tests::host::{Host, MINUTE};
-use crate::policy::tests::world::FAILED;
+use crate::policy::tests::world::{FAILED, THROWAWAY};
 
 fn reload(host: &mut Host, settings: Settings) {
     host.settings = settings.clone();
@@ -71,4 +71,38 @@ fn the_display_server_of_a_dead_daemon_goes_and_that_of_a_live_one_stays() {
     host.world.kill(dead, cli);
     host.run_for(MINUTE);
     assert_eq!(host.signalled, [orphan]);
+}
+
+#[test]
+fn a_wrapper_whose_clean_exit_was_lost_still_hands_its_browser_off() {
+    let mut host = Host::running(Settings::default());
+    let owner = host.spawn(host.world.init, "node script.js");
+    let [(leaving, _), (_, orphan)] = [(); 2].map(|()| {
+        let wrapper = host.spawn(owner, "sh -c run");
+        (wrapper, host.spawn(wrapper, THROWAWAY))
+    });
+    host.run_for(MINUTE);
+    host.world.is_full = true;
+    host.world.exit(leaving, 0);
+    host.world.is_full = false;
+    host.world.exit(owner, FAILED);
+    host.run_for(MINUTE);
+    assert_eq!(host.signalled, [orphan]);
+}
+
+#[test]
+fn a_fork_that_comes_during_the_search_for_clients_is_searched_too() {
+    for holds_the_connection in [false, true] {
+        let mut host = Host::running(Settings::default());
+        let (owner, browser) = host.script_with_browser();
+        let worker = host.world.fork(owner).unwrap();
+        host.world.kill(owner, host.world.init);
+        host.turn();
+        host.work();
+        let daemonised = host.world.fork(worker).unwrap();
+        host.world.exit(worker, 0);
+        host.clients.extend(holds_the_connection.then_some((browser, daemonised)));
+        host.run_for(MINUTE);
+        assert_eq!(host.signalled.is_empty(), holds_the_connection);
+    }
 }

@@ -1,0 +1,66 @@
+//! What the tree says about a workload's clients: who could be one, and which of them inherits it.
+
+use crate::model::identity::{Moment, ProcessId};
+use crate::model::inspection::{Client, ClientQuery};
+use crate::model::table::Process;
+use crate::model::workload::Workload;
+use crate::policy::Warden;
+use crate::report::verdict::Ending;
+
+/// With more, it is quicker to wait until the dying have closed their descriptors.
+const MAX_RELATIVES: usize = 64;
+
+impl Warden {
+    pub(super) fn client_query(&self, workload: &Workload) -> ClientQuery {
+        let seen_to_end = |id: &ProcessId| -> bool {
+            self.end_of(*id).is_some_and(|(_, ending): (Moment, Ending)| ending != Ending::Unseen)
+        };
+        let dying: Vec<ProcessId> = workload.launch.link_ids().filter(seen_to_end).collect();
+        let mut relatives: Vec<ProcessId> = Vec::new();
+        for id in &dying {
+            relatives.extend(self.table.ancestors(*id).take(1));
+            relatives.extend(self.table.descendants(*id, |_: &Process| true));
+        }
+        relatives
+            .retain(|id: &ProcessId| self.table.is_well(*id) && !workload.members.contains(id) && !dying.contains(id));
+        // An heir shares its channel with its siblings, and so may any process whose fork was not seen.
+        let are_known: bool =
+            self.saw_all_of(workload) && workload.first_owner.is_none() && relatives.len() <= MAX_RELATIVES;
+        ClientQuery {
+            serial: self.inspections,
+            members: workload.members.iter().copied().collect(),
+            dying,
+            relatives: are_known.then_some(relatives),
+        }
+    }
+
+    /// Whether someone who could share a descriptor with the dying has appeared since these were searched.
+    pub(super) fn has_new_relatives(&self, workload: &Workload, searched: &[ProcessId]) -> bool {
+        self.client_query(workload)
+            .relatives
+            .is_none_or(|now: Vec<ProcessId>| now.iter().any(|id: &ProcessId| !searched.contains(id)))
+    }
+
+    /// Whether every fork and every connection since its start has been observed.
+    fn saw_all_of(&self, workload: &Workload) -> bool {
+        self.is_sure()
+            && self.table.get(workload.id()).is_some_and(|main: &Process| {
+                main.seen_born && self.sight.last_loss.is_none_or(|loss: Moment| loss < main.born)
+            })
+    }
+
+    /// The client that is the owner, or else one that got its channel from the owner by a fork.
+    pub(super) fn heir(&self, workload: &Workload, clients: &[Client]) -> Option<ProcessId> {
+        let holders = || clients.iter().filter_map(|client: &Client| Some((client.holder?, client.is_pipe)));
+        let owner: ProcessId = workload.launch.owner_id()?;
+        let founder: ProcessId = workload.first_owner.unwrap_or(owner);
+        let inherited = |&(id, is_pipe): &(ProcessId, bool)| -> bool {
+            self.table.is_well(id)
+                && self.table.ancestors(id).any(|ancestor: ProcessId| ancestor == founder)
+                && (is_pipe || (self.saw_all_of(workload) && !self.dialled_by_itself(workload, id, founder)))
+        };
+        (holders().find(|&(id, _): &(ProcessId, bool)| id == owner && self.table.is_well(id)))
+            .or_else(|| holders().find(inherited))
+            .map(|(id, _): (ProcessId, bool)| id)
+    }
+}
