@@ -3,6 +3,7 @@
 /bin/busybox mkdir -p /proc /sys /dev /tmp /run /var/tmp /etc
 /bin/busybox --install -s /bin
 rm /bin/unshare # The tests use options that only util-linux has.
+export PROCWARDEN_DISPOSABLE_MACHINE=1
 export PATH=/usr/bin:/bin PROCWARDEN_BIN=/opt/procwarden PROCWARDEN_STAND_IN=/opt/stand-in
 
 mount -t proc proc /proc

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::host::{self, Run};
 use crate::{debian, qemu};
 
-const TEST_BINARIES: [&str; 2] = ["probes", "kills"];
+const TEST_BINARIES: [&str; 3] = ["probes", "kills", "clock"];
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -6,6 +6,7 @@
 //! | `forks COUNT` | makes that many processes which exit at once, as fast as the kernel can |
 //! | `sockets COUNT` | holds that many connected TCP sockets, prints a line and stays |
 //! | `chain DEPTH COMMAND...` | forks a line of that many live descendants, of which the last becomes the command |
+//! | `bloat COUNT COMMAND...` | starts the command that often with huge arguments added, prints a line and stays |
 //! | `pdeathsig COMMAND...` | becomes the command, which the kernel kills when its parent dies |
 
 use std::ffi::{CString, c_int, c_void};
@@ -41,6 +42,14 @@ pub fn run(args: &[&str]) -> Result<()> {
                 }
             }
             Err(Launch::new(command).command().exec().into())
+        }
+        ["bloat", count, ref command @ ..] => {
+            // As many words as the probes capture, since each costs more than its bytes, and then a huge one.
+            let mut command = Launch::new(command).command();
+            command.args(["x"; 6000]).arg("y".repeat(120 << 10));
+            (0..count.parse::<u32>()?).try_for_each(|_| command.spawn().map(drop))?;
+            println!("started");
+            stay()
         }
         ["pdeathsig", ref command @ ..] => {
             nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;

@@ -1,0 +1,44 @@
+//! The wall clock is stepped. No namespace has a wall clock of its own, so this needs a virtual machine.
+
+use std::time::Duration;
+
+use nix::time::ClockId;
+use procwarden_tests::{Browser, Daemon, Puppet, isolated, process, scene};
+
+const YEAR: Duration = Duration::from_hours(365 * 24);
+
+fn set_clock(time: Duration) {
+    let is_allowed = std::env::var_os("PROCWARDEN_DISPOSABLE_MACHINE").is_some();
+    assert!(is_allowed, "this test sets the machine's clock: run it through `cargo xtask vm`");
+    ClockId::CLOCK_REALTIME.set_time(time.into()).unwrap();
+}
+
+#[test]
+fn a_step_of_the_wall_clock_ages_nothing_and_stalls_nothing() {
+    isolated(|| {
+        let today = Duration::from(ClockId::CLOCK_REALTIME.now().unwrap());
+        let mut daemon = Daemon::setup().checking_often(&[r#"max_age = "1h""#, r#"idle_after = "1h""#]).start();
+        let detached = scene::left_behind(&Browser::new());
+        daemon.expect_detached(&detached, 9);
+        let mut owner = Puppet::start("script");
+        let owned = owner.open(&Browser::new());
+        daemon.on_workload("workload-started", owned.pid);
+
+        for time in [today + YEAR, today - YEAR] {
+            set_clock(time);
+            daemon.let_checks_pass();
+            daemon.expect_spared(&detached);
+            daemon.expect_spared(&owned);
+            assert_eq!(daemon.subjects("workload-idle"), [0; 0]);
+        }
+
+        // The ledger's times and ids are as good as before.
+        daemon.restart();
+        daemon.expect_spared(&detached);
+        let id = process::id(owned.pid);
+        owner.kill();
+        assert_eq!(daemon.expect_reaped(&owned, 7)["procwarden.workload.id"], id);
+        daemon.profile_removed(&owned.profile);
+        set_clock(today);
+    });
+}
