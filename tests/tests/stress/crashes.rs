@@ -41,7 +41,7 @@ fn a_reap_that_a_crash_interrupts_is_finished_after_the_restart_and_no_innocent_
         let draft = daemon.setup.state_dir().join("ledger.json.new");
         let (bystanders_owner, bystander) = pair();
         let (mut orphans, mut condemned) = (Vec::new(), Vec::new());
-        let (mut torn_writes, mut half_reaped) = (0, 0);
+        let mut torn_writes = 0;
         for round in 0..size(9, 100) {
             let (mut owner, orphan) = pair();
             // Its reap lasts five seconds.
@@ -66,7 +66,6 @@ fn a_reap_that_a_crash_interrupts_is_finished_after_the_restart_and_no_innocent_
             }
             daemon.kill();
             torn_writes += usize::from(draft.exists());
-            half_reaped += usize::from(stubborn.pids().into_iter().any(|pid| !process::is_alive(pid)));
             if is_condemned(&daemon) {
                 condemned.push(stubborn);
             }
@@ -91,7 +90,7 @@ fn a_reap_that_a_crash_interrupts_is_finished_after_the_restart_and_no_innocent_
             assert_eq!(record_of(&daemon, &process::id(browser.pid)).unwrap()["state"], "detached");
         }
         println!(
-            "{} crashes: {torn_writes} in a ledger write, {half_reaped} in a reap, {} before it; {} verdicts were recorded",
+            "{} crashes: {torn_writes} in a ledger write, {} before the first signal, {} in a recorded reap",
             orphans.len(),
             spared.len(),
             condemned.len()

@@ -25,11 +25,13 @@ fn flood(crowd: &mut Crowd, depth: usize, count: usize, program: Launch) {
 }
 
 fn expect_service(daemon: &Daemon, when: &str) {
-    let (owner, browser) = pair();
-    daemon.on_workload("workload-started", browser.pid);
+    // `open` would read every huge command line to find the helpers.
+    let mut owner = Puppet::start("script");
+    let browser = owner.spawn(Browser::new().arg("--stand-in-alone").launch());
+    daemon.on_workload("workload-started", browser);
     let began = Instant::now();
     process::signal(owner.pid, Signal::SIGKILL);
-    process::wait_gone(&browser.family());
+    process::wait_gone(&[browser]);
     println!("{when}, another user's orphan was gone after {:?}", began.elapsed());
     process::run(&procwarden().arg("status").arg("--socket").arg(daemon.setup.socket().display()));
 }
@@ -43,7 +45,9 @@ fn one_users_flood_stays_under_the_memory_cap_and_others_orphans_are_still_reape
         let (pid, peak) = (daemon.pid(), AtomicU64::new(0));
         let sample = || _ = peak.fetch_max(usage::private_kib(pid), Ordering::Relaxed);
         meanwhile(Duration::from_millis(5), sample, || {
-            let report = |what: &str| println!("{what}: {} KiB at most", peak.load(Ordering::Relaxed));
+            let report = |what: &str| {
+                println!("{what}: {} KiB at most, {:.2?} of CPU", peak.load(Ordering::Relaxed), usage::cpu_time(pid));
+            };
             let mut flooder = Puppet::start_as(&Puppet::launch("flooder").user(NOBODY));
             let mut crowd = Crowd::default();
             flood(&mut crowd, 0, idlers, Puppet::launch("idler").arg("idle"));
@@ -71,7 +75,7 @@ fn one_users_flood_stays_under_the_memory_cap_and_others_orphans_are_still_reape
             wait_until("the fake browsers' end", || {
                 fakes.iter().filter(|&&fake| !process::is_alive(fake)).count() >= tracked
             });
-            daemon.expect_spared(&bystander);
+            bystander.assert_untouched();
             report("their reap");
         });
         let (processes, workloads) = (browsers + idlers + depth, browsers.min(WORKLOADS_PER_USER));
