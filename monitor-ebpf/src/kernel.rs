@@ -44,7 +44,10 @@ pub fn leader_of(task: u64) -> u64 {
 }
 
 /// The number that the daemon's namespace has for a thread group leader, or 0.
-#[inline(never)]
+///
+/// It must not be a BPF function of its own. On Linux 6.1, a flag that was held across a call to it came out as always
+/// set, so that a signal which its target survived was reported as fatal.
+#[inline(always)]
 fn pid_in_scope(leader: u64) -> u32 {
     let pid: u64 = read(leader + offset!(task_thread_pid));
     let deepest: u32 = read(pid + offset!(pid_level));
