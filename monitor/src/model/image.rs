@@ -8,9 +8,9 @@ use crate::model::catalogue::{Catalogue, Entry, Globs};
 use crate::model::preset;
 use crate::report::redact::{Command, Text};
 
-/// How much of the arguments the table keeps, once they have been classified.
-const ORDINARY_ARGS_BYTES: usize = 512;
-const WORKLOAD_ARGS_BYTES: usize = 4096;
+/// How many bytes and words of the arguments the table keeps, once they have been classified.
+const ORDINARY_ARGS: (usize, usize) = (512, 32);
+const WORKLOAD_ARGS: (usize, usize) = (4096, 128);
 const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 /// One executable that acts as whichever program `argv[0]` names.
 const MULTI_CALL: [&[u8]; 3] = [b"busybox", b"toybox", b"coreutils"];
@@ -196,14 +196,13 @@ impl Classifier {
             })
             .and_then(|entry: &Arc<Entry>| self.traits(entry, program, &environment()))
             .map(Box::new);
-        let limit: usize = if traits.is_some() || preset::is_crash_handler(program) {
-            WORKLOAD_ARGS_BYTES
-        } else {
-            ORDINARY_ARGS_BYTES
-        };
+        let (bytes, words): (usize, usize) =
+            if traits.is_some() || preset::is_crash_handler(program) { WORKLOAD_ARGS } else { ORDINARY_ARGS };
+        let limit: usize =
+            program.args.split_inclusive(|byte: &u8| *byte == 0).take(words).map(<[u8]>::len).sum::<usize>().min(bytes);
         Image {
             executable: program.executable.into(),
-            args: program.args[..program.args.len().min(limit)].into(),
+            args: program.args[..limit].into(),
             args_cut: program.args_cut || program.args.len() > limit,
             role: self.role(program),
             traits,

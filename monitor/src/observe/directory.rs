@@ -76,7 +76,11 @@ pub fn throwaway(
     let (root, (uid, gid)): (OwnedFd, (u32, u32)) = (browser.open("root", OFlags::PATH).ok()?, browser.user().ok()?);
     let profile: Opened = open(&root, path).ok().filter(|profile: &Opened| profile.uid == uid)?;
     let earliest: SystemTime = clock::wall_time(started).checked_sub(MADE_AT_MOST_BEFORE)?;
-    if profile.identity.born.is_some_and(|born: u64| SystemTime::UNIX_EPOCH + Duration::from_nanos(born) < earliest) {
+    // One from the future is older than a step of the clock.
+    let is_recent = |born: u64| -> bool {
+        (earliest..=SystemTime::now()).contains(&(SystemTime::UNIX_EPOCH + Duration::from_nanos(born)))
+    };
+    if !profile.identity.born.is_none_or(is_recent) {
         return None;
     }
     Some(Throwaway {

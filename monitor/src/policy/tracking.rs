@@ -61,6 +61,9 @@ impl Warden {
         context: Context,
         image: Arc<Image>,
     ) {
+        if let Some(parent) = parent.filter(|_: &ProcessId| self.table.get(id).is_none()) {
+            self.meet(at, parent, None, Context { parent_pid: 0, ..context });
+        }
         self.meet(at, id, parent, context);
         let last_loss: Option<Moment> = self.sight.last_loss;
         let Some(process) = self.table.get_mut(id).filter(|process: &&mut Process| !process.exited) else { return };
@@ -85,8 +88,9 @@ impl Warden {
         if !is_echo {
             process.last_signal = Some(Box::new((signal, culprit)));
         }
-        // The next record says whether the kernel's SIGKILL was the OOM killer's.
-        if fatal && !(signal == SIGKILL && matches!(sender, Sender::Kernel)) {
+        // Only SIGKILL is certain enough to act on before the exit. After the kernel's own, the next record says
+        // whether it was the OOM killer's.
+        if fatal && signal == SIGKILL && !matches!(sender, Sender::Kernel) {
             let ending: Ending = ending_of(process, Some(signal.into()));
             self.doomed(at, target, ending);
         }

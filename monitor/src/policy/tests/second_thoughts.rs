@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::policy::Settings;
 use crate::policy::tests::host::{Host, MINUTE};
-use crate::policy::tests::world::{FAILED, THROWAWAY};
+use crate::policy::tests::world::{FAILED, THROWAWAY, image};
 
 fn reload(host: &mut Host, settings: Settings) {
     host.settings = settings.clone();
@@ -105,4 +105,18 @@ fn a_fork_that_comes_during_the_search_for_clients_is_searched_too() {
         host.run_for(MINUTE);
         assert_eq!(host.signalled.is_empty(), holds_the_connection);
     }
+}
+
+#[test]
+fn a_browser_finds_its_owner_though_the_forks_of_both_were_lost() {
+    let mut host = Host::running(Settings::default());
+    host.world.is_full = true;
+    let owner = host.spawn(host.world.init, "node script.js");
+    let browser = host.world.fork(owner).unwrap();
+    host.world.is_full = false;
+    host.world.exec(browser, &image(&host.classifier, THROWAWAY));
+    host.run_for(MINUTE);
+    host.world.exit(owner, FAILED);
+    host.run_for(MINUTE);
+    assert_eq!(host.signalled, [browser]);
 }
