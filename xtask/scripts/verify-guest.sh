@@ -78,6 +78,7 @@ journalctl --unit procwarden --output cat
 
 step "Purging the .deb leaves nothing"
 dpkg --purge procwarden
+hash -r
 fails pgrep procwarden
 test -z "$(find /etc /run /usr /var/lib /var/log -iname '*procwarden*' -not -path '/run/systemd/*' | tee /dev/stderr)"
 

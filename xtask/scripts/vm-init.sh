@@ -5,6 +5,7 @@
 rm /bin/unshare # The tests use options that only util-linux has.
 export PROCWARDEN_DISPOSABLE_MACHINE=1
 export PATH=/usr/bin:/bin PROCWARDEN_BIN=/opt/procwarden PROCWARDEN_STAND_IN=/opt/stand-in
+export PROCWARDEN_SHORT_PROCESSES=300
 
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys

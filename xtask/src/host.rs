@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Output, Stdio};
+use std::thread::{self, Scope, ScopedJoinHandle};
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
@@ -99,6 +100,15 @@ pub fn place_program(program: &Path, root: &Path, place_in_root: &str) -> Result
         place(&Path::new("/").join(library), &root.join(library))?;
     }
     Ok(())
+}
+
+/// Installing mostly waits for the network and the disk, so a build can go on meanwhile.
+pub fn while_installing(install: impl FnOnce() -> Result<()> + Send, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    thread::scope(|scope: &Scope<'_, '_>| {
+        let installing: ScopedJoinHandle<'_, Result<()>> = scope.spawn(install);
+        let worked: Result<()> = work();
+        installing.join().expect("no panic").and(worked)
+    })
 }
 
 pub trait Run {

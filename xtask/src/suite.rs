@@ -46,9 +46,8 @@ pub fn install() -> Result<()> {
 }
 
 pub fn test(arguments: &[OsString]) -> Result<()> {
-    install()?;
     // The black-box tests are in another package than the daemon, so `cargo test` alone would not build it.
-    host::cargo().args(["build", "--locked", "--workspace"]).run()?;
+    host::while_installing(install, || host::cargo().args(["build", "--locked", "--workspace"]).run())?;
 
     let mut cargo: Command = host::cargo();
     if !geteuid().is_root() {

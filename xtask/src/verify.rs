@@ -57,8 +57,9 @@ fn install_from_git(root: &Path) -> Result<()> {
         .current_dir("/")
         .args(["install", "--locked", "--git", &format!("file://{}", host::checkout().display()), "monitor", "--root"])
         .arg(root)
+        // In the checkout's own folder, cargo would take the checkout's binary for fresh and build nothing.
         .arg("--target-dir")
-        .arg(host::target_dir()?)
+        .arg(host::target_dir()?.join("from-git"))
         .run()
 }
 

@@ -187,11 +187,14 @@ fn lines_that_are_not_events_are_counted_and_a_file_of_nothing_else_is_refused()
         let mut daemon = Daemon::start();
         daemon.stop();
         let events = fs::read(&daemon.log).unwrap();
-        let junk = [b"{\"other\":1}\n\xff\xfe\n".as_slice(), &vec![b'['; 1 << 20], b"\n"].concat();
+        let retyped =
+            str::from_utf8(&events).unwrap().lines().next().unwrap().replace(r#""processes":3"#, r#""processes":"3""#)
+                + "\n";
+        let junk = [b"{\"other\":1}\n\xff\xfe\n", retyped.as_bytes(), &vec![b'['; 1 << 20], b"\n"].concat();
         let line = "report /tmp/log";
 
         fs::write("/tmp/log", [&events, &junk, &events[..40]].concat()).unwrap();
-        assert_has(&run(line).text(), &["2 events in 1 file", "Skipped 4 lines", "line 3 of /tmp/log"]);
+        assert_has(&run(line).text(), &["2 events in 1 file", "Skipped 5 lines", "line 3 of /tmp/log"]);
         fs::write("/tmp/log", junk).unwrap();
         assert_has(&run(line).error(), &["no line is a procwarden event", "line 1 of /tmp/log"]);
         fs::write("/tmp/log", "").unwrap();

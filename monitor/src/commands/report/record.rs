@@ -37,6 +37,8 @@ const SCHEMAS: [Schema; 2] = [
     },
 ];
 
+const NUMBERS: [&str; 6] = ["/rule", "/count", "/processes", "/memory_bytes", "/bytes", "/owner/pid"];
+
 pub struct Record {
     pub time: SystemTime,
     document: Value,
@@ -52,7 +54,15 @@ impl Record {
             Value::String(text) => humantime::parse_rfc3339(text).ok()?,
             number => SystemTime::UNIX_EPOCH + Duration::from_millis(number.as_u64().filter(is_before_year_10000)?),
         };
-        Some(Record { time, document, schema }).filter(|record: &Record| !record.action().is_empty())
+        Some(Record { time, document, schema }).filter(|record: &Record| record.is_intact())
+    }
+
+    /// A tool that has turned numbers into text would otherwise make the figures wrong without a word.
+    fn is_intact(&self) -> bool {
+        let is_number_or_absent = |pointer: &&str| -> bool {
+            self.own::<Value>(pointer).as_ref().is_none_or(|value: &Value| value.is_u64() || value.is_null())
+        };
+        !self.action().is_empty() && NUMBERS.iter().all(is_number_or_absent)
     }
 
     pub fn action(&self) -> &str {
