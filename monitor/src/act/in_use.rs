@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use rustix::fs::{FileType, Mode, OFlags, Stat, fstat, openat};
 use rustix::io::Errno;
@@ -21,16 +21,19 @@ const ARGS_BYTES: usize = 256 * 1024;
 const PATH_BYTES: usize = 4096;
 
 /// A process that names one of the directories in its arguments, is inside it, has a file of it open, or has it mounted.
-pub fn user_of(directories: Vec<Directory>) -> io::Result<Option<u32>> {
-    let namespaces: Mutex<HashSet<u64>> = Mutex::default();
+pub fn user_of(directories: Vec<Directory>, owner_uid: u32) -> io::Result<Option<u32>> {
+    // What `mountinfo` shows depends on the namespace and on the root directory.
+    let views: Mutex<HashSet<(u64, Vec<u8>)>> = Mutex::default();
     let users: Vec<u32> = patience::look_at_all(move |pid: u32| {
-        let process: ProcDir = ProcDir::of_pid(pid)?.living_thread()?;
-        let namespace: u64 = process.namespace("mnt")?;
-        let is_new: bool = !lock(&namespaces).contains(&namespace);
-        let is_user: bool =
-            (is_new && mounts(&process, &directories)?) || (pid != std::process::id() && uses(&process, &directories)?);
-        lock(&namespaces).insert(namespace);
-        Ok(is_user.then_some(pid))
+        let process: Arc<ProcDir> = Arc::new(ProcDir::of_pid(pid)?.living_thread()?);
+        if pid != std::process::id() && uses(&process, &directories, owner_uid)? {
+            return Ok(Some(pid));
+        }
+        let view: (u64, Vec<u8>) = (process.namespace("mnt")?, process.link("root").unwrap_or_default());
+        let is_new: bool = !lock(&views).contains(&view);
+        let has_it_mounted: bool = is_new && mounts(&process, &directories)?;
+        lock(&views).insert(view);
+        Ok(has_it_mounted.then_some(pid))
     })?;
     Ok(users.first().copied())
 }
@@ -52,37 +55,41 @@ fn mounts(process: &ProcDir, directories: &[Directory]) -> io::Result<bool> {
 }
 
 /// The name alone is matched, since the rest of the path differs between mount namespaces.
-fn uses(process: &ProcDir, directories: &[Directory]) -> io::Result<bool> {
-    let names_one = |text: &[u8], is_namesake: &dyn Fn(&Directory) -> bool| -> bool {
-        directories.iter().any(|it: &Directory| mentions(text, it.path.relative.as_bytes()) && !is_namesake(it))
-    };
-    // A container can have a directory of its own at the same path.
-    let sees_another = |ours: &Directory| -> bool {
-        let theirs: io::Result<Opened> =
-            process.open("root", OFlags::PATH).and_then(|root: OwnedFd| directory::open(&root, &ours.path));
-        theirs.is_ok_and(|theirs: Opened| theirs.identity != *ours)
-    };
-    let leads_elsewhere = |link: &str, ours: &Directory| -> bool {
-        let target = || -> io::Result<Stat> { Ok(fstat(process.open(link, OFlags::PATH)?)?) };
-        sees_another(ours) && target().is_ok_and(|target: Stat| target.st_dev != ours.device)
+fn uses(process: &Arc<ProcDir>, directories: &[Directory], owner_uid: u32) -> io::Result<bool> {
+    let uid: u32 = process.user()?.0;
+    let names_one = |text: &[u8], link: Option<&dyn Fn() -> String>| -> bool {
+        directories.iter().filter(|it: &&Directory| mentions(text, it.path.relative.as_bytes())).any(
+            |ours: &Directory| {
+                let (process, ours, link): (Arc<ProcDir>, Directory, Option<String>) =
+                    (Arc::clone(process), ours.clone(), link.map(|name: &dyn Fn() -> String| name()));
+                !patience::read_files_of(uid, move || means_a_namesake(&process, &ours, link.as_deref()))
+                    .unwrap_or(false)
+            },
+        )
     };
     let args: Vec<u8> = match process.read_memory("cmdline", ARGS_BYTES) {
-        Err(error) if error.kind() == ErrorKind::TimedOut => Vec::new(),
+        // Otherwise one user's hung process would keep everyone's profiles.
+        Err(error) if error.kind() == ErrorKind::TimedOut && uid != owner_uid => Vec::new(),
         other => other?,
     };
-    if names_one(&args, &sees_another)
-        || names_one(&process.link("cwd").unwrap_or_default(), &|ours: &Directory| leads_elsewhere("cwd", ours))
-    {
+    if names_one(&args, None) || names_one(&process.link("cwd").unwrap_or_default(), Some(&|| "cwd".to_owned())) {
         return Ok(true);
     }
     let (descriptors, mut buffer): (Descriptors, [u8; PATH_BYTES]) = (Descriptors::of(process)?, [0; PATH_BYTES]);
     for number in descriptors.numbers()? {
-        let is_namesake = |ours: &Directory| -> bool { leads_elsewhere(&format!("fd/{number}"), ours) };
-        if names_one(descriptors.target(number, &mut buffer)?, &is_namesake) {
+        if names_one(descriptors.target(number, &mut buffer)?, Some(&|| format!("fd/{number}"))) {
             return Ok(true);
         }
     }
     Ok(false)
+}
+
+/// A container can have a directory of its own at the same path. An open `link` must also lead to another device.
+fn means_a_namesake(process: &ProcDir, ours: &Directory, link: Option<&str>) -> io::Result<bool> {
+    let theirs: Opened = directory::open(&process.open("root", OFlags::PATH)?, &ours.path)?;
+    let target: Option<Stat> =
+        link.map(|link: &str| io::Result::Ok(fstat(process.open(link, OFlags::PATH)?)?)).transpose()?;
+    Ok(theirs.identity != *ours && target.is_none_or(|target: Stat| target.st_dev != ours.device))
 }
 
 fn mentions(text: &[u8], name: &[u8]) -> bool {

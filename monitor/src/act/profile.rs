@@ -40,9 +40,10 @@ fn attempt(throwaway: &Throwaway, just_ended: bool) -> io::Result<Removal> {
         (None, Some(profile)) => directory::singleton(root, profile, &throwaway.singleton_folder),
         (None, None) => None,
     };
-    if let Some(pid) =
-        in_use::user_of(profile.iter().chain(&singleton).map(|it: &Opened| it.identity.clone()).collect())?
-    {
+    if let Some(pid) = in_use::user_of(
+        profile.iter().chain(&singleton).map(|it: &Opened| it.identity.clone()).collect(),
+        throwaway.uid,
+    )? {
         return Ok(Removal::TryAgain(format!("pid {pid} uses it")));
     }
     as_user(throwaway.uid, throwaway.gid, || {

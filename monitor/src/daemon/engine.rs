@@ -172,7 +172,8 @@ impl Engine {
                 });
             }
             Action::Remove { workload, throwaway, just_ended } => {
-                self.ask(Lane::remove(throwaway.uid), false, move || Observation::Removed {
+                let lane: Lane = self.lanes.assign(Lane::Remove(throwaway.uid));
+                self.ask(lane, false, move || Observation::Removed {
                     workload,
                     outcome: profile::remove(&throwaway, just_ended),
                 });
@@ -186,7 +187,7 @@ impl Engine {
     }
 
     fn inspect(&mut self, request: Box<InspectionRequest>) {
-        let (lane, urgent): (Lane, bool) = (Lane::inspect(request.uid), request.trial.is_some());
+        let (lane, urgent): (Lane, bool) = (self.lanes.assign(Lane::Inspect(request.uid)), request.trial.is_some());
         if self.lanes.backlog(lane) < MAX_BACKLOG * (1 + usize::from(urgent)) {
             return self.ask(lane, urgent, move || Observation::Inspected(Box::new(inspector::inspect(&request))));
         }

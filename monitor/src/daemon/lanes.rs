@@ -7,8 +7,9 @@ use std::time::Duration;
 use crate::report::sync::{lock, spawn, wait_while};
 
 const IDLE_LIMIT: Duration = Duration::from_mins(10);
-/// A prime, so that the round uids of containers spread over the lanes.
-const USER_LANES: u32 = 61;
+/// Beyond this many lanes at work, further users share one.
+const MAX_LANES: usize = 256;
+const SHARED: u32 = u32::MAX;
 
 pub type Job = Box<dyn FnOnce() + Send>;
 
@@ -17,19 +18,12 @@ pub enum Lane {
     Sweep,
     Survey,
     Ledger,
+    /// By uid.
     Inspect(u32),
     Remove(u32),
 }
 
 impl Lane {
-    pub fn inspect(uid: u32) -> Lane {
-        Lane::Inspect(uid % USER_LANES)
-    }
-
-    pub fn remove(uid: u32) -> Lane {
-        Lane::Remove(uid % USER_LANES)
-    }
-
     fn name(self) -> &'static str {
         match self {
             Lane::Sweep => "sweep",
@@ -56,6 +50,22 @@ pub struct Lanes {
 }
 
 impl Lanes {
+    /// The lane that a job for this one goes to.
+    pub fn assign(&mut self, lane: Lane) -> Lane {
+        if self.lanes.len() >= MAX_LANES {
+            self.lanes.retain(|_: &Lane, shared: &mut Arc<(Mutex<Queue>, Condvar)>| {
+                let queue: MutexGuard<'_, Queue> = lock(&shared.0);
+                queue.has_thread || !queue.urgent.is_empty() || !queue.ordinary.is_empty()
+            });
+        }
+        match lane {
+            _ if self.lanes.len() < MAX_LANES || self.lanes.contains_key(&lane) => lane,
+            Lane::Inspect(1..) => Lane::Inspect(SHARED),
+            Lane::Remove(1..) => Lane::Remove(SHARED),
+            _ => lane,
+        }
+    }
+
     pub fn submit(&mut self, lane: Lane, urgent: bool, job: Job) {
         let shared: &Arc<(Mutex<Queue>, Condvar)> = self.lanes.entry(lane).or_default();
         let mut queue: MutexGuard<'_, Queue> = lock(&shared.0);

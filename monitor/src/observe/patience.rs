@@ -72,6 +72,9 @@ fn look_at<T: Send + 'static>(
             if let Some(pid) =
                 current.filter(|_: &u32| std::mem::replace(&mut stood_at, current) == current && hung.len() < MAX_HUNG)
                 && let Ok((uid, _)) = ProcDir::of_pid(pid).and_then(|process: ProcDir| process.user())
+                // If it hangs even with its memory left alone, or is only slow, another thread would fare no better.
+                && !hung.contains(&(uid, pid))
+                && !progress.abandoned.contains(&(uid, pid))
             {
                 hung.push((uid, pid));
                 progress.abandoned.push((uid, pid));

@@ -8,7 +8,7 @@ use crate::model::identity::{Moment, ProcessId};
 use crate::model::inspection::{Channels, Client};
 use crate::model::launch::Link;
 use crate::model::survey::Activity;
-use crate::model::workload::{Cause, State, Workload};
+use crate::model::workload::{Cause, State, Trial, Workload};
 use crate::policy::findings::{IDLE, SUSPECTED};
 use crate::policy::rules::{self, Sentence};
 use crate::policy::tracking::SIGKILL;
@@ -31,6 +31,11 @@ impl Warden {
     /// Marks a workload and those that it owns, or takes the mark away.
     pub fn keep(&mut self, id: ProcessId, kept: bool) -> Result<()> {
         let workload: &Workload = self.workloads.get(&id).with_context(|| format!("workload {id} has ended"))?;
+        ensure!(
+            !workload.traits.entry.is_ad_hoc(),
+            "{} is chosen anew by the preset at each check, so it cannot hold a mark: name it in `protect`",
+            workload.label()
+        );
         ensure!(workload.state != State::Reaping, "{} is already being reaped", workload.label());
         ensure!(
             kept || !workload.traits.keep_mark,
@@ -59,6 +64,9 @@ impl Warden {
         let workload: &Workload = self.workloads.get(&id).with_context(|| format!("workload {id} has ended"))?;
         if let Some(shield) = self.shield(workload) {
             bail!("{} is never signalled: {shield}", workload.label());
+        }
+        if matches!(workload.trial, Some(Trial { cause: Cause::Requested { .. }, .. })) {
+            return Ok(());
         }
         self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.trial = None);
         self.open_trial(id, Cause::Requested { uid }, None);

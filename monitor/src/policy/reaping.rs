@@ -89,7 +89,11 @@ impl Warden {
         (workload.reap, workload.verdict, workload.last_use) = (None, None, self.now);
         let has_launchers: bool = !workload.launch.links.is_empty()
             && workload.launch.link_ids().all(|link: ProcessId| self.table.is_well(link));
-        workload.state = if has_launchers || workload.is_daemon() { State::Owned } else { State::Detached };
+        workload.state = match workload.launch.adopted_by {
+            _ if has_launchers || workload.is_daemon() => State::Owned,
+            Some(_) => State::Suspected,
+            None => State::Detached,
+        };
         if workload.traits.entry.is_ad_hoc() {
             return self.dissolve(id);
         }

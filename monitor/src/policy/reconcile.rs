@@ -195,11 +195,12 @@ impl Warden {
             return self.table.live_with_pid(id.pid).is_none() && self.admit(id, process);
         };
         if sighting.unresponsive && !was_sure && process.touched < began {
-            process.image = None;
+            process.image.take_if(|image: &mut Arc<Image>| !image.is_protected);
         }
         let Some(new) = sighting.image.as_ref().filter(|_: &&Arc<Image>| !process.exited) else { return false };
         let Some(old) = process.image.clone() else {
-            (process.image, process.context.parent_pid) = (Some(Arc::clone(new)), sighting.parent_pid);
+            process.image = Some(Arc::clone(new));
+            (process.context.parent_pid, process.context.uid) = (sighting.parent_pid, sighting.uid);
             self.changed_program(id);
             return false;
         };

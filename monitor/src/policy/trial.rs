@@ -141,11 +141,13 @@ impl Warden {
             });
         }
         // A launcher whose end was missed may have handed the workload off before this one died.
-        if let Cause::LauncherEnded { abandons, .. } = &mut trial.cause {
-            *abandons &= !workload.launch.link_ids().any(|link: ProcessId| {
-                matches!(self.table.get(link).and_then(|it: &Process| it.end.as_deref()), Some((_, Ending::Unseen)))
+        if let Cause::LauncherEnded { abandons, death } = &mut trial.cause {
+            let was_missed = |link: ProcessId| -> bool {
+                link != death.process.id
+                    && matches!(self.end_of(link), Some((_, Ending::Unseen)))
                     && !self.is_being_reaped(link)
-            });
+            };
+            *abandons &= !workload.launch.link_ids().any(was_missed);
         }
         self.conclude(id, trial, &channels);
         self.review(id);

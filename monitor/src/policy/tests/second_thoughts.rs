@@ -120,3 +120,18 @@ fn a_browser_finds_its_owner_though_the_forks_of_both_were_lost() {
     host.run_for(MINUTE);
     assert_eq!(host.signalled, [browser]);
 }
+
+#[test]
+fn a_dry_runs_verdict_of_age_does_not_turn_a_suspect_into_prey() {
+    let mut host = Host::new(Settings { dry_run: true, max_age: Some(MINUTE), ..Settings::default() }, true);
+    let (suspect, stray) = (host.spawn(host.world.init, THROWAWAY), host.spawn(host.world.init, "node puppeteer.js"));
+    host.start();
+    host.run_for(MINUTE * 2);
+    assert_eq!(host.rules_of("workload-reaped", suspect), [2]);
+    let refusal = host.warden.as_mut().unwrap().keep(stray, true).unwrap_err();
+    assert!(refusal.to_string().contains("`protect`"), "{refusal}");
+
+    reload(&mut host, Settings::default());
+    host.run_for(MINUTE * 120);
+    assert_eq!(host.signalled, []);
+}
