@@ -76,6 +76,9 @@ fn cargo_for_probes(subcommand: &str) -> Result<Command> {
     }
     let mut flags: Vec<String> =
         ["--cfg=bpf_target_arch=\"x86_64\"", "-Cdebuginfo=2", "-Clink-arg=--btf"].map(String::from).into();
+    // No probe may call another BPF function (see `pid_in_scope`). These make each `memset` a few stores.
+    flags.push("-Clink-arg=--disable-expand-memcpy-in-order".to_owned());
+    flags.push("-Clink-arg=--disable-memory-builtins".to_owned());
     for (folder, name) in folders {
         flags.push(format!("--remap-path-prefix={}={name}", folder.display()));
     }
