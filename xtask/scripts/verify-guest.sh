@@ -101,7 +101,8 @@ systemctl disable --now procwarden
 step "The Containerfile's image reaps a browser under runc, with what the DaemonSet's pod is given"
 mkdir -p context bundle/{config,run,state}
 tar --extract --file procwarden.tar.gz --directory context --strip-components 1
-export STORAGE_DRIVER=vfs
+# The guest has no overlay module.
+buildah() { command buildah --storage-driver vfs --root /opt/images "$@"; }
 buildah build --quiet --isolation chroot --file Containerfile --tag procwarden context
 rootfs=$(buildah mount "$(buildah from procwarden)")
 buildah inspect --type image procwarden | jq .OCIv1.config >image.json

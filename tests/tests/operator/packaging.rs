@@ -68,7 +68,7 @@ fn the_daemonsets_configuration_is_valid() {
 fn systemd_finds_nothing_wrong_with_the_unit() {
     isolated(|| {
         let bin = Path::new(&procwarden().argv[0]).parent().unwrap().display().to_string();
-        process::run(&Launch::new(["mount", "--bind", &bin, "/usr/local/bin"]));
+        process::run(&Launch::new(["mount", "--rbind", &bin, "/usr/local/bin"]));
         fs::write("/tmp/procwarden.service", packaged("procwarden.service")).unwrap();
         let mut verify = Launch::new(["systemd-analyze", "verify", "--man=no", "/tmp/procwarden.service"]).command();
         let ran = Ran::of(&mut verify);
