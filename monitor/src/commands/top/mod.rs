@@ -80,9 +80,11 @@ struct Explaining {
 
 pub fn run(options: &Options) -> Result<()> {
     let client: &Client = &options.query.client;
-    while options.query.style.json {
-        options.query.style.show(&Sample::take(client)?, |_: &Sample| Vec::new())?;
-        thread::sleep(options.interval);
+    if options.query.style.json {
+        loop {
+            options.query.style.show(&Sample::take(client)?, |_: &Sample| Vec::new())?;
+            thread::sleep(options.interval);
+        }
     }
     let top: Top = Top::new(Sample::take(client)?);
     ensure!(io::stdout().is_terminal(), "`top` needs a terminal; use `procwarden tree`, or `procwarden top --json`");
