@@ -32,6 +32,15 @@ fn a_step_of_the_wall_clock_ages_nothing_and_stalls_nothing() {
             assert_eq!(daemon.subjects("workload-idle"), [0; 0]);
         }
 
+        // A directory from before the step back seems to have been made after its browser started.
+        let old = Browser::new();
+        set_clock(today);
+        std::fs::create_dir(&old.profile).unwrap();
+        set_clock(today - YEAR);
+        daemon.expect_reaped(&scene::orphan(&old), 7);
+        daemon.let_removals_finish();
+        assert!(old.profile.exists());
+
         // The ledger's times and ids are as good as before.
         daemon.restart();
         daemon.expect_spared(&detached);

@@ -13,8 +13,8 @@ use crate::{pair, size};
 
 // The cap of docs/threat-model.md.
 const FIXED_KIB: u64 = 32 << 10;
-const KIB_PER_PROCESS: u64 = 2;
-const KIB_PER_WORKLOAD: u64 = 192;
+const KIB_PER_PROCESS: u64 = 8;
+const KIB_PER_BROWSER: u64 = 128;
 const WORKLOADS_PER_USER: usize = 1024;
 
 /// The ordinary user starts `count` copies with huge arguments and a huge `TMPDIR`, `depth` forks down.
@@ -78,8 +78,8 @@ fn one_users_flood_stays_under_the_memory_cap_and_others_orphans_are_still_reape
             bystander.assert_untouched();
             report("their reap");
         });
-        let (processes, workloads) = (browsers + idlers + depth, browsers.min(WORKLOADS_PER_USER));
-        let cap = FIXED_KIB + KIB_PER_PROCESS * processes as u64 + KIB_PER_WORKLOAD * workloads as u64;
+        let processes = idlers + depth;
+        let cap = FIXED_KIB + KIB_PER_PROCESS * processes as u64 + KIB_PER_BROWSER * browsers as u64;
         let peak = peak.into_inner();
         assert!(peak <= cap, "the daemon took {peak} KiB, and the cap is {cap} KiB");
     });

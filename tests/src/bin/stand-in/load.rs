@@ -44,9 +44,9 @@ pub fn run(args: &[&str]) -> Result<()> {
             Err(Launch::new(command).command().exec().into())
         }
         ["bloat", count, ref command @ ..] => {
-            // As many words as the probes capture, since each costs more than its bytes, and then a huge one.
+            // Many words, of a byte that is shown as six, and then a huge one.
             let mut command = Launch::new(command).command();
-            command.args(["x"; 6000]).arg("y".repeat(120 << 10));
+            command.args(vec!["\x7f".repeat(31); 400]).arg("y".repeat(120 << 10));
             (0..count.parse::<u32>()?).try_for_each(|_| command.spawn().map(drop))?;
             println!("started");
             stay()
