@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::net::TcpListener;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use procwarden_tests::script::{Script, TITLE, agent_browser, agent_browser_cli, launcher};
-use procwarden_tests::{Daemon, Launch, Puppet, Signal, chromium, isolated, meanwhile, paths, process, procwarden};
+use procwarden_tests::{Daemon, Launch, Puppet, Signal};
+use procwarden_tests::{chromium, isolated, meanwhile, paths, process, procwarden, wait_until};
 
 #[test]
 fn crashes_under_an_idle_proxy_are_found_with_their_zombies_and_sockets() {
@@ -14,6 +16,8 @@ fn crashes_under_an_idle_proxy_are_found_with_their_zombies_and_sockets() {
         let daemon = Daemon::setup().checking_often(&[r#"zombie_after = "2s""#, r#"close_wait_after = "2s""#]).start();
         let browsers = chromium::mains();
         assert_eq!(browsers.len(), 4);
+        // It is announced once its port is known.
+        browsers.iter().for_each(|&browser| drop(daemon.on_workload("workload-started", browser)));
         browsers.iter().for_each(|&browser| process::signal(browser, Signal::SIGKILL));
 
         for &browser in &browsers {
@@ -21,10 +25,14 @@ fn crashes_under_an_idle_proxy_are_found_with_their_zombies_and_sockets() {
             assert_eq!(crashed["procwarden.owner.pid"], proxy.pid);
             assert_eq!(crashed["procwarden.ending.culprit.pid"], std::process::id());
         }
+        process::wait_gone(&browsers);
+        daemon.let_checks_pass();
+        let all_seen = Instant::now();
         chromium::wait_all_gone();
         assert!(daemon.about("zombie-found", proxy.pid)["procwarden.programs"].to_string().contains("chromium"));
         let peer = &daemon.about("close-wait-found", proxy.pid)["procwarden.peers"][0];
         assert_eq!((&peer["name"], &peer["ending"]["signal"]), (&"chromium".into(), &9.into()));
+        wait_until("the last to be old enough", || all_seen.elapsed() > Duration::from_secs(2));
         daemon.let_checks_pass();
 
         assert_eq!(proxy.work(), "4");
@@ -110,8 +118,13 @@ fn busy_and_healthy_launchers_give_no_finding() {
             launcher("with_selenium.py", "stay"),
             agent_browser("new"),
         ];
+        // A browser that takes longer than `idle_after` to start is idle indeed. So they start in turn, and favoured.
+        nix::unistd::setsid().unwrap();
+        process::favour(std::process::id());
+        let turn = Mutex::new(());
         let keep_busy = |launch: &Launch| {
-            let (mut script, started) = (Script::start(launch), Instant::now());
+            let mut script = turn.lock().map(|_turn| Script::start(launch)).unwrap();
+            let started = Instant::now();
             // Longer than every limit above, and than it takes to be called wedged.
             while started.elapsed() < Duration::from_secs(12) {
                 assert_eq!(script.work(), TITLE);
