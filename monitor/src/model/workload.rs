@@ -14,7 +14,7 @@ use crate::model::launch::Launch;
 use crate::model::pulse::Pulse;
 use crate::report::event::{Subject, WorkloadFacts, WorkloadKind};
 use crate::report::redact::Text;
-use crate::report::verdict::{Death, Ending, Verdict};
+use crate::report::verdict::{Death, Ending, Party, Verdict};
 
 /// An agent-browser daemon has this many of its own idle timeouts in which to leave by itself.
 const OWN_TIMEOUTS: u32 = 20;
@@ -118,6 +118,8 @@ pub struct Reap {
 pub struct Workload {
     /// The main process, remembered past its end.
     pub main: Subject,
+    /// The same in brief, made once because the ledger asks for it often.
+    pub party: Party,
     pub started: Moment,
     pub traits: Traits,
     pub members: BTreeSet<ProcessId>,
@@ -157,6 +159,7 @@ pub struct Workload {
 impl Workload {
     pub fn new(main: Subject, traits: Traits, launch: Launch, started: Moment, now: Moment) -> Workload {
         Workload {
+            party: main.party(),
             kept: false,
             maybe_kept: false,
             started,

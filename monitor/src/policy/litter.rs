@@ -24,6 +24,7 @@ const PROMPT_ATTEMPTS: u32 = 8;
 pub struct Litter {
     pub throwaway: Throwaway,
     pub main: Subject,
+    pub party: Party,
     pub facts: WorkloadFacts,
     /// None while a removal is under way.
     due: Option<Moment>,
@@ -57,8 +58,18 @@ impl Warden {
         let delay: Duration = if owner.is_some() { self.settings.idle_after } else { Duration::ZERO };
         owner.into_iter().for_each(|owner: ProcessId| self.watch(owner));
         let id: ProcessId = facts.id;
-        self.litter
-            .insert(id, Litter { throwaway, main, facts, due: None, waits_for_owner: owner.is_some(), attempts: 0 });
+        self.litter.insert(
+            id,
+            Litter {
+                throwaway,
+                party: main.party(),
+                main,
+                facts,
+                due: None,
+                waits_for_owner: owner.is_some(),
+                attempts: 0,
+            },
+        );
         self.postpone_litter(id, delay);
         self.save_soon();
     }

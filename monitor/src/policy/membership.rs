@@ -143,6 +143,7 @@ impl Warden {
                 let keep_mark: bool = traits.keep_mark || workload.traits.keep_mark;
                 workload.traits = Traits { keep_mark, ..traits.clone() };
                 workload.main.command = image.command();
+                workload.party = workload.main.party();
             }
             (true, None) if workload.traits.entry.is_ad_hoc() && image.is_automation => {}
             (true, None) => self.dissolve(id),

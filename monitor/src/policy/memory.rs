@@ -32,7 +32,7 @@ impl Warden {
         let is_lasting = |it: &&Workload| -> bool { it.state != State::Condemned && !it.traits.entry.is_ad_hoc() };
         let workload = |it: &Workload| -> SavedWorkload {
             SavedWorkload {
-                main: it.main.party(),
+                main: it.party.clone(),
                 uid: it.main.uid,
                 name: it.traits.entry.name.clone(),
                 started: it.started,
@@ -50,7 +50,7 @@ impl Warden {
         };
         let litter = |it: &Litter| -> SavedLitter {
             SavedLitter {
-                main: it.main.party(),
+                main: it.party.clone(),
                 name: it.facts.name.clone(),
                 owner: it.facts.owner.clone(),
                 throwaway: it.throwaway.clone(),
@@ -109,7 +109,11 @@ impl Warden {
         let still_belongs = |member: &ProcessId| -> bool {
             image_of(*member).is_some_and(|it: &Image| *member == id || it.belongs_in(&traits.entry))
         };
-        let members: Vec<ProcessId> = [id].into_iter().chain(saved.members).filter(still_belongs).collect();
+        let (mut members, left): (Vec<ProcessId>, Vec<ProcessId>) =
+            [id].into_iter().chain(saved.members).partition(still_belongs);
+        let has_left =
+            |ancestor: ProcessId| -> bool { left.contains(&ancestor) && self.table.get_live(ancestor).is_some() };
+        members.retain(|member: &ProcessId| !self.table.ancestors(*member).any(has_left));
         let same_profile: bool =
             !main_lives || saved.throwaway.as_ref().map(|it| &it.profile.path) == traits.temporary_profile.as_ref();
         if members.is_empty() {

@@ -101,7 +101,8 @@ pub struct Warden {
     litter: BTreeMap<ProcessId, litter::Litter>,
     inspections: u64,
     surveying: bool,
-    save_due: bool,
+    save_due: Option<Moment>,
+    last_save: Moment,
     timers: BTreeSet<(Moment, Timer)>,
     actions: Vec<Action>,
     events: Vec<Event>,
@@ -130,7 +131,8 @@ impl Warden {
             litter: BTreeMap::new(),
             inspections: 0,
             surveying: false,
-            save_due: false,
+            save_due: None,
+            last_save: Moment(0),
             timers: BTreeSet::new(),
             actions: Vec::new(),
             events: Vec::new(),
@@ -175,7 +177,7 @@ impl Warden {
             match timer {
                 Timer::Check => self.check(),
                 Timer::Sweep => self.sweep_if_due(),
-                Timer::Save => self.save_now(),
+                Timer::Save => self.save_if_due(),
                 Timer::Refresh(id) => self.refresh(id),
                 Timer::Settle(id) => self.settle(id),
                 Timer::Retry(id) => self.ask_for_trial(id),
@@ -246,13 +248,24 @@ impl Warden {
     }
 
     fn save_soon(&mut self) {
-        if !std::mem::replace(&mut self.save_due, true) {
-            self.set_timer(SAVE_DELAY, Timer::Save);
+        self.save_by(self.now + SAVE_DELAY);
+    }
+
+    /// At once, unless it was just done: a save copies every workload, and a thousand verdicts can come together.
+    fn save_promptly(&mut self) {
+        self.save_by(self.now.max(self.last_save + SAVE_DELAY));
+    }
+
+    fn save_by(&mut self, due: Moment) {
+        if self.save_due.is_none_or(|planned: Moment| due < planned) {
+            self.save_due = Some(due);
+            self.timers.insert((due, Timer::Save));
         }
     }
 
-    fn save_now(&mut self) {
-        if std::mem::take(&mut self.save_due) {
+    fn save_if_due(&mut self) {
+        if self.save_due.take_if(|due: &mut Moment| *due <= self.now).is_some() {
+            self.last_save = self.now;
             self.actions.push(Action::Save);
         }
     }

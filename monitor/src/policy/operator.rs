@@ -9,10 +9,10 @@ use crate::model::inspection::{Channels, Client};
 use crate::model::launch::Link;
 use crate::model::survey::Activity;
 use crate::model::workload::{Cause, State, Trial, Workload};
+use crate::policy::Warden;
 use crate::policy::findings::{IDLE, SUSPECTED};
 use crate::policy::rules::{self, Sentence};
 use crate::policy::tracking::SIGKILL;
-use crate::policy::{Action, Warden};
 use crate::report::redact::Text;
 use crate::report::verdict::{Culprit, Death, Ending, Verdict};
 
@@ -54,7 +54,7 @@ impl Warden {
                 [IDLE, SUSPECTED].into_iter().for_each(|finding: &'static str| self.clear(finding, id));
             }
         }
-        self.actions.push(Action::Save);
+        self.save_promptly();
         Ok(())
     }
 

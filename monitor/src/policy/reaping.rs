@@ -78,8 +78,7 @@ impl Warden {
         });
         self.reaping.insert(id);
         self.set_timer(GRACE, Timer::Escalate(id));
-        self.save_due = true;
-        self.set_timer(Duration::ZERO, Timer::Save);
+        self.save_promptly();
     }
 
     /// Takes back a verdict that a dry run gave, or that one may not finish.

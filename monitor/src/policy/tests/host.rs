@@ -34,6 +34,7 @@ pub struct Host {
     pub signalled: Vec<ProcessId>,
     pub removed: Vec<ProcessId>,
     pub events: Vec<Event>,
+    pub saves: usize,
     ledger: Contents,
     requests: VecDeque<Action>,
     answers: VecDeque<Observation>,
@@ -61,6 +62,7 @@ impl Host {
             signalled: Vec::new(),
             removed: Vec::new(),
             events: Vec::new(),
+            saves: 0,
             ledger: Contents::default(),
             requests: VecDeque::new(),
             answers: VecDeque::new(),
@@ -157,6 +159,7 @@ impl Host {
                 Observation::Removed { workload, outcome: Removal::Nothing }
             }
             Some(Action::Save) => {
+                self.saves += 1;
                 self.ledger = self.warden.as_ref().and_then(Warden::ledger).unwrap_or_else(|| self.ledger.clone());
                 return;
             }

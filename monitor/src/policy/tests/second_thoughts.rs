@@ -135,3 +135,21 @@ fn a_dry_runs_verdict_of_age_does_not_turn_a_suspect_into_prey() {
     host.run_for(MINUTE * 120);
     assert_eq!(host.signalled, []);
 }
+
+#[test]
+fn a_member_that_left_while_procwarden_was_down_takes_its_children_with_it() {
+    let mut host = Host::running(Settings::default());
+    let (owner, browser) = host.script_with_browser();
+    let [(leaver, _), (stayer, child)] = [(); 2].map(|()| {
+        let helper = host.spawn(browser, "chromium --type=zygote");
+        (helper, host.spawn(helper, "chrome_crashpad_handler"))
+    });
+    host.run_for(MINUTE);
+    host.crash();
+    host.world.exec(leaver, &image(&host.classifier, "editor"));
+    host.start();
+    host.run_for(MINUTE);
+    host.world.exit(owner, FAILED);
+    host.run_for(MINUTE);
+    assert_eq!(host.signalled, [browser, stayer, child]);
+}

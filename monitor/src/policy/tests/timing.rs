@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::model::survey::{Activity, Connection};
 use crate::policy::Settings;
 use crate::policy::tests::host::{Host, MINUTE};
-use crate::policy::tests::world::{THROWAWAY, image};
+use crate::policy::tests::world::{FAILED, THROWAWAY, image};
 
 #[test]
 fn the_hour_of_a_detached_browser_runs_from_its_detachment() {
@@ -107,4 +107,16 @@ fn a_process_that_forks_and_exits_without_end_leaves_the_table_bounded() {
         host.turn();
         assert!(host.warden.as_ref().unwrap().table().size() < 1100);
     }
+}
+
+#[test]
+fn a_hundred_verdicts_at_once_share_a_few_writes_of_the_ledger() {
+    let mut host = Host::running(Settings::default());
+    let owner = host.spawn(host.world.init, "node script.js");
+    (0..100).for_each(|_| _ = host.spawn(owner, THROWAWAY));
+    host.run_for(MINUTE);
+    host.saves = 0;
+    host.world.exit(owner, FAILED);
+    host.run_for(MINUTE);
+    assert!(host.signalled.len() == 100 && (1..=3).contains(&host.saves), "{} writes", host.saves);
 }
