@@ -14,7 +14,6 @@ mod settings;
 pub mod sync;
 pub mod verdict;
 
-pub use encode::Encoder;
 pub use health::Health;
 pub use reporter::Reporter;
 pub use settings::{Format, ForwardSettings, LogSettings, MetricsSettings, Settings};

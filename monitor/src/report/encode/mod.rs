@@ -65,6 +65,7 @@ impl Encoder {
     }
 
     /// One event in ECS, without a line feed.
+    #[cfg(test)]
     pub fn ecs_line(&mut self, event: &Event) -> String {
         let mut line: Vec<u8> = Vec::new();
         self.append(event, Format::Ecs, &mut line);
