@@ -84,7 +84,12 @@ impl Warden {
         streak.failures += 1;
         let count: u64 = streak.failures;
         if count >= LOOP_LENGTH {
-            self.report_crash(browser);
+            // The crashes that make the loop are logged before it.
+            let is_owners = |_: &ProcessId, (_, launchers): &mut (Event, Vec<ProcessId>)| -> bool {
+                launchers.last() == Some(&owner)
+            };
+            let waiting = self.crashes.unreported.extract_if(.., is_owners);
+            self.events.extend(waiting.map(|(_, (event, _)): (ProcessId, (Event, Vec<ProcessId>))| event));
             let workload: &Workload = &self.workloads[&browser];
             let message: String = format!(
                 "{count} browsers in a row from {} failed within {} s; the last {ending}",

@@ -65,6 +65,7 @@ fn ten_crashes_in_a_row_are_one_loop_that_ends_when_a_browser_stays_up_for_30_se
         owner.signal(brief.pid, Signal::SIGTERM);
         crash_one(&daemon, &mut owner);
         assert_eq!(daemon.about("crash-loop", owner.pid)["procwarden.count"], 10);
+        wait_until("ten crashes and the neighbour's", || daemon.subjects("browser-crashed").len() == 11);
         let logged = daemon.subjects("browser-crashed");
         (0..3).for_each(|_| crash_one(&daemon, &mut owner));
         assert_eq!(daemon.subjects("browser-crashed"), logged);
