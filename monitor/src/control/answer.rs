@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::control::describe::{Describer, milliseconds};
 use crate::control::history::{self, History};
 use crate::control::protocol::{Page, Reply, Request, Target};
-use crate::control::server::{Call, Peer};
+use crate::control::server::Peer;
 use crate::control::view::{FindingView, Order, RecentVerdict, Status, WorkloadView};
 use crate::model::identity::{Moment, ProcessId};
 use crate::model::table::Process;
@@ -27,13 +27,7 @@ pub struct Vitals {
     pub log: Health,
 }
 
-pub fn answer(call: Call, warden: &mut Warden, history: &History, vitals: Vitals, now: Moment) {
-    let reply: Result<Reply> = reply(call.peer, call.request, warden, history, vitals, now);
-    // The server may have given up on the client.
-    drop(call.reply.send(reply));
-}
-
-fn reply(
+pub fn answer(
     peer: Peer,
     request: Request,
     warden: &mut Warden,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::io::Interest;
 use tokio::io::unix::{AsyncFd, AsyncFdReadyGuard};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::watch;
 
 use crate::act::profile;
 use crate::act::signal::Verified;
@@ -34,14 +35,18 @@ const BATCH: usize = 16;
 const MAX_ROUNDS: usize = 32;
 /// Beyond this many waiting in a lane, a look that no verdict needs is left out.
 const MAX_BACKLOG: usize = 2048;
+const SAVE_LIMIT: Duration = Duration::from_secs(1);
 
 pub struct Engine {
     pub warden: Warden,
     pub source: Source,
     pub decoder: Decoder,
-    pub lanes: Lanes,
+    lanes: Lanes,
     /// None for a one-off sweep, which writes none.
     ledger: Option<Ledger>,
+    saves: u64,
+    /// The number of the last save that was tried, and whether it was written.
+    saved: watch::Sender<(u64, bool)>,
     wakes: AsyncFd<OwnedFd>,
     surveyor: Arc<Mutex<Surveyor>>,
     answer: UnboundedSender<Observation>,
@@ -58,6 +63,8 @@ impl Engine {
             decoder,
             lanes: Lanes::default(),
             ledger,
+            saves: 0,
+            saved: watch::Sender::new((0, false)),
             wakes,
             surveyor: Arc::default(),
             answer,
@@ -201,11 +208,24 @@ impl Engine {
         self.lanes.submit(lane, urgent, Box::new(move || drop(answer.send(look()))));
     }
 
-    pub fn save(&mut self) {
+    fn save(&mut self) {
         let Some(ledger) = self.ledger.clone() else { return };
         let Some(contents) = self.warden.ledger() else { return };
         self.lanes.discard(Lane::Ledger);
-        self.lanes.submit(Lane::Ledger, false, Box::new(move || ledger.write_or_warn(&contents)));
+        self.saves += 1;
+        let (number, saved): (u64, watch::Sender<(u64, bool)>) = (self.saves, self.saved.clone());
+        let write = move || _ = saved.send_replace((number, ledger.write_or_warn(&contents)));
+        self.lanes.submit(Lane::Ledger, false, Box::new(write));
+    }
+
+    /// Saves at once. The result is true when the ledger on disk is at least as new as this call.
+    pub fn save_now(&mut self) -> impl Future<Output = bool> + use<> {
+        self.save();
+        let (wanted, mut saved): (u64, watch::Receiver<(u64, bool)>) = (self.saves, self.saved.subscribe());
+        async move {
+            let tried = saved.wait_for(|(number, _): &(u64, bool)| *number >= wanted);
+            matches!(tokio::time::timeout(SAVE_LIMIT, tried).await, Ok(Ok(outcome)) if outcome.1)
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use sd_notify::NotifyState;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -22,10 +22,10 @@ pub use one_off::{SweepOptions, sweep};
 
 use crate::clock;
 use crate::config::{Config, Overrides};
+use crate::control::protocol::{Reply, Request};
 use crate::control::server::{self, Call, Guard};
 use crate::control::{self, History, Vitals};
 use crate::daemon::engine::Engine;
-use crate::daemon::lanes::Lane;
 use crate::daemon::source::Source;
 use crate::ledger::format::Contents;
 use crate::ledger::{self, Ledger};
@@ -43,8 +43,10 @@ use crate::report::redact::Text;
 const DRAIN_EVERY: Duration = Duration::from_millis(500);
 const HEARTBEAT: Duration = Duration::from_millis(900);
 const HEARTBEATS_PER_CHORE: u64 = 10;
-/// For verdicts under way, and again for the ledger. What is left is finished after the next start.
+/// For verdicts under way. What is left is finished after the next start.
 const STOP_LIMIT: Duration = Duration::from_secs(1);
+const MARK_NOT_STORED: &str = "the daemon has made the change but cannot write its ledger, so `procwarden sweep` and a \
+    restart will not know of it; make its state directory writable, with free space, and try again";
 
 struct Daemon {
     engine: Engine,
@@ -141,7 +143,7 @@ impl Daemon {
         }
     }
 
-    fn answer(&mut self, call: Call) {
+    fn answer(&mut self, Call { peer, request, reply }: Call) {
         self.engine.catch_up();
         let vitals: Vitals = Vitals {
             started: self.started.unwrap_or_default(),
@@ -149,7 +151,17 @@ impl Daemon {
             dry_run: self.config.policy.dry_run,
             log: self.reporter.health(),
         };
-        control::answer(call, &mut self.engine.warden, &self.history, vitals, clock::now());
+        let is_keep: bool = matches!(request, Request::Keep { .. });
+        let answer: Result<Reply> =
+            control::answer(peer, request, &mut self.engine.warden, &self.history, vitals, clock::now());
+        if is_keep && answer.is_ok() {
+            // A one-off sweep and the next start know of the mark only from the ledger.
+            let stored = self.engine.save_now();
+            tokio::spawn(async move { reply.send(if stored.await { answer } else { Err(anyhow!(MARK_NOT_STORED)) }) });
+        } else {
+            // The server may have given up on the client.
+            drop(reply.send(answer));
+        }
         self.step(None);
     }
 
@@ -255,10 +267,7 @@ impl Daemon {
             let answer: Option<Observation> = self.engine.wait(Duration::from_millis(10)).await;
             self.step(answer);
         }
-        self.engine.save();
-        while self.engine.lanes.backlog(Lane::Ledger) > 0 && Instant::now() < deadline + STOP_LIMIT {
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        }
+        self.engine.save_now().await;
         self.emit(Detail::MonitorStopped {}, "stopped; the workloads are left running");
         self.reporter.finish();
     }

@@ -104,12 +104,13 @@ impl Ledger {
         self.read().inspect_err(set_aside).ok()
     }
 
-    /// Warns once, until a write succeeds again.
-    pub fn write_or_warn(&self, contents: &Contents) {
+    /// True if it was written. Warns once, until a write succeeds again.
+    pub fn write_or_warn(&self, contents: &Contents) -> bool {
         let outcome: io::Result<()> = self.write(contents);
-        if let (false, Err(error)) = (self.is_failing.swap(outcome.is_err(), Ordering::Relaxed), outcome) {
+        if let (false, Err(error)) = (self.is_failing.swap(outcome.is_err(), Ordering::Relaxed), &outcome) {
             tracing::warn!("cannot write {} ({error}); a restart would forget the latest changes", self.path.display());
         }
+        outcome.is_ok()
     }
 
     /// Not synced: only a crash of the kernel could lose it, and after that it would be of no use.

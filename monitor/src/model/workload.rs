@@ -100,6 +100,7 @@ impl Force {
 pub struct Reap {
     pub force: Force,
     pub began: Moment,
+    pub was_detached: bool,
     /// A dry run.
     pub pretend: bool,
     /// When the death that led to it happened.

@@ -16,7 +16,7 @@ const LIMIT: Duration = Duration::from_secs(1);
 const MAX_HUNG_PER_USER: usize = 4;
 const MAX_HUNG: usize = 64;
 
-/// (uid, pid) of each process on which a thread hangs.
+/// For each thread that hangs on a process, that one's (uid, pid).
 static HUNG_PROCESSES: Mutex<Vec<(u32, u32)>> = Mutex::new(Vec::new());
 static USERS_AWAITED: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
 
@@ -73,7 +73,6 @@ fn look_at<T: Send + 'static>(
                 current.filter(|_: &u32| std::mem::replace(&mut stood_at, current) == current && hung.len() < MAX_HUNG)
                 && let Ok((uid, _)) = ProcDir::of_pid(pid).and_then(|process: ProcDir| process.user())
                 // If it hangs even with its memory left alone, or is only slow, another thread would fare no better.
-                && !hung.contains(&(uid, pid))
                 && !progress.abandoned.contains(&(uid, pid))
             {
                 hung.push((uid, pid));
@@ -90,7 +89,10 @@ fn work<T>(shared: &Mutex<Progress<T>>, number: usize, look: &impl Fn(u32) -> io
         let seen: io::Result<Option<Option<T>>> = if_visible(look(pid));
         let mut progress: MutexGuard<'_, Progress<T>> = lock(shared);
         if let Some(hung_on) = progress.abandoned.get(number) {
-            lock(&HUNG_PROCESSES).retain(|hung: &(u32, u32)| hung != hung_on);
+            let mut hung: MutexGuard<'_, Vec<(u32, u32)>> = lock(&HUNG_PROCESSES);
+            if let Some(own) = hung.iter().position(|entry: &(u32, u32)| entry == hung_on) {
+                hung.swap_remove(own);
+            }
             break;
         }
         progress.found.extend(seen?.flatten());
@@ -146,6 +148,33 @@ mod tests {
         while may_read_memory(&ProcDir::of_pid(hanging).unwrap()).is_err() {
             thread::yield_now();
         }
+        child.wait().unwrap();
+    }
+
+    #[test]
+    fn two_searches_that_hang_on_one_process_both_pass_it_over() {
+        let mut child = std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
+        let hanging = child.id();
+        let stalled_mount = Arc::new(std::sync::RwLock::new(()));
+        let both_are_reading = Arc::new(std::sync::Barrier::new(2));
+        let stall = stalled_mount.write().unwrap();
+        let (results, finished) = std::sync::mpsc::channel();
+        for _ in 0..2 {
+            let (mount, both, results) = (Arc::clone(&stalled_mount), Arc::clone(&both_are_reading), results.clone());
+            let has_begun = std::sync::atomic::AtomicBool::new(false);
+            let look = move |pid| {
+                if !has_begun.swap(true, std::sync::atomic::Ordering::Relaxed) {
+                    both.wait();
+                    drop(mount.read());
+                }
+                Ok(Some(may_read_memory(&ProcDir::of_pid(pid)?).is_ok()))
+            };
+            thread::spawn(move || results.send(look_at(vec![hanging], look).unwrap()));
+        }
+        for _ in 0..2 {
+            assert_eq!(finished.recv_timeout(LIMIT * 60), Ok(vec![false]));
+        }
+        drop(stall);
         child.wait().unwrap();
     }
 

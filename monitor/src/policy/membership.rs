@@ -185,6 +185,7 @@ impl Warden {
             self.table.get_mut(member).into_iter().for_each(|process: &mut Process| process.has_left |= for_good);
             self.leave(member);
         }
+        self.save_soon();
     }
 
     pub(super) fn leave(&mut self, id: ProcessId) {

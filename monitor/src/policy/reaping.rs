@@ -14,7 +14,7 @@ use crate::model::workload::{Force, Reap, State, Workload};
 use crate::policy::{Timer, Warden};
 use crate::report::event::{Detail, Event, Subject, WorkloadKind};
 use crate::report::redact::Text;
-use crate::report::verdict::Verdict;
+use crate::report::verdict::{Rule, Verdict};
 
 /// From SIGTERM to SIGKILL, and from SIGKILL to giving up on what is stuck in the kernel.
 const GRACE: Duration = Duration::from_secs(5);
@@ -62,11 +62,13 @@ impl Warden {
     pub(super) fn begin_reap(&mut self, id: ProcessId, verdict: Verdict, provoked: Option<Moment>) {
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         let has_nothing_to_save: bool = workload.kind() == WorkloadKind::Driver || workload.throwaway.is_some();
+        let was_detached: bool = workload.state == State::Detached;
         workload.state = if self.settings.dry_run { State::Condemned } else { State::Reaping };
         workload.verdict = Some(verdict);
         workload.reap = Some(Reap {
             force: if has_nothing_to_save { Force::Kill } else { Force::Terminate },
             began: self.now,
+            was_detached,
             pretend: self.settings.dry_run,
             provoked,
             reaction: None,
@@ -85,13 +87,17 @@ impl Warden {
     pub(super) fn pardon(&mut self, id: ProcessId) {
         let Some(workload) = self.workloads.get_mut(&id).filter(|it: &&mut Workload| it.is_doomed()) else { return };
         self.reaping.remove(&id);
+        let is_proven_orphan: bool = !workload.launch.links.is_empty()
+            || workload.reap.as_ref().is_some_and(|reap: &Reap| reap.was_detached)
+            || workload.verdict.as_ref().is_some_and(|verdict: &Verdict| verdict.rule == Rule::DeadDaemon);
         (workload.reap, workload.verdict, workload.last_use) = (None, None, self.now);
         let has_launchers: bool = !workload.launch.links.is_empty()
             && workload.launch.link_ids().all(|link: ProcessId| self.table.is_well(link));
         workload.state = match workload.launch.adopted_by {
             _ if has_launchers || workload.is_daemon() => State::Owned,
+            _ if is_proven_orphan => State::Detached,
             Some(_) => State::Suspected,
-            None => State::Detached,
+            None => State::Owned,
         };
         if workload.traits.entry.is_ad_hoc() {
             return self.dissolve(id);

@@ -61,6 +61,44 @@ fn keep_marks_and_hand_offs_survive_a_restart() {
 }
 
 #[test]
+fn a_keep_mark_is_stored_by_the_time_that_the_command_returns() {
+    isolated(|| {
+        let mut daemon = Daemon::start();
+        let mut owner = Puppet::start("script");
+        let [first, second, ordinary] = [(); 3].map(|()| owner.open(&Browser::new()));
+        daemon.on_workload("workload-started", ordinary.pid);
+        for kept in [&first, &second] {
+            process::run(&procwarden().arg("keep").arg(kept.pid).arg("--socket").arg(daemon.setup.socket().display()));
+        }
+        daemon.kill();
+        let daemon = daemon.setup.start();
+        owner.kill();
+
+        daemon.expect_reaped(&ordinary, 7);
+        daemon.expect_detached(&first, 1);
+        daemon.expect_detached(&second, 1);
+    });
+}
+
+#[test]
+fn keep_fails_and_says_why_if_the_mark_cannot_be_stored_and_the_mark_holds_meanwhile() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let mut owner = Puppet::start("script");
+        let browser = owner.open(&Browser::new());
+        daemon.on_workload("workload-started", browser.pid);
+        let draft = daemon.setup.state_dir().join("ledger.json.new");
+        wait_until("the ledger's draft to be blocked", || std::fs::create_dir(&draft).is_ok());
+        let keep = procwarden().arg("keep").arg(browser.pid).arg("--socket").arg(daemon.setup.socket().display());
+        let output = keep.command().output().unwrap();
+        assert!(!output.status.success());
+        assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write its ledger"), "{output:?}");
+        owner.kill();
+        daemon.expect_detached(&browser, 1);
+    });
+}
+
+#[test]
 fn a_death_while_the_daemon_was_down_only_detaches_and_idleness_then_decides() {
     isolated(|| {
         let mut daemon = Daemon::setup().checking_often(&[r#"idle_after = "2s""#]).start();

@@ -153,3 +153,59 @@ fn a_member_that_left_while_procwarden_was_down_takes_its_children_with_it() {
     host.run_for(MINUTE);
     assert_eq!(host.signalled, [browser, stayer, child]);
 }
+
+#[test]
+fn a_dry_runs_verdict_of_age_does_not_detach_a_browser_that_never_had_an_owner_in_scope() {
+    let mut host = Host::new(Settings { dry_run: true, max_age: Some(MINUTE), ..Settings::default() }, false);
+    let entered = host.spawn(host.world.init, THROWAWAY);
+    host.world.tasks.get_mut(&entered).unwrap().parent = None;
+    host.start();
+    host.run_for(Duration::from_secs(1));
+    let owner = host.spawn(host.world.init, "node script.js");
+    let handed_off = host.spawn(owner, THROWAWAY);
+    host.run_for(Duration::from_secs(1));
+    host.world.exit(owner, 0);
+    host.run_for(MINUTE * 2);
+    assert_eq!([entered, handed_off].map(|id| host.rules_of("workload-reaped", id)), [[2], [2]]);
+
+    reload(&mut host, Settings::default());
+    host.run_for(MINUTE * 120);
+    assert_eq!(host.signalled, [handed_off]);
+}
+
+#[test]
+fn an_orphan_of_a_dead_daemon_counts_as_detached_when_a_dry_run_ends() {
+    let mut host = Host::new(Settings { dry_run: true, ..Settings::default() }, false);
+    let line = "AGENT_BROWSER_DAEMON=1 chromium --headless --user-data-dir=/tmp/agent-browser-chrome-1";
+    let (orphan, _suspect) = (host.spawn(host.world.init, line), host.spawn(host.world.init, THROWAWAY));
+    host.world.session = 999;
+    host.start();
+    host.run_for(MINUTE);
+    assert_eq!(host.rules_of("workload-reaped", orphan), [8]);
+
+    reload(&mut host, Settings::default());
+    host.run_for(MINUTE * 120);
+    assert_eq!(host.signalled, [orphan]);
+}
+
+#[test]
+fn the_child_of_a_member_that_left_stays_out_after_a_crash_of_procwarden() {
+    let mut host = Host::running(Settings::default());
+    let (owner, browser) = host.script_with_browser();
+    let [(leaver, _), (stayer, child)] = [(); 2].map(|()| {
+        let helper = host.spawn(browser, "chromium --type=zygote");
+        (helper, host.spawn(helper, "chrome_crashpad_handler"))
+    });
+    host.run_for(MINUTE);
+    let saves = host.saves;
+    host.world.exec(leaver, &image(&host.classifier, "editor"));
+    host.run_for(Duration::from_secs(1));
+    assert_eq!(host.saves, saves + 1);
+    host.crash();
+    host.world.exit(leaver, 0);
+    host.start();
+    host.run_for(MINUTE);
+    host.world.exit(owner, FAILED);
+    host.run_for(MINUTE);
+    assert_eq!(host.signalled, [browser, stayer, child]);
+}

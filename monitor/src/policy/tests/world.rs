@@ -45,6 +45,8 @@ pub struct World {
     pub ring: VecDeque<(Moment, Observation)>,
     /// Records are dropped while this is set.
     pub is_full: bool,
+    /// Of every process.
+    pub session: u32,
     pid_max: u32,
     last_pid: u32,
 }
@@ -54,7 +56,17 @@ impl World {
         let init = ProcessId { pid: 1, start_ticks: 1 };
         let task = Task { creator: None, parent: None, image: init_image, status: None };
         let (tasks, live) = ([(init, task)].into(), [(1, init)].into());
-        World { now: Moment(1 << 30), tasks, live, init, ring: VecDeque::new(), is_full: false, pid_max, last_pid: 1 }
+        World {
+            now: Moment(1 << 30),
+            tasks,
+            live,
+            init,
+            ring: VecDeque::new(),
+            is_full: false,
+            session: 1,
+            pid_max,
+            last_pid: 1,
+        }
     }
 
     pub fn pass(&mut self, span: Duration) {
@@ -128,7 +140,7 @@ impl World {
         let sight = |&id: &ProcessId| Sighting {
             id,
             parent_pid: self.context(id).parent_pid,
-            session: 1,
+            session: self.session,
             uid: 1000,
             image: Some(Arc::clone(&self.tasks[&id].image)),
             exiting: false,
