@@ -43,8 +43,6 @@ pub fn again_in_isolation() -> Command {
     let mut command = Command::new("unshare");
     command
         .args(["--pid", "--fork", "--mount-proc", "--net", "--kill-child"])
-        // Under `nohup` or as a background job, a test would pass ignored signals on to all that it starts.
-        .args(["env", "--default-signal"])
         .arg(&stand_in)
         .arg("furnish")
         .args([paths::checkout(), &binary, &procwarden, &stand_in])

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net;
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -51,7 +52,16 @@ impl Peer {
 pub struct Call {
     pub peer: Peer,
     pub request: Request,
-    pub reply: oneshot::Sender<Result<Reply>>,
+    pub reply: oneshot::Sender<Answer>,
+}
+
+/// Tells whether a change has reached the ledger.
+pub type Stored = Pin<Box<dyn Future<Output = bool> + Send>>;
+
+pub struct Answer {
+    pub result: Result<Reply>,
+    /// The client hears the result only after this.
+    pub stored: Option<Stored>,
 }
 
 /// Removes the socket when dropped.
@@ -157,11 +167,20 @@ impl Lane {
         let (calls, rested): &mut (mpsc::Sender<Call>, Instant) = &mut turn;
         tokio::time::sleep_until((*rested).into()).await;
         let asked: Instant = Instant::now();
-        let (reply, answer): (oneshot::Sender<Result<Reply>>, oneshot::Receiver<Result<Reply>>) = oneshot::channel();
+        let (reply, answer): (oneshot::Sender<Answer>, oneshot::Receiver<Answer>) = oneshot::channel();
         calls.send(Call { peer, request, reply }).await.ok().context(STOPPING)?;
-        let answer: Result<Reply> = answer.await.context(STOPPING)?;
+        let Answer { result, stored }: Answer = answer.await.context(STOPPING)?;
         *rested = Instant::now() + (asked.elapsed() * REST_FACTOR).min(LONGEST_REST);
-        answer
+        // A slow disk holds up only the client that waits for it.
+        drop(turn);
+        if let Some(stored) = stored {
+            ensure!(
+                stored.await,
+                "the daemon has made the change but could not write its ledger in time, so `procwarden sweep` and a \
+                 restart may not know of it; check that its state directory is writable, has room and answers"
+            );
+        }
+        result
     }
 }
 
@@ -253,6 +272,27 @@ mod tests {
         held.pop();
         assert!(seats.take(Peer { uid: 1 }).is_none());
         assert!(seats.take(Peer { uid: 5000 }).is_some());
+    }
+
+    #[test]
+    fn a_client_that_waits_for_the_ledger_holds_up_no_other() {
+        let (calls, mut daemon) = mpsc::channel::<Call>(1);
+        let lane = Lane::new(calls);
+        Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            tokio::spawn(async move {
+                while let Some(call) = daemon.recv().await {
+                    let stored = (call.peer.uid == 1).then(|| Box::pin(std::future::pending()) as Stored);
+                    drop(call.reply.send(Answer { result: Err(anyhow::anyhow!("answered")), stored }));
+                }
+            });
+            tokio::select! {
+                biased;
+                _ = lane.ask(Peer { uid: 1 }, Request::Status) => panic!("the first was answered before the write"),
+                second = timeout(Duration::from_mins(1), lane.ask(Peer { uid: 2 }, Request::Status)) => {
+                    assert_eq!(second.unwrap().err().unwrap().to_string(), "answered");
+                }
+            }
+        });
     }
 
     #[test]

@@ -35,7 +35,7 @@ const BATCH: usize = 16;
 const MAX_ROUNDS: usize = 32;
 /// Beyond this many waiting in a lane, a look that no verdict needs is left out.
 const MAX_BACKLOG: usize = 2048;
-const SAVE_LIMIT: Duration = Duration::from_secs(1);
+const SAVE_LIMIT: Duration = Duration::from_secs(2);
 
 pub struct Engine {
     pub warden: Warden,
@@ -208,7 +208,7 @@ impl Engine {
         self.lanes.submit(lane, urgent, Box::new(move || drop(answer.send(look()))));
     }
 
-    fn save(&mut self) {
+    pub fn save(&mut self) {
         let Some(ledger) = self.ledger.clone() else { return };
         let Some(contents) = self.warden.ledger() else { return };
         self.lanes.discard(Lane::Ledger);
@@ -218,10 +218,9 @@ impl Engine {
         self.lanes.submit(Lane::Ledger, false, Box::new(write));
     }
 
-    /// Saves at once. The result is true when the ledger on disk is at least as new as this call.
-    pub fn save_now(&mut self) -> impl Future<Output = bool> + use<> {
-        self.save();
-        let (wanted, mut saved): (u64, watch::Receiver<(u64, bool)>) = (self.saves, self.saved.subscribe());
+    /// Comes true when a save that begins after this call has been written, and false if that fails or takes too long.
+    pub fn next_save(&self) -> impl Future<Output = bool> + use<> {
+        let (wanted, mut saved): (u64, watch::Receiver<(u64, bool)>) = (self.saves + 1, self.saved.subscribe());
         async move {
             let tried = saved.wait_for(|(number, _): &(u64, bool)| *number >= wanted);
             matches!(tokio::time::timeout(SAVE_LIMIT, tried).await, Ok(Ok(outcome)) if outcome.1)

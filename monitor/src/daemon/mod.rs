@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use sd_notify::NotifyState;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -23,7 +23,7 @@ pub use one_off::{SweepOptions, sweep};
 use crate::clock;
 use crate::config::{Config, Overrides};
 use crate::control::protocol::{Reply, Request};
-use crate::control::server::{self, Call, Guard};
+use crate::control::server::{self, Answer, Call, Guard, Stored};
 use crate::control::{self, History, Vitals};
 use crate::daemon::engine::Engine;
 use crate::daemon::source::Source;
@@ -45,8 +45,6 @@ const HEARTBEAT: Duration = Duration::from_millis(900);
 const HEARTBEATS_PER_CHORE: u64 = 10;
 /// For verdicts under way. What is left is finished after the next start.
 const STOP_LIMIT: Duration = Duration::from_secs(1);
-const MARK_NOT_STORED: &str = "the daemon has made the change but cannot write its ledger, so `procwarden sweep` and a \
-    restart will not know of it; make its state directory writable, with free space, and try again";
 
 struct Daemon {
     engine: Engine,
@@ -152,16 +150,12 @@ impl Daemon {
             log: self.reporter.health(),
         };
         let is_keep: bool = matches!(request, Request::Keep { .. });
-        let answer: Result<Reply> =
+        let result: Result<Reply> =
             control::answer(peer, request, &mut self.engine.warden, &self.history, vitals, clock::now());
-        if is_keep && answer.is_ok() {
-            // A one-off sweep and the next start know of the mark only from the ledger.
-            let stored = self.engine.save_now();
-            tokio::spawn(async move { reply.send(if stored.await { answer } else { Err(anyhow!(MARK_NOT_STORED)) }) });
-        } else {
-            // The server may have given up on the client.
-            drop(reply.send(answer));
-        }
+        // A one-off sweep and the next start know of a mark only from the ledger.
+        let stored: Option<Stored> = (is_keep && result.is_ok()).then(|| Box::pin(self.engine.next_save()) as Stored);
+        // The server may have given up on the client.
+        drop(reply.send(Answer { result, stored }));
         self.step(None);
     }
 
@@ -267,7 +261,11 @@ impl Daemon {
             let answer: Option<Observation> = self.engine.wait(Duration::from_millis(10)).await;
             self.step(answer);
         }
-        self.engine.save_now().await;
+        let stored = self.engine.next_save();
+        self.engine.save();
+        if self.started.is_some() && !stored.await {
+            tracing::warn!("the ledger was not written, so the next start may not know of the latest changes");
+        }
         self.emit(Detail::MonitorStopped {}, "stopped; the workloads are left running");
         self.reporter.finish();
     }

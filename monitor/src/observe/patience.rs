@@ -21,7 +21,7 @@ static HUNG_PROCESSES: Mutex<Vec<(u32, u32)>> = Mutex::new(Vec::new());
 static USERS_AWAITED: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
 
 pub fn may_read_memory(process: &ProcDir) -> io::Result<()> {
-    let hung: Vec<(u32, u32)> = lock(&HUNG_PROCESSES).clone();
+    let hung: BTreeSet<(u32, u32)> = lock(&HUNG_PROCESSES).iter().copied().collect();
     if hung.is_empty() {
         return Ok(());
     }
@@ -152,29 +152,37 @@ mod tests {
     }
 
     #[test]
-    fn two_searches_that_hang_on_one_process_both_pass_it_over() {
+    fn searches_that_hang_on_one_process_all_pass_it_over_and_it_counts_once_until_the_last_is_back() {
         let mut child = std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
         let hanging = child.id();
-        let stalled_mount = Arc::new(std::sync::RwLock::new(()));
-        let both_are_reading = Arc::new(std::sync::Barrier::new(2));
-        let stall = stalled_mount.write().unwrap();
+        let may_read = |pid| may_read_memory(&ProcDir::of_pid(pid).unwrap()).is_ok();
+        let all_are_reading = Arc::new(std::sync::Barrier::new(MAX_HUNG_PER_USER));
         let (results, finished) = std::sync::mpsc::channel();
-        for _ in 0..2 {
-            let (mount, both, results) = (Arc::clone(&stalled_mount), Arc::clone(&both_are_reading), results.clone());
-            let has_begun = std::sync::atomic::AtomicBool::new(false);
+        let mut releases = Vec::new();
+        for _ in 0..MAX_HUNG_PER_USER {
+            let (release, held) = sync_channel::<()>(0);
+            let (held, all, results) = (Mutex::new(Some(held)), Arc::clone(&all_are_reading), results.clone());
+            releases.push(release);
             let look = move |pid| {
-                if !has_begun.swap(true, std::sync::atomic::Ordering::Relaxed) {
-                    both.wait();
-                    drop(mount.read());
+                let first_time = lock(&held).take();
+                if let Some(held) = first_time {
+                    all.wait();
+                    _ = held.recv();
                 }
-                Ok(Some(may_read_memory(&ProcDir::of_pid(pid)?).is_ok()))
+                Ok(Some(may_read(pid)))
             };
             thread::spawn(move || results.send(look_at(vec![hanging], look).unwrap()));
         }
-        for _ in 0..2 {
+        for _ in &releases {
             assert_eq!(finished.recv_timeout(LIMIT * 60), Ok(vec![false]));
         }
-        drop(stall);
+        assert!(may_read(std::process::id()));
+
+        releases.pop();
+        while lock(&HUNG_PROCESSES).iter().filter(|(_, pid)| *pid == hanging).count() > releases.len() {
+            thread::yield_now();
+        }
+        assert!(!may_read(hanging));
         child.wait().unwrap();
     }
 

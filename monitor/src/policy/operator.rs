@@ -54,7 +54,7 @@ impl Warden {
                 [IDLE, SUSPECTED].into_iter().for_each(|finding: &'static str| self.clear(finding, id));
             }
         }
-        self.save_soon();
+        self.save_promptly();
         Ok(())
     }
 

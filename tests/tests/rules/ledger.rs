@@ -92,7 +92,7 @@ fn keep_fails_and_says_why_if_the_mark_cannot_be_stored_and_the_mark_holds_meanw
         let keep = procwarden().arg("keep").arg(browser.pid).arg("--socket").arg(daemon.setup.socket().display());
         let output = keep.command().output().unwrap();
         assert!(!output.status.success());
-        assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write its ledger"), "{output:?}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains("could not write its ledger"), "{output:?}");
         owner.kill();
         daemon.expect_detached(&browser, 1);
     });

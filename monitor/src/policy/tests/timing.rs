@@ -1,4 +1,4 @@
-//! The rules that take an hour.
+//! What depends on time, such as the rules that take an hour.
 
 use std::time::Duration;
 
@@ -119,4 +119,18 @@ fn a_hundred_verdicts_at_once_share_a_few_writes_of_the_ledger() {
     host.world.exit(owner, FAILED);
     host.run_for(MINUTE);
     assert!(host.signalled.len() == 100 && (1..=3).contains(&host.saves), "{} writes", host.saves);
+}
+
+#[test]
+fn the_crashes_that_make_a_loop_are_logged_before_it_however_fast_they_come() {
+    let mut host = Host::running(Settings::default());
+    let owner = host.spawn(host.world.init, "node script.js");
+    for _ in 0..12 {
+        let browser = host.spawn(owner, THROWAWAY);
+        host.world.kill(browser, host.world.init);
+        host.run_for(Duration::from_millis(1));
+    }
+    host.run_for(MINUTE);
+    let actions = host.events.iter().map(|event| event.detail.action()).filter(|action| action.contains("crash"));
+    assert_eq!(actions.collect::<Vec<_>>(), [&["browser-crashed"; 10][..], &["crash-loop"]].concat());
 }

@@ -22,6 +22,8 @@ pub fn furnish(args: &[&str]) -> Result<()> {
     let needed: Vec<(&Path, File)> =
         needed.iter().filter_map(|path| Some((Path::new(path), File::open(path).ok()?))).collect();
     let directory = std::env::current_dir()?;
+    // Under `nohup` or as a background job, a test would pass ignored signals on to all that it starts.
+    crate::sys::restore_signals(&[libc::SIGHUP, libc::SIGINT, libc::SIGQUIT]);
     umask(Mode::from_bits_truncate(0o022));
     for folder in PRIVATE {
         fs::create_dir_all(folder)?;

@@ -17,6 +17,13 @@ pub fn fork() -> io::Result<Option<u32>> {
     checked(unsafe { libc::fork() }).map(|pid| (pid > 0).then_some(pid as u32))
 }
 
+pub fn restore_signals(signals: &[libc::c_int]) {
+    for &signal in signals {
+        // SAFETY: the default disposition installs no handler.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+}
+
 pub fn raise_loopback() -> io::Result<()> {
     let socket = UdpSocket::bind("0.0.0.0:0")?;
     // SAFETY: all zeroes are a valid `ifreq`, and the request outlives the call.
