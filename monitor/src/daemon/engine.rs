@@ -1,12 +1,10 @@
 //! Wires the steps together: feeds the policy, and does what it asks. Nothing here waits.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::io::Interest;
-use tokio::io::unix::{AsyncFd, AsyncFdReadyGuard};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
 
@@ -15,6 +13,7 @@ use crate::act::signal::Verified;
 use crate::clock;
 use crate::daemon::lanes::{Lane, Lanes};
 use crate::daemon::source::Source;
+use crate::daemon::waking::{Alarm, Bell};
 use crate::ledger::Ledger;
 use crate::model::identity::Moment;
 use crate::model::image::Classifier;
@@ -47,7 +46,8 @@ pub struct Engine {
     saves: u64,
     /// The number of the last save that was tried, and whether it was written.
     saved: watch::Sender<(u64, bool)>,
-    wakes: AsyncFd<OwnedFd>,
+    wakes: Bell,
+    alarm: Alarm,
     surveyor: Arc<Mutex<Surveyor>>,
     answer: UnboundedSender<Observation>,
     answers: UnboundedReceiver<Observation>,
@@ -55,7 +55,7 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(warden: Warden, source: Source, decoder: Decoder, ledger: Option<Ledger>) -> io::Result<Engine> {
-        let wakes: AsyncFd<OwnedFd> = register(source.as_fd().try_clone_to_owned()?)?;
+        let wakes: Bell = Bell::on(source.as_fd().try_clone_to_owned()?)?;
         let (answer, answers): (UnboundedSender<Observation>, UnboundedReceiver<Observation>) = unbounded_channel();
         Ok(Engine {
             warden,
@@ -66,6 +66,7 @@ impl Engine {
             saves: 0,
             saved: watch::Sender::new((0, false)),
             wakes,
+            alarm: Alarm::new()?,
             surveyor: Arc::default(),
             answer,
             answers,
@@ -75,14 +76,12 @@ impl Engine {
     /// Waits until there is something to do, or `limit` has passed. The result goes to `step`.
     pub async fn wait(&mut self, limit: Duration) -> Option<Observation> {
         let until_due: Option<Duration> = self.warden.next_deadline().map(|due: Moment| due.since(clock::now()));
+        self.alarm.set(until_due.map_or(limit, |due: Duration| due.min(limit)));
         tokio::select! {
             biased;
             answer = self.answers.recv() => answer,
-            ready = self.wakes.readable() => {
-                ready.into_iter().for_each(|mut guard: AsyncFdReadyGuard<'_, OwnedFd>| guard.clear_ready());
-                None
-            }
-            () = tokio::time::sleep(until_due.map_or(limit, |due: Duration| due.min(limit))) => None,
+            () = self.wakes.rung() => None,
+            () = self.alarm.rung() => None,
         }
     }
 
@@ -234,10 +233,4 @@ fn deal(strike: &Strike, victim: &Verified) -> io::Result<Blow> {
     }
     strike.force().map(|force: Force| victim.send(force)).transpose()?;
     Ok(Blow::Dealt { memory_bytes: victim.memory_bytes })
-}
-
-#[expect(unsafe_code, reason = "tokio has no safe way to wait on a descriptor of another kind than its own")]
-fn register(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
-    // SAFETY: the descriptor is owned, and is neither replaced nor closed while it is registered.
-    Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
 }

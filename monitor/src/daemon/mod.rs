@@ -5,6 +5,7 @@ mod lanes;
 mod one_off;
 mod source;
 mod tuning;
+mod waking;
 
 use std::fs::File;
 use std::io;
@@ -40,9 +41,11 @@ use crate::report::event::{self, Detail, Event};
 use crate::report::redact::Text;
 
 /// Ordinary records do not wake the loop, and still have to be in the log within a second.
-const DRAIN_EVERY: Duration = Duration::from_millis(500);
-const HEARTBEAT: Duration = Duration::from_millis(900);
-const HEARTBEATS_PER_CHORE: u64 = 10;
+const DRAIN_EVERY: Duration = Duration::from_millis(750);
+/// A little less, so that an idle loop beats each time that it wakes.
+const HEARTBEAT: Duration = Duration::from_millis(700);
+const HEARTBEATS_PER_COUNT: u64 = 10;
+const HEARTBEATS_PER_TRIM: u64 = 40;
 /// For verdicts under way. What is left is finished after the next start.
 const STOP_LIMIT: Duration = Duration::from_secs(1);
 
@@ -180,13 +183,14 @@ impl Daemon {
 
     fn beat(&mut self) {
         self.reporter.set_gauges(self.engine.warden.gauges());
-
         self.engine.source.probes().into_iter().for_each(Probes::flush_diagnostics);
         if self.has_watchdog {
             notify(NotifyState::Watchdog);
         }
-        if self.heartbeats.is_multiple_of(HEARTBEATS_PER_CHORE) {
+        if self.heartbeats.is_multiple_of(HEARTBEATS_PER_COUNT) {
             self.engine.count_missed_runs();
+        }
+        if self.heartbeats.is_multiple_of(HEARTBEATS_PER_TRIM) {
             tuning::return_free_memory();
         }
         self.heartbeats += 1;

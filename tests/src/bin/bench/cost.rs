@@ -147,10 +147,11 @@ pub fn idle() {
         owner.connect(browser.port);
     }
     wait_until("every browser's page", || chromium::renderers().len() >= BROWSERS);
-    sleep(Duration::from_secs(8));
+    // A new process gets a closer look at its first two checks.
+    sleep(Duration::from_secs(21));
     let (began, before) = (Instant::now(), usage::cpu_time(daemon.pid()));
-    // Three periodic checks.
-    sleep(Duration::from_secs(30));
+    // Six periodic checks.
+    sleep(Duration::from_mins(1));
     let percent = 100.0 * (usage::cpu_time(daemon.pid()) - before).div_duration_f64(began.elapsed());
     assert_eq!((chromium::mains().len(), daemon.all("workload-started").len()), (BROWSERS, BROWSERS));
     let figure = format!("{percent:.3}% of a core");

@@ -11,9 +11,9 @@ use procwarden_tests::{Daemon, patience, usage};
 use crate::cost::CATCH_UP;
 use crate::table::{judged, median, mib, reported};
 
-/// The daemon hands freed memory back to the kernel about every ten seconds.
+/// The daemon hands freed memory back to the kernel about every 30 seconds.
 pub fn settled_kib(daemon: &Daemon) -> u64 {
-    sleep(Duration::from_secs(11));
+    sleep(Duration::from_secs(32));
     usage::private_kib(daemon.pid())
 }
 

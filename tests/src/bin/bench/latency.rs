@@ -114,29 +114,40 @@ pub fn in_a_guest() {
 }
 
 pub fn in_a_storm() {
-    let _daemon = Daemon::start();
-    let sample = |deaths: usize| -> Vec<f64> {
+    const DEATHS: usize = 200;
+    let daemon = Daemon::start();
+    // The whole times, and the daemon's share: from the owner's SIGKILL until its own signal, as its log says.
+    let sample = || -> (Vec<f64>, Vec<f64>) {
+        let earlier = daemon.all("workload-reaped").len();
         let mut storm = Crowd::storm();
-        let samples = (0..deaths).map(|_| stand_in_death(&owner_of(100), Killer::Procwarden)).collect();
+        let whole = (0..DEATHS).map(|_| stand_in_death(&owner_of(100), Killer::Procwarden)).collect();
         storm.assert_alive();
-        samples
+        drop(storm);
+        wait_until("every reap to be logged", || daemon.all("workload-reaped").len() == earlier + DEATHS);
+        let reaps = daemon.all("workload-reaped").split_off(earlier);
+        (whole, reaps.iter().map(|event| event.number("procwarden.reaction_us") as f64 / 1e3).collect())
     };
-    let bare = median(&sample(31));
+    let bare = sample();
     let _sockets = Crowd::with_sockets(10_000);
-    let with_sockets = median(&sample(31));
+    let with_sockets = sample();
     let _processes = Crowd::of_sleepers(10_000);
-    let crowded = sample(100);
-    let (p99, with_both) = (percentile(&crowded, 99), median(&crowded));
+    let crowded = sample();
+    let p99 = percentile(&crowded.0, 99);
     judged(
         "100 MB owner in a fork storm, among 10,000 processes and 10,000 sockets, p99",
-        &format!("{p99:.2} ms (the slowest took {:.2} ms)", percentile(&crowded, 100)),
+        &format!("{p99:.2} ms (the slowest took {:.2} ms)", percentile(&crowded.0, 100)),
         "at most 20 ms",
         p99 <= 20.0,
     );
+    let stages = [bare, with_sockets, crowded];
+    let in_turn = |[first, second, third]: [f64; 3]| format!("{first:.2} ms; {second:.2} ms; {third:.2} ms");
+    let medians = stages.each_ref().map(|(whole, _)| median(whole));
     judged(
         "Its median: storm alone; with the sockets; with the processes too",
-        &format!("{bare:.2} ms; {with_sockets:.2} ms; {with_both:.2} ms"),
+        &in_turn(medians),
         "not growing (within 1.5×)",
-        with_sockets.max(with_both) <= 1.5 * bare,
+        medians[1].max(medians[2]) <= 1.5 * medians[0],
     );
+    reported("The same until the daemon's signal is sent", &in_turn(stages.each_ref().map(|(_, own)| median(own))));
+    reported("Its p99, likewise", &in_turn(stages.each_ref().map(|(_, own)| percentile(own, 99))));
 }

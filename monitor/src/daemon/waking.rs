@@ -1,0 +1,65 @@
+//! The descriptors that the loop sleeps on.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
+};
+use tokio::io::Interest;
+use tokio::io::unix::{AsyncFd, AsyncFdReadyGuard};
+
+/// Rings each time that a descriptor becomes readable.
+pub struct Bell(AsyncFd<OwnedFd>);
+
+impl Bell {
+    #[expect(unsafe_code, reason = "tokio has no safe way to wait on a descriptor of another kind than its own")]
+    pub fn on(descriptor: OwnedFd) -> io::Result<Bell> {
+        // SAFETY: the descriptor is owned, and is neither replaced nor closed while it is registered.
+        Ok(Bell(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?))
+    }
+
+    pub async fn rung(&self) {
+        self.0.readable().await.into_iter().for_each(|mut guard: AsyncFdReadyGuard<'_, OwnedFd>| guard.clear_ready());
+    }
+}
+
+/// tokio's own timer wakes twice for a sleep of over 64 ms, and waking is most of what an idle loop costs.
+pub struct Alarm(Bell);
+
+impl Alarm {
+    pub fn new() -> io::Result<Alarm> {
+        Bell::on(timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?).map(Alarm)
+    }
+
+    /// Replaces the earlier time.
+    pub fn set(&self, delay: Duration) {
+        // A zero would turn the timer off.
+        let delay: Duration = delay.max(Duration::from_nanos(1));
+        let it_value: Timespec = Timespec::try_from(delay).expect("the loop never sleeps for long");
+        let once: Itimerspec = Itimerspec { it_interval: Timespec::default(), it_value };
+        timerfd_settime(self.0.0.get_ref(), TimerfdTimerFlags::empty(), &once).expect("the timer and time are valid");
+    }
+
+    pub async fn rung(&self) {
+        self.0.rung().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_alarm_rings_each_time_that_it_is_set_and_also_for_no_delay() {
+        crate::daemon::runtime().unwrap().block_on(async {
+            let alarm = Alarm::new().unwrap();
+            for delay in [0, 1, 0, 0, 1].map(Duration::from_millis) {
+                alarm.set(Duration::from_hours(1));
+                alarm.set(delay);
+                tokio::time::timeout(Duration::from_mins(1), alarm.rung()).await.unwrap();
+            }
+        });
+    }
+}
