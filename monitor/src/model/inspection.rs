@@ -26,6 +26,15 @@ impl TcpSocket {
     }
 }
 
+/// A workload's sockets at the last look, which spares later looks a walk of the kernel's table.
+#[derive(Clone, Debug, Default)]
+pub struct KnownSockets {
+    pub list: Vec<TcpSocket>,
+    /// The plan's `socket_changes` at that look. None if a connection was waiting to be accepted: it has no inode to
+    /// be known by, and nothing reports when it gets one.
+    pub whole_as_of: Option<u64>,
+}
+
 /// Where a workload's control channels are to be found.
 #[derive(Clone, Debug)]
 pub struct ChannelPlan {
@@ -36,7 +45,15 @@ pub struct ChannelPlan {
     pub unix_listeners: bool,
     /// Its own connections to others are of interest too.
     pub outbound: bool,
-    pub known_sockets: Vec<TcpSocket>,
+    pub known_sockets: KnownSockets,
+    /// How often there has been reason to think that it has a new socket.
+    pub socket_changes: u64,
+}
+
+impl ChannelPlan {
+    pub fn knows_every_socket(&self) -> bool {
+        self.known_sockets.whole_as_of == Some(self.socket_changes)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -95,7 +112,7 @@ pub struct Inspection {
 #[derive(Clone, Debug, Default)]
 pub struct Channels {
     pub ports: Vec<Port>,
-    pub sockets: Vec<TcpSocket>,
+    pub sockets: KnownSockets,
     /// Filled only for a trial.
     pub clients: Vec<Client>,
     pub pipe_peer_gone: bool,

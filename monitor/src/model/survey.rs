@@ -7,7 +7,7 @@ use std::time::Duration;
 use monitor_common::Port;
 
 use crate::model::identity::{Moment, ProcessId};
-use crate::model::inspection::{ChannelPlan, TcpSocket, Throwaway};
+use crate::model::inspection::{ChannelPlan, KnownSockets, Throwaway};
 use crate::report::event::Placement;
 use crate::report::redact::Text;
 
@@ -56,7 +56,7 @@ pub struct Vitals {
 #[derive(Clone, Debug, Default)]
 pub struct Activity {
     pub ports: Vec<Port>,
-    pub sockets: Vec<TcpSocket>,
+    pub sockets: KnownSockets,
     pub connections: Vec<Connection>,
     pub pipe: Option<PipeActivity>,
     pub unix_clients: usize,

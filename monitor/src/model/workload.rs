@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::identity::{Moment, ProcessId};
 use crate::model::image::{TemporaryPath, Traits};
-use crate::model::inspection::{ChannelPlan, TcpSocket, Throwaway};
+use crate::model::inspection::{ChannelPlan, KnownSockets, Throwaway};
 use crate::model::launch::Launch;
 use crate::model::pulse::Pulse;
 use crate::report::event::{Subject, WorkloadFacts, WorkloadKind};
@@ -140,7 +140,8 @@ pub struct Workload {
     pub first_owner: Option<ProcessId>,
     pub throwaway: Option<Throwaway>,
     pub ports: Vec<Port>,
-    pub sockets: Vec<TcpSocket>,
+    pub sockets: KnownSockets,
+    pub socket_changes: u64,
     /// Processes that connected by themselves, and so did not inherit their connection.
     pub diallers: BTreeSet<ProcessId>,
     /// The latest of its start, its detachment, its last use and procwarden's own start.
@@ -178,7 +179,8 @@ impl Workload {
             first_owner: None,
             throwaway: None,
             ports: Vec::new(),
-            sockets: Vec::new(),
+            sockets: KnownSockets::default(),
+            socket_changes: 0,
             diallers: BTreeSet::new(),
             last_use: now,
             last_accept: Moment(0),
@@ -266,6 +268,7 @@ impl Workload {
             unix_listeners: self.kind() != WorkloadKind::Browser,
             outbound: self.is_daemon(),
             known_sockets: self.sockets.clone(),
+            socket_changes: self.socket_changes,
         }
     }
 }

@@ -12,12 +12,12 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, Mode, OFlags, fstat, getxattr, open};
 use rustix::io::Errno;
 
-use crate::model::inspection::{ChannelPlan, TcpSocket};
+use crate::model::inspection::{ChannelPlan, KnownSockets, TcpSocket};
 use crate::observe::descriptors::{Descriptors, End};
 use crate::observe::process::{ProcDir, if_visible, is_gone};
 use crate::observe::sock_diag::{SockDiag, TcpEntry};
 
-/// How much of the plan's known sockets to believe. A walk of the kernel's table takes milliseconds.
+/// How much of the plan's known sockets to believe, if they are whole. A walk of the kernel's table takes milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effort {
     /// The probes report each new listener and connection, so the known sockets are all there is.
@@ -48,6 +48,8 @@ pub struct Reading {
 
 impl Reading {
     pub fn take(plan: &ChannelPlan, effort: Effort) -> io::Result<Reading> {
+        let must_walk: bool = effort == Effort::Table || !plan.knows_every_socket();
+        let reads_descriptors: bool = must_walk || effort == Effort::Descriptors;
         let mut servers: Vec<ProcDir> = Vec::new();
         for id in &plan.servers {
             match ProcDir::of(*id).and_then(|(process, _): (ProcDir, procfs::process::Stat)| process.living_thread()) {
@@ -56,7 +58,7 @@ impl Reading {
             }
         }
         let (mut tcp, mut unix): (BTreeSet<u64>, Vec<(u32, u64)>) = (BTreeSet::new(), Vec::new());
-        for server in servers.iter().filter(|_: &&ProcDir| effort != Effort::KnownSockets) {
+        for server in servers.iter().filter(|_: &&ProcDir| reads_descriptors) {
             sort_sockets(server, &mut tcp, &mut unix)?;
         }
         let main: ProcDir = servers.into_iter().next().ok_or(Errno::SRCH)?;
@@ -70,11 +72,11 @@ impl Reading {
             unix_clients: Vec::new(),
             pipes: Vec::new(),
         };
-        let known: BTreeSet<u64> = plan.known_sockets.iter().map(|socket: &TcpSocket| socket.inode).collect();
-        if effort == Effort::KnownSockets {
+        let known: BTreeSet<u64> = plan.known_sockets.list.iter().map(|socket: &TcpSocket| socket.inode).collect();
+        if !reads_descriptors {
             tcp.clone_from(&known);
         }
-        if !tcp.is_empty() && (effort == Effort::Table || !tcp.is_subset(&known) || !reading.look_up(plan, &tcp)?) {
+        if !tcp.is_empty() && (must_walk || !tcp.is_subset(&known) || !reading.look_up(plan, &tcp)?) {
             reading.walk(plan, &tcp, effort)?;
         }
         if plan.unix_listeners {
@@ -95,15 +97,17 @@ impl Reading {
         self.listeners.iter().map(port).collect::<BTreeSet<Port>>().into_iter().collect()
     }
 
-    pub fn sockets(&self) -> Vec<TcpSocket> {
+    pub fn sockets(&self, plan: &ChannelPlan) -> KnownSockets {
         let entries = self.listeners.iter().chain(&self.inbound).chain(&self.outbound);
-        entries.map(|entry: &TcpEntry| entry.socket).filter(|socket: &TcpSocket| socket.inode != 0).collect()
+        let (list, unaccepted): (Vec<TcpSocket>, Vec<TcpSocket>) =
+            entries.map(|entry: &TcpEntry| entry.socket).partition(|socket: &TcpSocket| socket.inode != 0);
+        KnownSockets { list, whole_as_of: unaccepted.is_empty().then_some(plan.socket_changes) }
     }
 
     /// False if the known sockets do not tell the whole story.
     fn look_up(&mut self, plan: &ChannelPlan, held: &BTreeSet<u64>) -> io::Result<bool> {
         let mut connections: Vec<TcpEntry> = Vec::new();
-        for known in plan.known_sockets.iter().filter(|socket: &&TcpSocket| held.contains(&socket.inode)) {
+        for known in plan.known_sockets.list.iter().filter(|socket: &&TcpSocket| held.contains(&socket.inode)) {
             match self.diag.tcp_socket(known.local, known.remote)?.filter(|it: &TcpEntry| it.socket == *known) {
                 Some(listener) if known.is_listener() && listener.unread == 0 => self.listeners.push(listener),
                 _ if known.is_listener() => return Ok(false),

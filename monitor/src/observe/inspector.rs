@@ -87,7 +87,7 @@ fn channels(request: &InspectionRequest) -> io::Result<Channels> {
         }
     }
     let pipe_peer_gone: bool = !reading.pipes.is_empty() && reading.pipes.iter().all(|pipe: &Pipe| pipe.peer.is_none());
-    Ok(Channels { ports: reading.ports(), sockets: reading.sockets(), clients, pipe_peer_gone })
+    Ok(Channels { ports: reading.ports(), sockets: reading.sockets(&request.plan), clients, pipe_peer_gone })
 }
 
 fn peers(reading: &Reading) -> io::Result<Vec<Peer>> {

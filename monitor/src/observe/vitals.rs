@@ -57,7 +57,7 @@ fn activity(request: &VitalsRequest, without_probes: bool, pipe_threads: &mut Ve
     let outbound = reading.outbound.iter().map(|entry: &TcpEntry| connection(entry, true));
     Ok(Activity {
         ports: reading.ports(),
-        sockets: reading.sockets(),
+        sockets: reading.sockets(&request.plan),
         connections: inbound
             .chain(outbound)
             .chain(lately_closed.iter().map(|entry: &TcpEntry| connection(entry, true)))

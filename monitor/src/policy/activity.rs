@@ -115,10 +115,7 @@ impl Warden {
         let may_review: bool = workload.next_review <= now;
 
         if let Some(activity) = vitals.activity {
-            if !self.mode.with_probes {
-                workload.sockets = activity.sockets;
-                self.set_ports(id, &activity.ports);
-            }
+            self.learn_sockets(id, activity.sockets, &activity.ports);
             activity.newest_socket_file.into_iter().for_each(|at: Moment| self.used(id, at.min(now)));
         }
         if in_use {

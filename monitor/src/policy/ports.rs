@@ -9,7 +9,7 @@ use crate::model::identity::{Moment, ProcessId};
 use crate::model::table::Process;
 use crate::model::workload::Workload;
 use crate::policy::findings::RECONNECT_LOOP;
-use crate::policy::{Action, Warden};
+use crate::policy::{Action, Timer, Warden};
 use crate::report::event::{DeadPeer, Detail};
 use crate::report::redact::Text;
 
@@ -53,7 +53,8 @@ impl Warden {
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         // A port that it has closed stays its own: a dying browser closes them before its end is known.
         let unknown: Vec<Port> = ports.iter().copied().filter(|port: &Port| !workload.ports.contains(port)).collect();
-        for port in unknown.iter().take(MAX_PORTS_PER_WORKLOAD - workload.ports.len()) {
+        let room: usize = MAX_PORTS_PER_WORKLOAD - workload.ports.len();
+        for port in unknown.iter().take(room) {
             workload.ports.push(*port);
             self.ports.live.insert((*port, id));
             self.actions.push(Action::WatchPort(*port));
@@ -61,6 +62,10 @@ impl Warden {
         // Whoever connected to it so far went unheard.
         if !unknown.is_empty() {
             self.used(id, self.now);
+            self.doubt_sockets(id);
+        }
+        if !unknown.is_empty() && room > 0 && self.mode.with_probes {
+            self.set_timer(Duration::ZERO, Timer::Refresh(id));
         }
     }
 
@@ -102,6 +107,7 @@ impl Warden {
         for id in listeners {
             self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.last_accept = at);
             self.used(id, at);
+            self.doubt_sockets(id);
             self.refresh_soon(id);
         }
         self.end_refusals(|refusals: &Refusals| refusals.port == port);

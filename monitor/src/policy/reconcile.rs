@@ -286,6 +286,7 @@ impl Warden {
         }
         for id in self.workloads.keys().copied().collect::<Vec<ProcessId>>() {
             if self.mode.with_probes && !was_sure && !is_first {
+                self.doubt_sockets(id);
                 self.refresh_soon(id);
             }
             self.ask_for_trial(id);

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use monitor_common::Port;
+
 use crate::model::identity::ProcessId;
 use crate::model::image::TemporaryPath;
-use crate::model::inspection::{ClientQuery, Inspection, InspectionRequest, Throwaway};
+use crate::model::inspection::{ClientQuery, Inspection, InspectionRequest, KnownSockets, Throwaway};
 use crate::model::table::Process;
 use crate::model::workload::Workload;
 use crate::policy::{Action, Timer, Warden};
@@ -39,6 +41,18 @@ impl Warden {
         }
     }
 
+    /// Until a look that begins after this has seen them all, every look walks the kernel's table.
+    pub(super) fn doubt_sockets(&mut self, id: ProcessId) {
+        self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.socket_changes += 1);
+    }
+
+    pub(super) fn learn_sockets(&mut self, id: ProcessId, mut sockets: KnownSockets, ports: &[Port]) {
+        // Without the probes nothing would say when they cease to be whole.
+        sockets.whole_as_of = sockets.whole_as_of.filter(|_: &u64| self.mode.with_probes);
+        self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.sockets = sockets);
+        self.set_ports(id, ports);
+    }
+
     pub(super) fn refresh_soon(&mut self, id: ProcessId) {
         if self.workloads.get_mut(&id).is_some_and(|it: &mut Workload| !std::mem::replace(&mut it.refresh_due, true)) {
             self.set_timer(REFRESH_DELAY, Timer::Refresh(id));
@@ -47,6 +61,7 @@ impl Warden {
 
     pub(super) fn listening(&mut self, process: ProcessId) {
         if let Some(id) = self.table.get(process).and_then(|process: &Process| process.workload) {
+            self.doubt_sockets(id);
             self.set_timer(Duration::ZERO, Timer::Refresh(id));
         }
     }
@@ -89,8 +104,7 @@ impl Warden {
             (workload.launch.on_purpose, is_news) = (Some(Text::new("its driver's detach option")), true);
         }
         if let Ok(channels) = &inspection.channels {
-            workload.sockets.clone_from(&channels.sockets);
-            self.set_ports(id, &channels.ports);
+            self.learn_sockets(id, channels.sockets.clone(), &channels.ports);
         }
         if is_news {
             self.save_soon();

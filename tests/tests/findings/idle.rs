@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use procwarden_tests::scene::AgentBrowser;
-use procwarden_tests::{Browser, Daemon, Order, Puppet, isolated, meanwhile, process};
+use procwarden_tests::{Browser, Daemon, Order, Puppet, Signal, isolated, meanwhile, process};
 
 const OFTEN: Duration = Duration::from_millis(250);
 const COMMAND: Order = Order::Send(300);
@@ -41,6 +41,35 @@ fn a_browser_without_commands_is_flagged_until_it_gets_one_on_port_or_pipe() {
             daemon.cleared("workload-idle", browser.pid);
             browser.assert_untouched();
         }
+    });
+}
+
+#[test]
+fn commands_count_on_a_connection_that_the_browser_was_slow_to_accept() {
+    isolated(|| {
+        let daemon = impatient();
+        let [mut busy, mut silent] = [(); 2].map(|()| Puppet::start("script"));
+        // The one in use goes first, so it would be flagged first if its commands went unseen.
+        let [used, unused] = [&mut busy, &mut silent].map(|owner| {
+            // With a throwaway profile it would be looked at again anyway, in search of a singleton directory.
+            let browser = owner.open(&Browser::new().profile_worth_keeping());
+            daemon.let_checks_pass();
+            process::stop(browser.pid);
+            owner.connect(browser.port);
+            daemon.let_checks_pass();
+            process::signal(browser.pid, Signal::SIGCONT);
+            browser
+        });
+        let earlier = daemon.subjects("workload-idle").len();
+        meanwhile(
+            OFTEN,
+            || _ = busy.order(COMMAND),
+            || {
+                daemon.about("workload-idle", unused.pid);
+                daemon.let_checks_pass();
+            },
+        );
+        assert!(!daemon.subjects("workload-idle")[earlier..].contains(&used.pid));
     });
 }
 

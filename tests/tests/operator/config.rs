@@ -87,6 +87,8 @@ fn the_daemon_and_the_commands_find_the_default_file_and_flags_win_over_it() {
 
         let mut daemon = command_as(0, "run --log /run/work/flag.log").spawn().unwrap();
         wait_until("the daemon to answer", || run("status").code == Some(0));
+        // The command that was answered may have been forked before the probes were attached.
+        run("status").text();
         wait_until("a fork to be logged", || fs::read_to_string("/run/work/flag.log").unwrap().contains("\"fork\""));
         assert!(!fs::exists("/run/work/file.log").unwrap());
         process::signal(daemon.id(), Signal::SIGTERM);
