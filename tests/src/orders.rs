@@ -29,6 +29,8 @@ pub enum Order {
     /// The same, at one address with its port.
     ListenAt(String),
     ListenUnix(String),
+    /// Accepts one connection, and closes the listener.
+    ListenOnce(u16),
     /// Writes this many bytes to each channel.
     Send(usize),
     /// Closes each channel.

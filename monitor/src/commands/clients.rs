@@ -16,7 +16,7 @@ use crate::report::redact::Text;
 /// None if the workload cannot be inspected from here.
 pub fn look(workload: &WorkloadView, hint: ChannelHint) -> Option<Vec<ClientView>> {
     ProcDir::of(*hint.servers.first()?).ok()?;
-    let ChannelHint { servers, control_fds, unix_listeners }: ChannelHint = hint;
+    let ChannelHint { servers, control_fds, unix_listeners, ports }: ChannelHint = hint;
     let request: InspectionRequest = InspectionRequest {
         workload: workload.id,
         uid: workload.uid,
@@ -26,6 +26,7 @@ pub fn look(workload: &WorkloadView, hint: ChannelHint) -> Option<Vec<ClientView
             control_fds,
             unix_listeners,
             outbound: false,
+            ports,
             known_sockets: KnownSockets::default(),
             socket_changes: 0,
         },

@@ -202,9 +202,9 @@ impl<'a> Describer<'a> {
                 message: event.message.clone(),
             }
         };
-        let ChannelPlan { servers, control_fds, unix_listeners, .. }: ChannelPlan = workload.channel_plan();
+        let ChannelPlan { servers, control_fds, unix_listeners, ports, .. }: ChannelPlan = workload.channel_plan();
         Explanation {
-            hint: Some(ChannelHint { servers, control_fds, unix_listeners }),
+            hint: Some(ChannelHint { servers, control_fds, unix_listeners, ports }),
             workload: Some(self.workload(workload)),
             lineage: self.lineage(line, &roles),
             clients: workload

@@ -140,6 +140,7 @@ pub struct ChannelHint {
     pub servers: Vec<ProcessId>,
     pub control_fds: Vec<u32>,
     pub unix_listeners: bool,
+    pub ports: Vec<u16>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -45,6 +45,8 @@ pub struct ChannelPlan {
     pub unix_listeners: bool,
     /// Its own connections to others are of interest too.
     pub outbound: bool,
+    /// It has listened on these. A client can stay connected after the listener has closed.
+    pub ports: Vec<u16>,
     pub known_sockets: KnownSockets,
     /// How often there has been reason to think that it has a new socket.
     pub socket_changes: u64,

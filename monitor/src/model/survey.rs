@@ -29,6 +29,8 @@ pub struct VitalsRequest {
     pub workload: ProcessId,
     pub members: Vec<u32>,
     pub plan: ChannelPlan,
+    /// Its life hangs on its clients being seen, and the kernel can skip a probe that would interrupt itself.
+    pub is_detached: bool,
     pub socket_directory: Option<String>,
 }
 

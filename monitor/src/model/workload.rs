@@ -153,6 +153,8 @@ pub struct Workload {
     pub inspected: bool,
     pub refresh_due: bool,
     pub refreshing: bool,
+    /// Another look was wanted while one was under way.
+    pub refresh_again: bool,
     pub pulse: Pulse,
     pub trial: Option<Trial>,
     pub reap: Option<Reap>,
@@ -168,6 +170,7 @@ impl Workload {
             leftovers_at: None,
             announced: false,
             refreshing: false,
+            refresh_again: false,
             main,
             traits,
             members: BTreeSet::new(),
@@ -267,6 +270,7 @@ impl Workload {
             control_fds: if self.is_beheaded() { Vec::new() } else { self.traits.control_fds.clone() },
             unix_listeners: self.kind() != WorkloadKind::Browser,
             outbound: self.is_daemon(),
+            ports: self.ports.iter().map(|port: &Port| port.number as u16).collect(),
             known_sockets: self.sockets.clone(),
             socket_changes: self.socket_changes,
         }

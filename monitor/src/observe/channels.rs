@@ -17,6 +17,9 @@ use crate::observe::descriptors::{Descriptors, End};
 use crate::observe::process::{ProcDir, if_visible, is_gone};
 use crate::observe::sock_diag::{SockDiag, TcpEntry};
 
+/// A workload's sockets are remembered, and compared from one check to the next, up to this many.
+pub const MAX_CONNECTIONS: usize = 256;
+
 /// How much of the plan's known sockets to believe, if they are whole. A walk of the kernel's table takes milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effort {
@@ -101,6 +104,9 @@ impl Reading {
         let entries = self.listeners.iter().chain(&self.inbound).chain(&self.outbound);
         let (list, unaccepted): (Vec<TcpSocket>, Vec<TcpSocket>) =
             entries.map(|entry: &TcpEntry| entry.socket).partition(|socket: &TcpSocket| socket.inode != 0);
+        if list.len() > MAX_CONNECTIONS {
+            return KnownSockets::default();
+        }
         KnownSockets { list, whole_as_of: unaccepted.is_empty().then_some(plan.socket_changes) }
     }
 
@@ -114,8 +120,9 @@ impl Reading {
                 connection => connections.extend(connection),
             }
         }
-        (self.inbound, self.outbound) =
-            connections.into_iter().partition(|it: &TcpEntry| !plan.outbound || self.is_inbound(it));
+        (self.inbound, self.outbound) = connections
+            .into_iter()
+            .partition(|it: &TcpEntry| !plan.outbound || self.is_inbound(it) || was_accepted(plan, it));
         Ok(true)
     }
 
@@ -131,16 +138,17 @@ impl Reading {
         self.listeners = self.diag.tcp_sockets(&StateFlags::LISTEN, 0, is_held)?;
         let mut states: StateFlags = StateFlags::ESTABLISHED | StateFlags::CLOSE_WAIT | StateFlags::SYN_RECV;
         states.set(StateFlags::TIME_WAIT, effort == Effort::Table);
-        for port in self.ports() {
-            let connections: Vec<TcpEntry> =
-                self.diag.tcp_sockets(&states, port.number as u16, |it: &TcpEntry| self.is_inbound(it))?;
-            self.inbound.extend(connections);
+        let is_inbound = |it: &TcpEntry| -> bool { self.is_inbound(it) || (is_held(it) && was_accepted(plan, it)) };
+        let listening = self.listeners.iter().map(|listener: &TcpEntry| listener.socket.local.port());
+        let (mut inbound, mut outbound): (Vec<TcpEntry>, Vec<TcpEntry>) = (Vec::new(), Vec::new());
+        for port in listening.chain(plan.ports.iter().copied()).collect::<BTreeSet<u16>>() {
+            inbound.extend(self.diag.tcp_sockets(&states, port, is_inbound)?);
         }
         if plan.outbound {
-            self.outbound = self
-                .diag
-                .tcp_sockets(&StateFlags::ESTABLISHED, 0, |it: &TcpEntry| is_held(it) && !self.is_inbound(it))?;
+            outbound =
+                self.diag.tcp_sockets(&StateFlags::ESTABLISHED, 0, |it: &TcpEntry| is_held(it) && !is_inbound(it))?;
         }
+        (self.inbound, self.outbound) = (inbound, outbound);
         Ok(())
     }
 
@@ -198,6 +206,11 @@ impl Reading {
             }
         }
     }
+}
+
+/// Of a connection that the workload holds.
+fn was_accepted(plan: &ChannelPlan, connection: &TcpEntry) -> bool {
+    plan.ports.contains(&connection.socket.local.port())
 }
 
 pub fn is_open(entry: &TcpEntry) -> bool {

@@ -14,7 +14,7 @@ use rustix::fs::{AtFlags, Dir, DirEntry, Mode, OFlags, ResolveFlags, openat2, st
 use crate::clock;
 use crate::model::identity::Moment;
 use crate::model::survey::{Activity, Connection, PipeActivity, Vitals, VitalsRequest};
-use crate::observe::channels::{Effort, Pipe, Reading, is_open};
+use crate::observe::channels::{Effort, MAX_CONNECTIONS, Pipe, Reading, is_open};
 use crate::observe::patience;
 use crate::observe::process::{ProcDir, is_gone};
 use crate::observe::sock_diag::TcpEntry;
@@ -39,7 +39,7 @@ pub fn read(request: &VitalsRequest, without_probes: bool, pipe_threads: &mut Ve
 }
 
 fn activity(request: &VitalsRequest, without_probes: bool, pipe_threads: &mut Vec<u32>) -> io::Result<Activity> {
-    let effort: Effort = match (without_probes, request.plan.unix_listeners) {
+    let effort: Effort = match (without_probes, request.plan.unix_listeners || request.is_detached) {
         (true, _) => Effort::Table,
         (false, true) => Effort::Descriptors,
         (false, false) => Effort::KnownSockets,
@@ -53,6 +53,9 @@ fn activity(request: &VitalsRequest, without_probes: bool, pipe_threads: &mut Ve
         true => reading.diag.tcp_sockets(&StateFlags::TIME_WAIT, 0, to_a_port)?,
         false => Vec::new(),
     };
+    if reading.inbound.len() + reading.outbound.len() + lately_closed.len() > MAX_CONNECTIONS {
+        return Err(io::Error::other("it has too many connections to follow"));
+    }
     let inbound = reading.inbound.iter().map(|entry: &TcpEntry| connection(entry, false));
     let outbound = reading.outbound.iter().map(|entry: &TcpEntry| connection(entry, true));
     Ok(Activity {

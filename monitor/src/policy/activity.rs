@@ -27,14 +27,16 @@ impl Warden {
         self.review_ages();
         self.review_crash_streaks(None);
         self.review_refusals();
-        if std::mem::replace(&mut self.surveying, true) {
+        if self.surveying.is_some() {
             return;
         }
+        self.surveying = Some(self.now);
         let vitals = |workload: &Workload| -> VitalsRequest {
             VitalsRequest {
                 workload: workload.id(),
                 members: workload.members.iter().map(|member: &ProcessId| member.pid).collect(),
                 plan: workload.channel_plan(),
+                is_detached: workload.state == State::Detached,
                 socket_directory: workload.traits.socket_directory.clone(),
             }
         };
@@ -53,11 +55,11 @@ impl Warden {
     }
 
     pub(super) fn surveyed(&mut self, survey: Survey) {
-        self.surveying = false;
+        let asked: Moment = self.surveying.take().unwrap_or(self.now);
         let ids: Vec<ProcessId> = survey.vitals.iter().map(|vitals: &Vitals| vitals.workload).collect();
         // A driver is in use when its browser is, so every pulse is taken before any workload is found idle.
         survey.vitals.into_iter().for_each(|vitals: Vitals| self.take_pulse(vitals));
-        ids.into_iter().for_each(|id: ProcessId| self.review_idleness(id));
+        ids.into_iter().for_each(|id: ProcessId| self.review_idleness(id, asked));
         if let Some(broods) = survey.zombies {
             self.review_zombies(broods);
         }
@@ -148,9 +150,10 @@ impl Warden {
         ));
     }
 
-    fn review_idleness(&mut self, id: ProcessId) {
+    /// A survey that was slow to come back says nothing of the time since it was asked for.
+    fn review_idleness(&mut self, id: ProcessId, asked: Moment) {
         let Some(workload) = self.workloads.get(&id).filter(|it: &&Workload| !it.is_beheaded()) else { return };
-        let idle: Duration = self.now.since(workload.last_use);
+        let idle: Duration = asked.since(workload.last_use);
         if idle >= workload.idle_limit(self.settings.idle_after) && workload.next_review <= self.now {
             self.open_trial(id, Cause::Idle(idle), None);
         }

@@ -100,7 +100,8 @@ pub struct Warden {
     close_waits: close_wait::Sockets,
     litter: BTreeMap<ProcessId, litter::Litter>,
     inspections: u64,
-    surveying: bool,
+    /// When the survey that is under way was asked for.
+    surveying: Option<Moment>,
     save_due: Option<Moment>,
     last_save: Moment,
     timers: BTreeSet<(Moment, Timer)>,
@@ -130,7 +131,7 @@ impl Warden {
             close_waits: close_wait::Sockets::default(),
             litter: BTreeMap::new(),
             inspections: 0,
-            surveying: false,
+            surveying: None,
             save_due: None,
             last_save: Moment(0),
             timers: BTreeSet::new(),

@@ -65,6 +65,8 @@ impl Warden {
             self.doubt_sockets(id);
         }
         if !unknown.is_empty() && room > 0 && self.mode.with_probes {
+            // So a trial that has found the port only now looks again.
+            self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.last_accept = self.now);
             self.set_timer(Duration::ZERO, Timer::Refresh(id));
         }
     }

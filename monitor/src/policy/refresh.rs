@@ -63,6 +63,8 @@ impl Warden {
         if let Some(id) = self.table.get(process).and_then(|process: &Process| process.workload) {
             self.doubt_sockets(id);
             self.set_timer(Duration::ZERO, Timer::Refresh(id));
+            // The probe runs just before the listener enters the kernel's table.
+            self.refresh_soon(id);
         }
     }
 
@@ -72,16 +74,17 @@ impl Warden {
         if workload.is_doomed() || workload.is_beheaded() {
             return;
         }
-        if std::mem::replace(&mut workload.refreshing, true) {
-            return self.refresh_soon(id);
+        workload.refresh_again = std::mem::replace(&mut workload.refreshing, true);
+        if !workload.refresh_again {
+            self.actions.push(inspect(workload, None));
         }
-        self.actions.push(inspect(workload, None));
     }
 
     pub(super) fn inspected(&mut self, inspection: Inspection) {
         let id: ProcessId = inspection.workload;
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         workload.refreshing &= inspection.serial.is_some();
+        let looks_again: bool = !workload.refreshing && std::mem::take(&mut workload.refresh_again);
         workload.inspected |= inspection.keep_mark.is_some();
         let mut is_news: bool = inspection.keep_mark == Some(true) && !workload.traits.keep_mark;
         workload.traits.keep_mark |= is_news;
@@ -105,6 +108,9 @@ impl Warden {
         }
         if let Ok(channels) = &inspection.channels {
             self.learn_sockets(id, channels.sockets.clone(), &channels.ports);
+        }
+        if looks_again {
+            self.refresh_soon(id);
         }
         if is_news {
             self.save_soon();

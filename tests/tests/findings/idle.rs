@@ -74,6 +74,22 @@ fn commands_count_on_a_connection_that_the_browser_was_slow_to_accept() {
 }
 
 #[test]
+fn a_browser_with_too_many_connections_to_follow_counts_as_in_use() {
+    isolated(|| {
+        let daemon = impatient();
+        let mut owner = Puppet::start("script");
+        let [crowded, quiet] = [300, 200].map(|connections| {
+            let browser = owner.open(&Browser::new());
+            (0..connections).for_each(|_| owner.connect(browser.port));
+            browser
+        });
+        daemon.about("workload-idle", quiet.pid);
+        daemon.let_checks_pass();
+        assert!(!daemon.subjects("workload-idle").contains(&crowded.pid));
+    });
+}
+
+#[test]
 fn a_forgotten_agent_browser_is_reaped_with_its_browser_and_one_in_use_is_not() {
     isolated(|| {
         let daemon = impatient();

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use procwarden_tests::{Browser, Daemon, Group, Launch, Order, Puppet, Signal, isolated, meanwhile, process, scene};
+use procwarden_tests::{
+    Browser, Daemon, Group, Launch, Order, Puppet, Signal, isolated, meanwhile, process, scene, wait_until,
+};
 
 #[test]
 fn a_client_counts_as_of_the_death_and_not_the_last_check() {
@@ -201,5 +203,28 @@ fn visits_still_count_after_another_browser_on_the_same_port_number_has_ended() 
             daemon.expect_spared(&visited);
         });
         daemon.expect_reaped(&visited, 10);
+    });
+}
+
+#[test]
+fn a_client_counts_after_the_listener_has_closed() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let (mut owner, mut client) = (Puppet::start("script"), Puppet::start("client"));
+        let [shared, private] = [8001, 8002].map(|port| {
+            let (browser, mut main) = owner.open_obedient(&Browser::new());
+            main.order(Order::ListenOnce(port));
+            browser
+        });
+        daemon.barrier();
+        client.connect(8001);
+        owner.connect(8002);
+        for port in [8001, 8002] {
+            let listeners = || process::run(&Launch::new(["ss", "-ltnH", &format!("sport = {port}")]));
+            wait_until("the listener to close", || listeners().is_empty());
+        }
+        owner.kill();
+        assert_eq!(daemon.expect_detached(&shared, 5).evidence("client")["pid"], client.pid);
+        daemon.expect_reaped(&private, 7);
     });
 }

@@ -50,6 +50,26 @@ fn a_daemon_gets_twenty_of_its_own_timeouts_and_is_only_flagged_without_one() {
 }
 
 #[test]
+fn a_survey_that_comes_back_late_does_not_make_a_daemon_idle() {
+    let mut host = Host::running(Settings::default());
+    let daemon = host.spawn(host.world.init, "cli");
+    let daemon = host.spawn(daemon, "AGENT_BROWSER_DAEMON=1 agent-browser");
+    let browser = host.spawn(daemon, THROWAWAY);
+    host.run_for(MINUTE * 55);
+    // The next check is made, and its answer takes ten minutes. Meanwhile a viewer comes and goes.
+    host.world.now = host.world.now + MINUTE / 2;
+    host.turn();
+    (0..4).for_each(|_| host.work());
+    host.world.now = host.world.now + MINUTE * 10;
+    host.activity.insert(daemon, Activity { unix_clients: 1, ..Activity::default() });
+    host.run_for(MINUTE);
+    host.activity.clear();
+    assert_eq!(host.signalled, []);
+    host.run_for(MINUTE * 62);
+    assert_eq!(host.signalled, [daemon, browser]);
+}
+
+#[test]
 fn pings_are_not_commands_but_a_command_of_the_same_size_is() {
     // Bytes in and out for each frame: an empty ping, a ping with four bytes, and a compressed command.
     for (bytes_in, bytes_out, is_idle) in [(6, 2, true), (10, 6, true), (10, 9, false)] {

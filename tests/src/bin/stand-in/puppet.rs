@@ -63,6 +63,7 @@ impl Puppet {
             Order::ConnectUnix(path) => self.keep(UnixStream::connect(path)?),
             Order::Listen(port) => server::listen(port)?,
             Order::ListenAt(address) => server::listen_at(&address)?,
+            Order::ListenOnce(port) => server::listen_once(port)?,
             Order::ListenUnix(path) => server::listen_unix(&path)?,
             Order::Send(count) => self.channels.iter().try_for_each(|mut end| end.write_all(&vec![b'x'; count]))?,
             Order::Disconnect => (self.channels, self.answers) = Default::default(),

@@ -22,6 +22,12 @@ pub fn listen_at(address: &str) -> io::Result<()> {
     Ok(())
 }
 
+pub fn listen_once(port: u16) -> io::Result<()> {
+    let listener = TcpListener::bind(("127.0.0.1", port))?;
+    thread::spawn(move || listener.accept().map(|(client, _)| drain(client, "Chrome_DevTools")));
+    Ok(())
+}
+
 pub fn listen_unix(path: &str) -> io::Result<()> {
     let listener = UnixListener::bind(path)?;
     thread::spawn(move || listener.incoming().flatten().for_each(|client| drain(client, "socket")));
