@@ -1,7 +1,10 @@
 //! Reading kernel structures at the offsets that the daemon found in BTF.
 
+use core::mem::MaybeUninit;
+
 use aya_ebpf::Global;
-use aya_ebpf::helpers::{bpf_get_current_task, bpf_probe_read_kernel};
+use aya_ebpf::helpers::bpf_get_current_task;
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use monitor_common::{Layout, Task};
 
 #[unsafe(no_mangle)]
@@ -25,11 +28,15 @@ macro_rules! offset {
 }
 pub(crate) use offset;
 
-/// Zero if the address is bad.
+/// Zero if the address is bad. The helper sees to that: a branch on its result would multiply the verifier's work.
 #[inline(always)]
-pub fn read<T: Default>(address: u64) -> T {
-    // SAFETY: the helper checks the address, and every `T` here is an integer.
-    unsafe { bpf_probe_read_kernel(address as *const T) }.unwrap_or_default()
+pub fn read<T>(address: u64) -> T {
+    let mut value: MaybeUninit<T> = MaybeUninit::uninit();
+    // SAFETY: the helper checks the address and fills the value either way, and every `T` here is an integer.
+    unsafe {
+        bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, address as *const _);
+        value.assume_init()
+    }
 }
 
 #[inline(always)]
