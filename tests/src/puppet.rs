@@ -28,6 +28,7 @@ pub struct Puppet {
 
 impl Puppet {
     /// A child of the test, with an executable called `name`.
+    #[track_caller]
     pub fn start(name: &str) -> Puppet {
         Puppet::start_as(&Puppet::launch(name))
     }
@@ -37,11 +38,13 @@ impl Puppet {
         Launch::new([paths::stand_in(name)])
     }
 
+    #[track_caller]
     pub fn start_as(launch: &Launch) -> Puppet {
         Puppet::started_by(|| process::spawn(launch))
     }
 
     /// Runs `start`, and returns the next puppet that calls in.
+    #[track_caller]
     pub fn started_by<T>(start: impl FnOnce() -> T) -> Puppet {
         LazyLock::force(&SWITCHBOARD);
         start();
@@ -82,6 +85,7 @@ impl Puppet {
         self.order(Order::Spawn(launch))
     }
 
+    #[track_caller]
     pub fn spawn_puppet(&mut self, launch: Launch) -> Puppet {
         Puppet::started_by(|| self.spawn(launch))
     }
@@ -98,6 +102,7 @@ impl Puppet {
     }
 
     /// The same, for a browser whose main process is a puppet too.
+    #[track_caller]
     pub fn open_obedient(&mut self, browser: &Browser) -> (Running, Puppet) {
         let main = self.spawn_puppet(browser.launch().arg("--stand-in-obey"));
         (browser.running(), main)
@@ -114,6 +119,7 @@ impl Puppet {
         self.order(Order::Signal { pid, signal: signal as i32 });
     }
 
+    #[track_caller]
     pub fn fork(&mut self) -> Puppet {
         Puppet::started_by(|| self.order(Order::Fork))
     }
