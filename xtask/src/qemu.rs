@@ -14,6 +14,8 @@ use crate::host::{self, Run};
 /// What a guest's script prints when everything in it has succeeded.
 const PASSED: &str = "vm: all tests passed";
 const TIME_LIMIT: &str = "15m";
+/// On a busy host the kernel's check of its timer would fail. QEMU translates a program anew for each address it gets.
+const FOR_EMULATION: &str = "no_timer_check mitigations=off norandmaps init_on_alloc=0";
 /// The modules' names sort in the order that they have to be loaded in. Newer kernels compress them.
 const UNPACK_KERNEL: &str = r"set -e
     dpkg-deb --extract *.deb all
@@ -54,13 +56,13 @@ fn numbers_in(name: &str) -> Vec<u32> {
     name.split(|letter: char| !letter.is_ascii_digit()).filter_map(|digits: &str| digits.parse().ok()).collect()
 }
 
-/// A machine that lacks only its root file system. On a busy host the kernel's check of its timer would fail.
+/// A machine that lacks only its root file system.
 pub fn machine(kernel: &Path, kernel_arguments: &str) -> Command {
     let mut qemu: Command = Command::new("timeout");
     qemu.args(["--foreground", TIME_LIMIT, "qemu-system-x86_64", "-accel", "tcg", "-smp", "2", "-m", "2G"])
         .args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot", "-kernel"])
         .arg(kernel.join("vmlinuz"))
-        .args(["-append", &format!("console=ttyS0 quiet no_timer_check panic=-1 mitigations=off {kernel_arguments}")]);
+        .args(["-append", &format!("console=ttyS0 quiet panic=-1 {FOR_EMULATION} {kernel_arguments}")]);
     qemu
 }
 

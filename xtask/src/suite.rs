@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread;
 
 use anyhow::{Context, Result};
 use nix::unistd::geteuid;
@@ -50,6 +51,10 @@ pub fn test(arguments: &[OsString]) -> Result<()> {
     host::while_installing(install, || host::cargo().args(["build", "--locked", "--workspace"]).run())?;
 
     let mut cargo: Command = host::cargo();
+    if env::var_os("RUST_TEST_THREADS").is_none() {
+        // Most tests spend much of their time waiting.
+        cargo.env("RUST_TEST_THREADS", (thread::available_parallelism()?.get() + 1).to_string());
+    }
     if !geteuid().is_root() {
         // Only the test binaries run as root. sudo resets PATH, where Node.js may be.
         let runner: Value = json!(["sudo", "--preserve-env", "env", format!("PATH={}", env::var("PATH")?)]);
