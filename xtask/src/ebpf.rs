@@ -41,10 +41,6 @@ pub fn rebuild(check: bool) -> Result<()> {
     Ok(())
 }
 
-pub fn install_tools() -> Result<()> {
-    cargo_for_probes("build").map(drop)
-}
-
 pub fn lint() -> Result<()> {
     host::cargo().current_dir(crate_dir()).args(["fmt", "--check"]).run()?;
     cargo_for_probes("clippy")?.args(["--", "--deny", "warnings"]).run()

@@ -65,7 +65,7 @@ fn main() -> Result<()> {
         Task::Run { arguments } => run_daemon(&arguments),
         Task::Demo => demo(),
         Task::Test { arguments } => suite::test(&arguments),
-        Task::Lint => host::while_installing(ebpf::install_tools, suite::lint).and_then(|()| ebpf::lint()),
+        Task::Lint => host::while_installing(ebpf::lint, suite::lint),
         Task::Ebpf { check } => ebpf::rebuild(check),
         Task::Vm(options) => vm::test(&options),
         Task::Bench { rows } => bench::table(&rows),

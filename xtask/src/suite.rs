@@ -48,7 +48,8 @@ pub fn install() -> Result<()> {
 
 pub fn test(arguments: &[OsString]) -> Result<()> {
     // The black-box tests are in another package than the daemon, so `cargo test` alone would not build it.
-    host::while_installing(install, || host::cargo().args(["build", "--locked", "--workspace"]).run())?;
+    let build = || -> Result<()> { host::cargo().args(["build", "--locked", "--workspace", "--all-targets"]).run() };
+    host::while_installing(install, build)?;
 
     let mut cargo: Command = host::cargo();
     if env::var_os("RUST_TEST_THREADS").is_none() {

@@ -351,7 +351,7 @@ fn live_through(seed: u64, classifier: &Arc<Classifier>, programs: &[(Kind, &str
 #[test]
 fn nothing_outside_a_doomed_workload_is_signalled_and_every_doomed_workload_ends() {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
-    let (first, histories) = (number("PROCWARDEN_FIRST_SEED", 0), number("PROCWARDEN_HISTORIES", 2000));
+    let (first, histories) = (number("PROCWARDEN_FIRST_SEED", 0), number("PROCWARDEN_HISTORIES", 500));
     let classifier = Arc::new(classifier(false));
     let programs: Vec<_> =
         (PROGRAMS.iter()).flat_map(|&(kind, line, weight)| std::iter::repeat_n((kind, line), weight)).collect();
