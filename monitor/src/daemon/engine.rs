@@ -20,7 +20,7 @@ use crate::model::image::Classifier;
 use crate::model::inspection::{Inspection, InspectionRequest};
 use crate::model::observation::{Observation, Snapshot};
 use crate::model::workload::Force;
-use crate::observe::probes::Decoder;
+use crate::observe::probes::{Decoder, Probes};
 use crate::observe::process::is_gone;
 use crate::observe::surveyor::Surveyor;
 use crate::observe::{inspector, sweep};
@@ -85,6 +85,11 @@ impl Engine {
         }
     }
 
+    /// Whatever needs a step will end the wait by itself.
+    pub fn can_doze(&mut self) -> bool {
+        !self.lanes.lacks_a_thread() && self.source.probes().is_some_and(|probes: &mut Probes| probes.is_dozing())
+    }
+
     pub fn step(&mut self, answer: Option<Observation>) {
         self.lanes.retry();
         if let Some(answer) = answer {
@@ -115,10 +120,11 @@ impl Engine {
         self.source.drain(&self.decoder, |at: Moment, observation: Observation| self.warden.observe(at, observation));
     }
 
-    pub fn count_missed_runs(&mut self) {
-        if let Some(missed @ 1..) = self.source.probes().map(|probes| probes.missed_runs()) {
-            self.warden.observe(clock::now(), Observation::Lost(missed));
-        }
+    /// True if there were any.
+    pub fn count_missed_runs(&mut self) -> bool {
+        let Some(missed @ 1..) = self.source.probes().map(Probes::missed_runs) else { return false };
+        self.warden.observe(clock::now(), Observation::Lost(missed));
+        true
     }
 
     /// True if any victim was dealt with.

@@ -1,6 +1,7 @@
 //! `procwarden run`: starting, the one loop, reloading and stopping.
 
 mod engine;
+mod heartbeat;
 mod lanes;
 mod one_off;
 mod source;
@@ -27,6 +28,7 @@ use crate::control::protocol::{Reply, Request};
 use crate::control::server::{self, Answer, Call, Guard, Stored};
 use crate::control::{self, History, Vitals};
 use crate::daemon::engine::Engine;
+use crate::daemon::heartbeat::Heartbeat;
 use crate::daemon::source::Source;
 use crate::ledger::format::Contents;
 use crate::ledger::{self, Ledger};
@@ -40,12 +42,6 @@ use crate::report::Reporter;
 use crate::report::event::{self, Detail, Event};
 use crate::report::redact::Text;
 
-/// Ordinary records do not wake the loop, and still have to be in the log within a second.
-const DRAIN_EVERY: Duration = Duration::from_millis(750);
-/// A little less, so that an idle loop beats each time that it wakes.
-const HEARTBEAT: Duration = Duration::from_millis(700);
-const HEARTBEATS_PER_COUNT: u64 = 10;
-const HEARTBEATS_PER_TRIM: u64 = 40;
 /// For verdicts under way. What is left is finished after the next start.
 const STOP_LIMIT: Duration = Duration::from_secs(1);
 
@@ -58,9 +54,7 @@ struct Daemon {
     /// Why the probes did not load.
     degraded_because: Option<Text>,
     started: Option<Moment>,
-    last_heartbeat: Moment,
-    heartbeats: u64,
-    has_watchdog: bool,
+    heartbeat: Heartbeat,
 }
 
 pub fn run(config_path: Option<PathBuf>, flags: Overrides) -> Result<()> {
@@ -82,7 +76,6 @@ pub fn run(config_path: Option<PathBuf>, flags: Overrides) -> Result<()> {
             Warden::new(config.policy.clone(), mode, inheritance(ledger.read_or_set_aside(), &config), clock::now());
         let engine: Engine = Engine::new(warden, source, decoder(&config), Some(ledger))?;
         tuning::raise_priority();
-        let has_watchdog: bool = sd_notify::watchdog_enabled().is_some();
         let mut daemon: Daemon = Daemon {
             engine,
             reporter,
@@ -91,9 +84,7 @@ pub fn run(config_path: Option<PathBuf>, flags: Overrides) -> Result<()> {
             flags,
             degraded_because,
             started: None,
-            last_heartbeat: Moment(0),
-            heartbeats: 0,
-            has_watchdog,
+            heartbeat: Heartbeat::new(sd_notify::watchdog_enabled()),
         };
         daemon.serve(signals, calls).await;
         daemon.stop().await;
@@ -133,13 +124,14 @@ fn notify(state: NotifyState<'_>) {
 impl Daemon {
     async fn serve(&mut self, [mut terminate, mut interrupt, mut hangup]: [Signal; 3], mut calls: Receiver<Call>) {
         loop {
+            let limit: Duration = self.heartbeat.longest_sleep(self.engine.can_doze());
             tokio::select! {
                 biased;
                 _ = terminate.recv() => return,
                 _ = interrupt.recv() => return,
                 _ = hangup.recv(), if self.started.is_some() => self.reload(),
                 Some(call) = calls.recv(), if self.started.is_some() => self.answer(call),
-                answer = self.engine.wait(DRAIN_EVERY) => self.step(answer),
+                answer = self.engine.wait(limit) => self.step(answer),
             }
         }
     }
@@ -174,26 +166,7 @@ impl Daemon {
             self.history.note(&event);
             self.reporter.emit(event);
         }
-        let now: Moment = clock::now();
-        if now.since(self.last_heartbeat) >= HEARTBEAT {
-            self.last_heartbeat = now;
-            self.beat();
-        }
-    }
-
-    fn beat(&mut self) {
-        self.reporter.set_gauges(self.engine.warden.gauges());
-        self.engine.source.probes().into_iter().for_each(Probes::flush_diagnostics);
-        if self.has_watchdog {
-            notify(NotifyState::Watchdog);
-        }
-        if self.heartbeats.is_multiple_of(HEARTBEATS_PER_COUNT) {
-            self.engine.count_missed_runs();
-        }
-        if self.heartbeats.is_multiple_of(HEARTBEATS_PER_TRIM) {
-            tuning::return_free_memory();
-        }
-        self.heartbeats += 1;
+        self.heartbeat.after_step(&mut self.engine, &self.reporter);
     }
 
     fn announce_start(&mut self) {

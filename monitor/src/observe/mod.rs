@@ -5,6 +5,7 @@ mod cgroup;
 mod channels;
 pub mod descriptors;
 pub mod directory;
+mod doze;
 pub mod exits;
 pub mod inspector;
 pub mod patience;
