@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use crate::{Launch, paths, process};
+use crate::{Browser, Launch, Puppet, paths, process, wait_until};
 
 /// Stays below the usual limit of 1,024 descriptors.
 const SOCKETS_PER_HOLDER: usize = 1000;
@@ -33,6 +33,20 @@ pub fn short_processes(count: usize) -> Duration {
 pub fn burst(count: usize) {
     let launch = role("forks").arg(count.div_ceil(cores()));
     std::thread::scope(|scope| (0..cores()).for_each(|_| drop(scope.spawn(|| process::run(&launch)))));
+}
+
+/// Has this many browsers reaped, one after another, each with a command line as long as Chromium's.
+pub fn orphans(count: usize) {
+    for _ in 0..count {
+        let mut browser = Browser::new();
+        browser.args.extend((0..60).map(|number| format!("--flag-{number}={}", "x".repeat(40))));
+        let mut owner = Puppet::start("script");
+        let running = owner.open(&browser);
+        owner.connect(running.port);
+        owner.kill();
+        running.wait_gone();
+        wait_until("the profile's removal", || !running.profile.exists());
+    }
 }
 
 /// Children that are killed when it is dropped.

@@ -1,8 +1,9 @@
 //! The last verdicts and what came of them, for `explain` and `top`.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use crate::report::event::{Detail, Event};
+use crate::report::event::{Detail, Event, Subject};
 
 /// Enough for each workload that the policy remembers past its end.
 const CAPACITY: usize = 512;
@@ -21,7 +22,10 @@ impl History {
             );
         if is_turning_point {
             self.events.truncate(CAPACITY - 1);
-            self.events.push_front(event.clone());
+            // A browser's arguments would be most of what is kept, and of the subject only its user is ever asked for.
+            let subject: Option<Subject> =
+                event.subject.clone().map(|it: Subject| Subject { command: Arc::default(), ..it });
+            self.events.push_front(Event { subject, ..event.clone() });
         }
     }
 

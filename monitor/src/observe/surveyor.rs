@@ -21,19 +21,19 @@ use crate::observe::{cgroup, patience, vitals};
 use crate::report::redact::Text;
 
 /// A process seldom changes its network namespace once it has started, so it is asked again only this seldom.
-const CHECKS_PER_NAMESPACE_LOOK: u32 = 30;
+const SEARCHES_PER_NAMESPACE_LOOK: u32 = 30;
 
 #[derive(Default)]
 pub struct Surveyor {
-    checks: u32,
+    searches: u32,
+    skips_a_search: bool,
     pipe_threads: HashMap<ProcessId, Vec<u32>>,
-    /// Each process's network namespace, and how many checks have seen the process.
+    /// Each process's network namespace, and how many searches have seen the process.
     namespaces: BTreeMap<ProcessId, (Option<u32>, u8)>,
 }
 
 impl Surveyor {
     pub fn survey(&mut self, request: &SurveyRequest) -> Survey {
-        self.checks = self.checks.wrapping_add(1);
         let mut known: HashMap<ProcessId, Vec<u32>> = std::mem::take(&mut self.pipe_threads);
         let read = |workload: &VitalsRequest| -> Vitals {
             let threads: Vec<u32> = known.remove(&workload.workload).unwrap_or_default();
@@ -46,19 +46,27 @@ impl Surveyor {
         Survey {
             vitals: request.workloads.iter().map(read).collect(),
             zombies: zombies(&request.live).ok(),
-            close_waits: self.close_waits(&request.live).ok(),
+            close_waits: self.close_waits(&request.live),
             holders: holders(&request.find_holders_of).unwrap_or_default(),
             vanished_litter: vanished(&request.litter),
         }
     }
 
-    fn close_waits(&mut self, live: &[ProcessId]) -> io::Result<Vec<CloseWait>> {
+    /// The search is the dearest part of a check, so after one that found nothing, the next check leaves it out.
+    fn close_waits(&mut self, live: &[ProcessId]) -> Option<Vec<CloseWait>> {
+        let found: Option<Vec<CloseWait>> = if self.skips_a_search { None } else { self.search(live).ok() };
+        self.skips_a_search = found.as_ref().is_some_and(Vec::is_empty);
+        found
+    }
+
+    fn search(&mut self, live: &[ProcessId]) -> io::Result<Vec<CloseWait>> {
+        self.searches = self.searches.wrapping_add(1);
         self.namespaces.retain(|id: &ProcessId, _: &mut (Option<u32>, u8)| live.binary_search(id).is_ok());
         let mut visited: BTreeSet<u32> = BTreeSet::new();
         let mut found: Vec<CloseWait> = Vec::new();
         for id in live {
             let (namespace, looks): &mut (Option<u32>, u8) = self.namespaces.entry(*id).or_default();
-            if *looks < 2 || id.pid.wrapping_add(self.checks).is_multiple_of(CHECKS_PER_NAMESPACE_LOOK) {
+            if *looks < 2 || id.pid.wrapping_add(self.searches).is_multiple_of(SEARCHES_PER_NAMESPACE_LOOK) {
                 let inode: Option<u64> =
                     if_visible(ProcDir::of_pid(id.pid).and_then(|it: ProcDir| it.namespace("net")))?;
                 (*namespace, *looks) = (inode.map(|inode: u64| inode as u32), looks.saturating_add(1));

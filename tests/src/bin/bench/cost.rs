@@ -12,7 +12,7 @@ use nix::mount::{MsFlags, mount};
 use procwarden_tests::load::{self, Crowd};
 use procwarden_tests::{Browser, Daemon, Launch, Puppet, Signal, chromium, process, usage, wait_until};
 
-use crate::table::{judged, median, percentile, reported};
+use crate::table::{judged, median, median_bounds, reported};
 
 /// The daemon promises its events within a second.
 pub const CATCH_UP: Duration = Duration::from_secs(1);
@@ -69,11 +69,12 @@ pub fn cpu_for_each_process() {
 }
 
 /// For each round, the loop's time under a watcher over the mean of its times just before and just after.
+/// A shared machine's speed drifts within seconds, so the rounds are short and many.
 fn slowdowns<Watcher>(rounds: usize, start: impl Fn() -> Watcher) -> Vec<f64> {
     let time = || {
         // The kernel frees a detached probe, and a stopped watcher's memory, a little later.
         sleep(Duration::from_millis(50));
-        load::short_processes(1000).as_secs_f64()
+        load::short_processes(200).as_secs_f64()
     };
     let mut before = time();
     let round = |_| {
@@ -88,13 +89,13 @@ fn slowdowns<Watcher>(rounds: usize, start: impl Fn() -> Watcher) -> Vec<f64> {
 
 pub fn slowdown() {
     let describe = |ratios: &[f64]| {
-        let [low, middle, high] = [25, 50, 75].map(|percent| percentile(ratios, percent));
-        format!("{middle:.3}× (quartiles {low:.3} and {high:.3})")
+        let [low, high] = median_bounds(ratios);
+        format!("{:.3}× (95% between {low:.3} and {high:.3})", median(ratios))
     };
     mount_tracefs();
-    let ours = slowdowns(21, Daemon::start);
+    let ours = slowdowns(301, Daemon::start);
     judged("Slowdown of a fork+exec loop", &describe(&ours), "at most 1.02×", median(&ours) <= 1.02);
-    reported("The same under `execsnoop` + `exitsnoop`", &describe(&slowdowns(7, start_snoops)));
+    reported("The same under `execsnoop` + `exitsnoop`", &describe(&slowdowns(31, start_snoops)));
 }
 
 /// Runs and nanoseconds so far, by tracepoint. A link's fdinfo names the tracepoint, and its program's has the counts.
@@ -147,8 +148,8 @@ pub fn idle() {
         owner.connect(browser.port);
     }
     wait_until("every browser's page", || chromium::renderers().len() >= BROWSERS);
-    // A new process gets a closer look at its first two checks.
-    sleep(Duration::from_secs(21));
+    // A new process gets a closer look in the first two searches for CLOSE_WAIT, which are two checks apart.
+    sleep(Duration::from_secs(41));
     let (began, before) = (Instant::now(), usage::cpu_time(daemon.pid()));
     // Six periodic checks.
     sleep(Duration::from_mins(1));

@@ -11,7 +11,10 @@ use procwarden_tests::{Daemon, patience, usage};
 use crate::cost::CATCH_UP;
 use crate::table::{judged, median, mib, reported};
 
-/// The daemon hands freed memory back to the kernel about every 30 seconds.
+/// The daemon remembers the last 64 workloads, 512 verdicts and endings, and 1,024 ports. This many reaps fill all three.
+pub const TO_FILL_THE_RECORDS: usize = 1200;
+
+/// The daemon hands freed memory back to the kernel at least every 30 seconds.
 pub fn settled_kib(daemon: &Daemon) -> u64 {
     sleep(Duration::from_secs(32));
     usage::private_kib(daemon.pid())
@@ -38,6 +41,16 @@ pub fn memory() {
     judged("More for each of 10,000 live processes", &format!("{each} bytes"), "at most 1 KiB", each <= 1024);
     let measure = "Resident memory, with the program and the ring buffer; its peak at start";
     reported(measure, &format!("{}; {}", mib(resident), mib(peak)));
+}
+
+pub fn memory_after_reaps() {
+    let daemon = Daemon::start();
+    let [full, later] = [TO_FILL_THE_RECORDS, 3000].map(|more| {
+        load::orphans(more);
+        settled_kib(&daemon)
+    });
+    judged("Private memory after 1,200 reaps", &mib(full), "at most 4 MiB", full <= 4096);
+    judged("The same after 3,000 more", &mib(later), "flat (within 0.25 MiB)", later <= full + 256);
 }
 
 pub fn lost_events() {

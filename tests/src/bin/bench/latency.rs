@@ -13,6 +13,8 @@ use crate::table::{judged, median, percentile, reported};
 
 /// A browser is killed at work, and not while the daemon is taking its first look at it.
 const SETTLE: Duration = Duration::from_millis(60);
+/// Emulation makes the daemon's work some thirty times slower.
+const SETTLE_EMULATED: Duration = Duration::from_millis(1800);
 const NODE_OWNER: &str = "globalThis.held = Buffer.alloc(100 << 20, 1);
     const child = require('child_process').spawn(process.argv[1], process.argv.slice(2), { stdio: 'ignore' });
     console.log(String(child.pid));";
@@ -59,11 +61,11 @@ fn time_deaths(mut owner: Crowd, victims: &[u32]) -> f64 {
     taken.as_secs_f64() * 1e3
 }
 
-fn stand_in_death(owner: &Launch, killer: Killer) -> f64 {
+fn stand_in_death(owner: &Launch, killer: Killer, settle: Duration) -> f64 {
     let (owner, pid) = open(owner, killer, Browser::new().arg("--stand-in-alone").launch());
     // Its second thread serves the debug port.
     wait_until("the browser to listen", || process::stat_field(pid, 20).is_some_and(|threads| threads == "2"));
-    sleep(SETTLE);
+    sleep(settle);
     time_deaths(owner, &[pid])
 }
 
@@ -92,7 +94,7 @@ fn compare(turns: usize, deaths_per_turn: usize, death: impl Fn(Killer) -> f64) 
 }
 
 pub fn by_owner() {
-    let with = |owner: Launch, turns, deaths| compare(turns, deaths, |killer| stand_in_death(&owner, killer));
+    let with = |owner: Launch, turns, deaths| compare(turns, deaths, |killer| stand_in_death(&owner, killer, SETTLE));
     let (ratio, figure) = with(owner_of(100), 3, 7);
     let measure = "SIGKILL of a 100 MB owner until its browser is dead, against `PR_SET_PDEATHSIG`";
     judged(measure, &figure, "at most 0.25×", ratio <= 0.25);
@@ -108,7 +110,7 @@ pub fn of_chromium() {
 pub fn in_a_guest() {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
     let series = release.split('.').take(2).collect::<Vec<_>>().join(".");
-    let (ratio, figure) = compare(1, 9, |killer| stand_in_death(&owner_of(100), killer));
+    let (ratio, figure) = compare(1, 15, |killer| stand_in_death(&owner_of(100), killer, SETTLE_EMULATED));
     let measure = format!("SIGKILL of a 100 MB owner on Linux {series}, emulated, against `PR_SET_PDEATHSIG`");
     judged(&measure, &figure, "at most 0.5×", ratio <= 0.5);
 }
@@ -120,7 +122,7 @@ pub fn in_a_storm() {
     let sample = || -> (Vec<f64>, Vec<f64>) {
         let earlier = daemon.all("workload-reaped").len();
         let mut storm = Crowd::storm();
-        let whole = (0..DEATHS).map(|_| stand_in_death(&owner_of(100), Killer::Procwarden)).collect();
+        let whole = (0..DEATHS).map(|_| stand_in_death(&owner_of(100), Killer::Procwarden, SETTLE)).collect();
         storm.assert_alive();
         drop(storm);
         wait_until("every reap to be logged", || daemon.all("workload-reaped").len() == earlier + DEATHS);

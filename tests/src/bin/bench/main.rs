@@ -20,6 +20,7 @@ const ROWS: &[(&str, fn())] = &[
     ("probes", cost::probe_runs),
     ("idle", cost::idle),
     ("memory", footprint::memory),
+    ("reaps", footprint::memory_after_reaps),
     ("lost", footprint::lost_events),
     ("start", footprint::start),
 ];

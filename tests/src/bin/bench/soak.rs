@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use procwarden_tests::script::{Script, TITLE, agent_browser, launcher};
-use procwarden_tests::{Daemon, Launch, Signal, chromium, process, usage, wait_until};
+use procwarden_tests::{Daemon, Launch, Signal, chromium, load, process, usage, wait_until};
 
-use crate::footprint::settled_kib;
+use crate::footprint::{TO_FILL_THE_RECORDS, settled_kib};
 use crate::table::{judged, mib};
 
 const LENGTH: Duration = Duration::from_mins(20);
-/// By then every launcher has had its turns, and the daemon's record of ended workloads is nearly full.
+/// By then every launcher has had its turns, and the last 64 workloads, which the daemon remembers, are real ones.
 const WARM_AFTER: Duration = Duration::from_mins(8);
 
 /// The browser that is there all along.
@@ -66,6 +66,7 @@ pub fn run() {
         agent_browser("new"),
     ];
     let daemon = Daemon::start();
+    load::orphans(TO_FILL_THE_RECORDS);
     let (mut bystander, mut random) = (Bystander::start(), Rng::with_seed(1));
     let (began, mut deaths) = (Instant::now(), 0);
     let [(early_kib, early_descriptors), (late_kib, late_descriptors)] = [WARM_AFTER, LENGTH].map(|until| {
@@ -76,8 +77,8 @@ pub fn run() {
         }
         (settled_kib(&daemon), usage::descriptors(daemon.pid()).len())
     });
-    let (reaped, wronged) = (daemon.all("workload-reaped").len(), daemon.victims(bystander.main).len());
-    let left = bystander.others().len();
+    let reaped = daemon.all("workload-reaped").split_off(TO_FILL_THE_RECORDS).len();
+    let (left, wronged) = (bystander.others().len(), daemon.victims(bystander.main).len());
     judged(
         "Soak: 20 minutes of real browsers whose owners end at random",
         &format!("{deaths} endings, {reaped} workloads reaped, {left} processes left, {wronged} wrongly killed"),

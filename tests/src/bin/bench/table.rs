@@ -20,6 +20,12 @@ pub fn median(samples: &[f64]) -> f64 {
     percentile(samples, 50)
 }
 
+/// The range that holds the true median with 95% confidence. The count of samples below that median is binomial.
+pub fn median_bounds(samples: &[f64]) -> [f64; 2] {
+    let reach = (100.0 * 1.96 * 0.5 / (samples.len() as f64).sqrt()).ceil() as usize;
+    [50 - reach, 50 + reach].map(|percent| percentile(samples, percent))
+}
+
 pub fn mib(kib: u64) -> String {
     format!("{:.2} MiB", kib as f64 / 1024.0)
 }
