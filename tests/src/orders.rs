@@ -19,6 +19,8 @@ pub enum Order {
     ExecFromThread(Vec<String>),
     /// The copy inherits every channel, and calls the test as a new puppet.
     Fork,
+    /// The same with `CLONE_PARENT`, which gives the copy the puppet's own parent.
+    ForkSibling,
     /// Waits for the children that have ended.
     Reap,
     /// Connects and keeps the connection as a channel, which is never read.

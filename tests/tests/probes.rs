@@ -111,6 +111,27 @@ fn a_process_keeps_its_id_and_creator_through_reparenting_and_an_exec_from_any_t
 }
 
 #[test]
+fn under_clone_parent_a_browser_belongs_to_its_creator_and_not_to_its_parent() {
+    isolated(|| {
+        let daemon = logging_all().start();
+        let mut parent = Puppet::start("parent");
+        let mut creator = parent.spawn_puppet(Puppet::launch("script"));
+        let mut sibling = Puppet::started_by(|| creator.order(Order::ForkSibling));
+        let born = daemon.about("fork", sibling.pid);
+        assert_eq!(born["process.parent.pid"], parent.pid);
+        assert_eq!(born["procwarden.creator"], process::id(creator.pid));
+
+        let browser = Browser::new();
+        sibling.tell(&Order::Exec(browser.launch().argv));
+        let browser = browser.running();
+        parent.kill();
+        daemon.expect_spared(&browser);
+        creator.kill();
+        daemon.expect_reaped(&browser, 7);
+    });
+}
+
+#[test]
 fn a_process_keeps_its_id_when_the_daemon_restarts() {
     isolated(|| {
         let mut daemon = logging_all().start();

@@ -1,6 +1,7 @@
 //! Trials under abuse, in a quick form. `PROCWARDEN_STRESS=full` runs them at full size, and `PROCWARDEN_SEED`
 //! chooses other random moments.
 
+mod churn;
 mod crashes;
 mod flood;
 mod overflow;

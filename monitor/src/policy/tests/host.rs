@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use monitor_common::Port;
+
 use crate::ledger::format::Contents;
 use crate::model::identity::ProcessId;
 use crate::model::image::Classifier;
@@ -29,6 +31,9 @@ pub struct Host {
     /// By workload.
     pub clients: BTreeMap<ProcessId, ProcessId>,
     pub activity: BTreeMap<ProcessId, Activity>,
+    /// What every workload is found to listen on.
+    pub ports: Vec<Port>,
+    pub inspections: usize,
     /// The workloads whose last trial found no client.
     pub found_unused: BTreeSet<ProcessId>,
     pub signalled: Vec<ProcessId>,
@@ -58,6 +63,8 @@ impl Host {
             own,
             clients: BTreeMap::new(),
             activity: BTreeMap::new(),
+            ports: Vec::new(),
+            inspections: 0,
             found_unused: BTreeSet::new(),
             signalled: Vec::new(),
             removed: Vec::new(),
@@ -170,6 +177,7 @@ impl Host {
 
     fn inspect(&mut self, request: &InspectionRequest) -> Inspection {
         let id = request.workload;
+        self.inspections += 1;
         let unanswered = request.unanswered(Text::new("its sockets"));
         if !request.plan.servers.iter().any(|&server| self.world.is_alive(server)) {
             return unanswered;
@@ -188,7 +196,8 @@ impl Host {
             uid: 1000,
             gid: 1000,
         });
-        let channels = Ok(Channels { clients: clients.into_iter().collect(), ..Channels::default() });
+        let (clients, ports) = (clients.into_iter().collect(), self.ports.clone());
+        let channels = Ok(Channels { clients, ports, ..Channels::default() });
         Inspection { channels, profile, keep_mark: Some(false), process_group: Some(1), ..unanswered }
     }
 

@@ -34,6 +34,25 @@ fn a_restart_begins_the_hour_again() {
 }
 
 #[test]
+fn the_periodic_sweep_finds_what_the_probes_missed_without_a_word() {
+    let mut host = Host::running(Settings { reconcile_every: MINUTE * 10, ..Settings::default() });
+    let gone = host.spawn(host.world.init, "sleep");
+    host.run_for(MINUTE);
+    host.world.exit(gone, 0);
+    let owner = host.spawn(host.world.init, "node script.js");
+    let browser = host.spawn(owner, THROWAWAY);
+    host.world.ring.clear();
+    let knows = |host: &Host| {
+        let warden = host.warden.as_ref().unwrap();
+        (warden.table().get_live(gone).is_none(), warden.workloads().contains_key(&browser))
+    };
+    host.run_for(MINUTE * 7);
+    assert_eq!(knows(&host), (false, false));
+    host.run_for(MINUTE * 2);
+    assert_eq!((knows(&host), host.signalled.len()), ((true, true), 0));
+}
+
+#[test]
 fn a_daemon_gets_twenty_of_its_own_timeouts_and_is_only_flagged_without_one() {
     let mut host = Host::running(Settings::default());
     let [plain, patient, lasting] = ["X=", "AGENT_BROWSER_IDLE_TIMEOUT_MS=600000", "AGENT_BROWSER_IDLE_TIMEOUT_MS=0"]

@@ -37,7 +37,7 @@ impl Puppet {
         let mut lines = BufReader::new(test.try_clone()?).lines();
         while let Some(Ok(line)) = lines.next() {
             let order: Order = serde_json::from_str(&line)?;
-            let is_fork = matches!(order, Order::Fork);
+            let is_fork = matches!(order, Order::Fork | Order::ForkSibling);
             let reply: Reply = self.carry_out(order).map_err(|error| format!("{error:#}"));
             if is_fork && reply == Ok(0) {
                 drop((test, lines));
@@ -56,6 +56,7 @@ impl Puppet {
                 return Err(thread::spawn(|| Launch::new(argv).command().exec()).join().expect("no panic").into());
             }
             Order::Fork => return Ok(sys::fork()?.unwrap_or(0)),
+            Order::ForkSibling => return Ok(sys::fork_sibling()?),
             Order::Reap => {
                 while waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok_and(|s| s != WaitStatus::StillAlive) {}
             }

@@ -17,6 +17,13 @@ pub fn fork() -> io::Result<Option<u32>> {
     checked(unsafe { libc::fork() }).map(|pid| (pid > 0).then_some(pid as u32))
 }
 
+/// The copy's pid, or 0 in the copy.
+pub fn fork_sibling() -> io::Result<u32> {
+    let flags = (libc::CLONE_PARENT | libc::SIGCHLD) as libc::c_long;
+    // SAFETY: with no new stack it acts as `fork`. The caller has no other thread, so no lock is left held.
+    checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) } as _).map(|pid| pid as u32)
+}
+
 pub fn restore_signals(signals: &[libc::c_int]) {
     for &signal in signals {
         // SAFETY: the default disposition installs no handler.
