@@ -129,7 +129,10 @@ impl Daemon {
                 biased;
                 _ = terminate.recv() => return,
                 _ = interrupt.recv() => return,
-                _ = hangup.recv(), if self.started.is_some() => self.reload(),
+                _ = hangup.recv(), if self.started.is_some() => {
+                    self.reload();
+                    self.step(None);
+                }
                 Some(call) = calls.recv(), if self.started.is_some() => self.answer(call),
                 answer = self.engine.wait(limit) => self.step(answer),
             }

@@ -3,9 +3,12 @@
 use std::fs;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
+use std::time::Duration;
 
 use procwarden_tests::paths::NOBODY;
-use procwarden_tests::{Browser, Daemon, Launch, Puppet, Signal, isolated, paths, patience, process, procwarden};
+use procwarden_tests::{
+    Browser, Daemon, Launch, Puppet, Signal, isolated, meanwhile, paths, patience, process, procwarden,
+};
 
 use crate::{Ran, run};
 
@@ -87,8 +90,12 @@ fn the_daemon_tells_systemd_that_it_is_ready_alive_and_stopping() {
             String::from_utf8_lossy(&message[..length]).trim().to_owned()
         };
         let script = r#"export NOTIFY_SOCKET=/run/work/notify WATCHDOG_USEC=30000000 WATCHDOG_PID=$$; exec "$@""#;
-        let mut daemon = Daemon::setup().behind(&["sh", "-c", script, "sh"]).start();
+        let mut daemon = Daemon::setup().policy(&[r#"check_every = "1h""#]).behind(&["sh", "-c", script, "sh"]).start();
         assert_eq!([next(), next(), next()], ["READY=1", "WATCHDOG=1", "WATCHDOG=1"]);
+        let pid = daemon.pid();
+        let despite_reloads =
+            meanwhile(Duration::from_millis(50), || process::signal(pid, Signal::SIGHUP), || [next(), next(), next()]);
+        assert_eq!(despite_reloads, ["WATCHDOG=1"; 3]);
         assert!(daemon.end_with(Signal::SIGTERM).success());
         while next() != "STOPPING=1" {}
     });
