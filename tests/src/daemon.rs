@@ -317,6 +317,7 @@ impl Drop for Daemon {
             let lines: Vec<&str> = log.lines().collect();
             let tail = lines[lines.len().saturating_sub(60)..].join("\n");
             eprintln!("--- the end of the daemon's log\n{tail}\n--- its standard error\n{}", self.stderr());
+            eprintln!("--- the processes\n{}", process::listing());
         }
     }
 }

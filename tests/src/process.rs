@@ -86,6 +86,15 @@ pub fn find(wanted: impl Fn(u32) -> bool) -> Vec<u32> {
     pids
 }
 
+/// A line for each live process, with where it waits in the kernel.
+pub fn listing() -> String {
+    let line = |pid: u32| {
+        let waits_in = fs::read_to_string(format!("/proc/{pid}/wchan")).unwrap_or_default();
+        format!("{pid} of {:?}, {:?} in {waits_in}: {:.100}\n", parent(pid), state(pid), words(pid).join(" "))
+    };
+    find(|_| true).into_iter().take(40).map(line).collect()
+}
+
 #[track_caller]
 pub fn wait_gone(pids: &[u32]) {
     wait_until(&format!("the end of {pids:?}"), || !pids.iter().any(|&pid| is_alive(pid)));

@@ -11,6 +11,10 @@
 //! | `furnish PATH... -- COMMAND...` | prepares a test's new namespaces, then becomes their `init` |
 //! | any others | a browser: see [`browser`] |
 
+// Rust's own start-up has each thread take a lock as it begins and ends, and `exit` takes it too. The stand-in forks
+// while it has threads, and a copy that inherited the lock would hang.
+#![cfg_attr(not(test), no_main)]
+
 mod browser;
 mod init;
 mod load;
@@ -23,7 +27,13 @@ use procwarden_tests::{Launch, Order};
 
 use crate::puppet::Puppet;
 
-fn main() -> Result<()> {
+#[cfg_attr(not(test), unsafe(no_mangle), expect(unsafe_code, reason = "the C library calls it by this name"))]
+extern "C" fn main() -> libc::c_int {
+    sys::ignore_broken_pipes();
+    play().inspect_err(|error| eprintln!("Error: {error:#}")).is_err().into()
+}
+
+fn play() -> Result<()> {
     let owned: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     let args: Vec<&str> = owned.iter().map(String::as_str).collect();
     match args[..] {

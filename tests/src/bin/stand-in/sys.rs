@@ -24,6 +24,11 @@ pub fn fork_sibling() -> io::Result<u32> {
     checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) } as _).map(|pid| pid as u32)
 }
 
+pub fn ignore_broken_pipes() {
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+}
+
 pub fn restore_signals(signals: &[libc::c_int]) {
     for &signal in signals {
         // SAFETY: the default disposition installs no handler.
