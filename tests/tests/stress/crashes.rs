@@ -26,18 +26,18 @@ fn wait_recorded(daemon: &Daemon, browser: &Running, is_throwaway: bool) {
     });
 }
 
-/// The kernel kills the daemon when it writes past this offset in a file.
+/// A write past this offset in a file stops there, which leaves on disk what a kill in the middle of it would.
 fn limit_file_size(daemon: &Daemon, bytes: u64) {
-    for (resource, limit) in [(Resource::Core, 0), (Resource::Fsize, bytes)] {
-        prlimit(Pid::from_raw(daemon.pid() as i32), resource, Rlimit { current: Some(limit), maximum: Some(limit) })
-            .unwrap();
-    }
+    let limit = Rlimit { current: Some(bytes), maximum: Some(bytes) };
+    prlimit(Pid::from_raw(daemon.pid() as i32), Resource::Fsize, limit).unwrap();
 }
 
 #[test]
 fn a_reap_that_a_crash_interrupts_is_finished_after_the_restart_and_no_innocent_dies() {
     isolated(|| {
-        let (mut daemon, mut random) = (Daemon::start(), random());
+        // Or the limit would end the daemon as soon as it logs, which is before it writes the ledger.
+        let setup = Daemon::setup().behind(&["env", "--ignore-signal=XFSZ"]);
+        let (mut daemon, mut random) = (setup.start(), random());
         let draft = daemon.setup.state_dir().join("ledger.json.new");
         let (bystanders_owner, bystander) = pair();
         let (mut orphans, mut condemned) = (Vec::new(), Vec::new());
@@ -52,12 +52,13 @@ fn a_reap_that_a_crash_interrupts_is_finished_after_the_restart_and_no_innocent_
             let is_condemned =
                 |daemon: &Daemon| record_of(daemon, &stubborn_id).is_some_and(|it| it["state"] == "reaping");
 
+            let cut = random.u64(1..1000);
             if round % 3 == 0 {
-                limit_file_size(&daemon, random.u64(1..1000));
+                limit_file_size(&daemon, cut);
             }
             process::signal(owner.pid, Signal::SIGKILL);
             match round % 3 {
-                0 => wait_until("a write to fail", || draft.exists() || !process::is_alive(daemon.pid())),
+                0 => wait_until("a write to be cut short", || fs::metadata(&draft).is_ok_and(|it| it.len() == cut)),
                 1 => wait_until("the verdict to be recorded", || is_condemned(&daemon)),
                 _ => {
                     let moment = Instant::now() + Duration::from_micros(random.u64(..2000));
@@ -95,6 +96,7 @@ fn a_reap_that_a_crash_interrupts_is_finished_after_the_restart_and_no_innocent_
             spared.len(),
             condemned.len()
         );
+        assert!(torn_writes > 0);
         daemon.expect_spared(&bystander);
         bystanders_owner.kill();
         daemon.expect_reaped(&bystander, 7);
