@@ -51,7 +51,8 @@ pub fn record(kind: u16, subject: Task) -> Record {
 pub fn send<T: ?Sized>(data: &T, urgent: bool) {
     let unread: u64 = RECORDS.query(BPF_RB_AVAIL_DATA.into());
     let ends_a_doze: bool = unread == 0 && DOZING.get(0).is_some_and(|flag: &u32| *flag != 0);
-    let wake: u32 = if urgent || ends_a_doze || unread > WAKE_AT_BYTES { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    let wake: u32 =
+        if urgent || ends_a_doze || unread > WAKE_AT_BYTES { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     if (urgent || unread < ORDINARY_BYTES) && RECORDS.output::<T>(data, wake.into()).is_ok() {
         return;
     }
