@@ -42,7 +42,7 @@ impl Warden {
     }
 
     /// Whether every fork and every connection since its start has been observed.
-    fn saw_all_of(&self, workload: &Workload) -> bool {
+    pub(super) fn saw_all_of(&self, workload: &Workload) -> bool {
         self.is_sure()
             && self.table.get(workload.id()).is_some_and(|main: &Process| {
                 main.seen_born && self.sight.last_loss.is_none_or(|loss: Moment| loss < main.born)

@@ -121,8 +121,9 @@ impl Warden {
                 .is_some_and(|searched: &Vec<ProcessId>| self.has_new_relatives(workload, searched))
             || channels.as_ref().map_or(true, |channels: &Channels| {
                 let is_dead = |client: &Client| -> bool {
+                    // If every fork was seen, one that is not in the table has exited and been dropped.
                     client.holder.is_some_and(|holder: ProcessId| {
-                        self.table.get(holder).is_some_and(|it: &Process| it.end.is_some())
+                        self.table.get(holder).map_or(self.saw_all_of(workload), |it: &Process| it.end.is_some())
                     })
                 };
                 if channels.clients.is_empty() { was_joined } else { channels.clients.iter().all(is_dead) }

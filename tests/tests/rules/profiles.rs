@@ -35,6 +35,13 @@ fn close(owner: &mut Puppet, browser: &Running) {
     browser.wait_gone();
 }
 
+/// The daemon looks for a profile again and again after its browser starts, and then knows it by its inode.
+fn wait_found(daemon: &Daemon, browser: &Running) {
+    let entry = format!(r#""relative":"{}""#, browser.profile.file_name().unwrap().display());
+    let ledger = || fs::read_to_string(daemon.setup.state_dir().join("ledger.json")).unwrap_or_default();
+    procwarden_tests::wait_until("the daemon to find the profile", || ledger().contains(&entry));
+}
+
 #[test]
 fn removes_each_launchers_temporary_profile_and_reports_what_that_freed() {
     isolated(|| {
@@ -143,7 +150,7 @@ fn the_profile_of_a_browser_that_left_by_itself_goes_when_its_owner_does() {
         let daemon = Daemon::start();
         let mut owner = Puppet::start("script");
         let browser = owner.open(&Browser::new());
-        daemon.barrier();
+        wait_found(&daemon, &browser);
         close(&mut owner, &browser);
         daemon.on_workload("workload-ended", browser.pid);
         daemon.let_removals_finish();
@@ -161,7 +168,7 @@ fn a_profile_that_a_live_owner_forgot_goes_after_idle_after() {
         let daemon = Daemon::setup().checking_often(&[r#"idle_after = "1s""#]).start();
         let mut owner = Puppet::start("script");
         let (closed, open) = (owner.open(&Browser::new()), owner.open(&Browser::new()));
-        daemon.barrier();
+        wait_found(&daemon, &closed);
         close(&mut owner, &closed);
 
         daemon.profile_removed(&closed.profile);
@@ -219,7 +226,7 @@ fn a_removal_follows_no_link_and_crosses_no_mount() {
         symlink(&documents, linked.profile.join("directory")).unwrap();
         symlink(documents.join("Default/Cookies"), linked.profile.join("file")).unwrap();
         fs::create_dir(mounted_in.profile.join("mount")).unwrap();
-        daemon.barrier();
+        wait_found(&daemon, &mounted_over);
         for target in [&mounted_in.profile.join("mount"), &mounted_over.profile] {
             process::run(&Launch::new(["mount", "--bind"]).arg(documents.display()).arg(target.display()));
         }
@@ -240,7 +247,7 @@ fn keeps_a_directory_that_was_put_in_the_profiles_place() {
         let daemon = Daemon::start();
         let mut owner = Puppet::start("script");
         let browser = owner.open(&Browser::new());
-        daemon.barrier();
+        wait_found(&daemon, &browser);
         fs::rename(&browser.profile, "/tmp/moved").unwrap();
         fs::rename(precious("/tmp/documents"), &browser.profile).unwrap();
         owner.kill();

@@ -108,6 +108,27 @@ fn a_fork_that_comes_during_the_search_for_clients_is_searched_too() {
 }
 
 #[test]
+fn a_fork_that_is_gone_by_the_time_it_is_named_as_a_client_saves_nothing() {
+    for is_gone in [false, true] {
+        let mut host = Host::running(Settings::default());
+        let (owner, browser) = host.script_with_browser();
+        let worker = host.world.fork(owner).unwrap();
+        host.clients.insert(browser, worker);
+        host.world.exit(owner, FAILED);
+        host.turn();
+        let inspections = host.inspections;
+        while host.inspections == inspections {
+            host.work();
+        }
+        if is_gone {
+            host.world.exit(worker, FAILED);
+        }
+        host.run_for(MINUTE);
+        assert_eq!(host.signalled.is_empty(), !is_gone);
+    }
+}
+
+#[test]
 fn a_browser_finds_its_owner_though_the_forks_of_both_were_lost() {
     let mut host = Host::running(Settings::default());
     host.world.is_full = true;
