@@ -127,6 +127,11 @@ impl Daemon {
         String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into_owned()
     }
 
+    /// The ledger's text, which is empty until its first write.
+    pub fn ledger(&self) -> String {
+        fs::read_to_string(self.setup.state_dir().join("ledger.json")).unwrap_or_default()
+    }
+
     /// Everything logged so far.
     pub fn events(&self) -> Vec<Event> {
         let (events, offset) = &mut *self.read.borrow_mut();

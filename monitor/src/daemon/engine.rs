@@ -88,8 +88,9 @@ impl Engine {
     /// Whatever needs a step will end the wait by itself.
     pub fn can_doze(&mut self) -> bool {
         // Nothing tells when a shortage of threads or descriptors is over.
-        let must_retry: bool = self.lanes.lacks_a_thread() || !self.warden.strikes().is_empty();
-        !must_retry && self.source.probes().is_some_and(|probes: &mut Probes| probes.is_dozing())
+        self.source.probes().is_some_and(|probes: &mut Probes| probes.is_dozing())
+            && !self.lanes.lacks_a_thread()
+            && self.warden.strikes().is_empty()
     }
 
     pub fn step(&mut self, answer: Option<Observation>) {

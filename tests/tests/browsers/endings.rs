@@ -51,8 +51,7 @@ fn profile_of(browser: u32) -> String {
 fn wait_for_singleton_to_be_known(daemon: &Daemon, profile: &str) {
     let Ok(socket) = fs::read_link(format!("{profile}/SingletonSocket")) else { return };
     let name = socket.parent().unwrap().file_name().unwrap().to_str().unwrap();
-    let ledger = || fs::read_to_string(daemon.setup.state_dir().join("ledger.json")).unwrap_or_default();
-    wait_until("the daemon to find the singleton directory", || ledger().contains(name));
+    wait_until("the daemon to find the singleton directory", || daemon.ledger().contains(name));
 }
 
 fn check_cell(daemon: &Daemon, launch: &Launch, ending: Ending, cell: &str) {

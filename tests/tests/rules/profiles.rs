@@ -38,8 +38,7 @@ fn close(owner: &mut Puppet, browser: &Running) {
 /// The daemon looks for a profile again and again after its browser starts, and then knows it by its inode.
 fn wait_found(daemon: &Daemon, browser: &Running) {
     let entry = format!(r#""relative":"{}""#, browser.profile.file_name().unwrap().display());
-    let ledger = || fs::read_to_string(daemon.setup.state_dir().join("ledger.json")).unwrap_or_default();
-    procwarden_tests::wait_until("the daemon to find the profile", || ledger().contains(&entry));
+    procwarden_tests::wait_until("the daemon to find the profile", || daemon.ledger().contains(&entry));
 }
 
 #[test]

@@ -1,7 +1,5 @@
 //! Browsers come and go without end. `cargo xtask bench soak` does this with real ones, and measures memory too.
 
-use std::fs;
-
 use procwarden_tests::{Daemon, isolated, load, usage, wait_until};
 use serde_json::Value;
 
@@ -17,8 +15,7 @@ fn reap_after_reap_leaves_no_descriptor_and_nothing_in_the_ledger() {
 
         wait_until("the daemon's descriptors to close", || usage::descriptors(daemon.pid()).len() <= at_rest);
         wait_until("only the browser in use to be in the ledger", || {
-            let text = fs::read(daemon.setup.state_dir().join("ledger.json")).unwrap_or_default();
-            let ledger: Value = serde_json::from_slice(&text).unwrap_or_default();
+            let ledger: Value = serde_json::from_str(&daemon.ledger()).unwrap_or_default();
             ["workloads", "litter"].map(|list| ledger[list].as_array().map(Vec::len)) == [Some(1), Some(0)]
         });
         daemon.expect_spared(&in_use);

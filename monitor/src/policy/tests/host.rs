@@ -175,6 +175,16 @@ impl Host {
         self.answers.push_back(answer);
     }
 
+    /// Takes a turn, and stops with an inspection made but not yet heard.
+    pub fn work_until_inspected(&mut self) {
+        self.turn();
+        let before = self.inspections;
+        while self.inspections == before {
+            assert!(!self.requests.is_empty(), "no inspection was asked for");
+            self.work();
+        }
+    }
+
     fn inspect(&mut self, request: &InspectionRequest) -> Inspection {
         let id = request.workload;
         self.inspections += 1;

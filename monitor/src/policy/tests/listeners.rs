@@ -19,10 +19,8 @@ fn a_client_that_comes_unheard_to_a_port_which_only_the_trial_found_saves_the_br
         let client = host.spawn(host.world.init, "viewer");
         host.ports.push(PORT);
         host.world.exit(owner, FAILED);
-        host.turn();
-        while !host.found_unused.contains(&browser) {
-            host.work();
-        }
+        host.work_until_inspected();
+        assert!(host.found_unused.contains(&browser));
         host.clients.extend(has_client.then_some((browser, client)));
         host.run_for(MINUTE);
         assert_eq!(host.signalled.is_empty(), has_client);

@@ -115,17 +115,31 @@ fn a_fork_that_is_gone_by_the_time_it_is_named_as_a_client_saves_nothing() {
         let worker = host.world.fork(owner).unwrap();
         host.clients.insert(browser, worker);
         host.world.exit(owner, FAILED);
-        host.turn();
-        let inspections = host.inspections;
-        while host.inspections == inspections {
-            host.work();
-        }
+        host.work_until_inspected();
         if is_gone {
             host.world.exit(worker, FAILED);
         }
         host.run_for(MINUTE);
         assert_eq!(host.signalled.is_empty(), !is_gone);
     }
+}
+
+#[test]
+fn after_lost_events_a_client_that_is_not_in_the_table_saves_the_browser_though_it_hangs_up() {
+    let mut host = Host::running(Settings::default());
+    let (owner, browser) = host.script_with_browser();
+    host.world.is_full = true;
+    host.spawn(host.world.init, "sleep");
+    host.world.is_full = false;
+    host.run_for(MINUTE);
+    let unknown = host.spawn(host.world.init, "viewer");
+    host.world.ring.clear();
+    host.clients.insert(browser, unknown);
+    host.world.exit(owner, FAILED);
+    host.work_until_inspected();
+    host.clients.clear();
+    host.run_for(MINUTE);
+    assert_eq!((host.rules_of("workload-detached", browser), host.signalled), (vec![5], vec![]));
 }
 
 #[test]
