@@ -20,6 +20,7 @@ const PACKAGES: &[&str] = &[
     "chromium-driver",
     "chromium-headless-shell",
     "chromium-sandbox",
+    "curl",
     "e2fsprogs",
     "firefox-esr",
     "iproute2",
@@ -30,10 +31,15 @@ const PACKAGES: &[&str] = &[
     "rsyslog",
     "rsyslog-gnutls",
     "runc",
+    "supervisor",
     "systemd",
     "tini",
     "tmux",
     "util-linux",
+    "x11vnc",
+    "xonsh",
+    "xserver-xephyr",
+    "xvfb",
 ];
 
 pub fn lint() -> Result<()> {
