@@ -15,3 +15,9 @@ pub fn now() -> Moment {
 pub fn wall_time(moment: Moment) -> SystemTime {
     SystemTime::now().checked_sub(now().since(moment)).unwrap_or(SystemTime::UNIX_EPOCH)
 }
+
+/// The reverse of [`wall_time`]. A time in the future counts as now, and one before the boot as the boot.
+pub fn moment_at(time: SystemTime) -> Moment {
+    let age = time.elapsed().unwrap_or_default();
+    Moment(now().0.saturating_sub(age.as_nanos().try_into().unwrap_or(u64::MAX)))
+}

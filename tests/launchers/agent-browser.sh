@@ -3,7 +3,8 @@
 # The protocol is described in tests/src/script.rs.
 set -eu
 ulimit -c 0
-"$1" open 'data:text/html,<title>hello</title>' </dev/null >&2
+if [ -n "${PROFILE-}" ]; then export AGENT_BROWSER_PROFILE="$PROFILE"; fi
+"$1" open "${PAGE:-data:text/html,<title>hello</title>}" </dev/null >&2
 daemon=$(cat "$HOME/.agent-browser/${AGENT_BROWSER_SESSION:-default}.pid")
 echo "ready $daemon -"
 while read -r order; do

@@ -3,7 +3,9 @@ const readline = require('node:readline');
 
 exports.chromium = process.env.CHROMIUM;
 exports.flags = process.env.CHROMIUM_ARGS.split(' ');
-exports.page = 'data:text/html,<title>hello</title>';
+exports.page = process.env.PAGE ?? 'data:text/html,<title>hello</title>';
+exports.profile = process.env.PROFILE;
+exports.headless = !process.env.DISPLAY;
 exports.mode = process.argv[2];
 
 exports.serve = ({ endpoint = '-', use, close }) => {

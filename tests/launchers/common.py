@@ -5,7 +5,8 @@ import sys
 
 CHROMIUM = os.environ["CHROMIUM"]
 FLAGS = os.environ["CHROMIUM_ARGS"].split()
-PAGE = "data:text/html,<title>hello</title>"
+PAGE = os.environ.get("PAGE", "data:text/html,<title>hello</title>")
+PROFILE = os.environ.get("PROFILE")
 MODE = sys.argv[1]
 
 

@@ -1,6 +1,6 @@
 // Modes: launch, server.
 const playwright = require('playwright-core');
-const { chromium, flags, mode, page, serve } = require('./common');
+const { chromium, flags, mode, page, profile, serve } = require('./common');
 
 (async () => {
   const options = { executablePath: chromium, args: flags };
@@ -8,7 +8,9 @@ const { chromium, flags, mode, page, serve } = require('./common');
     const server = await playwright.chromium.launchServer({ ...options, host: '127.0.0.1' });
     return serve({ endpoint: server.wsEndpoint(), close: () => server.close() });
   }
-  const browser = await playwright.chromium.launch(options);
+  const browser = await (profile
+    ? playwright.chromium.launchPersistentContext(profile, options)
+    : playwright.chromium.launch(options));
   const tab = await browser.newPage();
   await tab.goto(page);
   serve({ use: () => tab.title(), close: () => browser.close() });

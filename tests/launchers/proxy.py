@@ -10,11 +10,11 @@ import subprocess
 import tempfile
 import time
 
-from common import CHROMIUM, FLAGS, MODE, PAGE, serve
+from common import CHROMIUM, FLAGS, MODE, PAGE, PROFILE, serve
 
 
 def open_slot():
-    profile = pathlib.Path(tempfile.mkdtemp(prefix="chrome-puppeteer-proxy-"))
+    profile = pathlib.Path(PROFILE or tempfile.mkdtemp(prefix="chrome-puppeteer-proxy-"))
     arguments = ["--headless", *FLAGS, "--remote-debugging-port=0", f"--user-data-dir={profile}", PAGE]
     browser = subprocess.Popen([CHROMIUM, *arguments], stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     announcement = profile / "DevToolsActivePort"

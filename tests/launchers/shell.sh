@@ -5,9 +5,9 @@ set -eu
 port=9222
 case $1 in
 chromium) "$CHROMIUM" --headless $CHROMIUM_ARGS --remote-debugging-port=$port \
-    --user-data-dir="$(mktemp -d)" about:blank 2>/dev/null & ;;
+    --user-data-dir="${PROFILE:-$(mktemp -d)}" "${PAGE:-about:blank}" 2>/dev/null & ;;
 firefox) firefox-esr --headless --no-remote --remote-debugging-port $port \
-    --profile "$(mktemp -d)" about:blank >/dev/null 2>&1 & ;;
+    --profile "${PROFILE:-$(mktemp -d)}" "${PAGE:-about:blank}" >/dev/null 2>&1 & ;;
 nohup)
     nohup "$CHROMIUM" --headless $CHROMIUM_ARGS --remote-debugging-port=$port about:blank >/dev/null 2>&1 &
     echo "ready $$ http://127.0.0.1:$port"

@@ -2,11 +2,12 @@
 
 use std::cell::RefCell;
 use std::fs::{self, File};
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 
-use crate::{Browser, Event, Launch, Puppet, Running, Signal, paths, process, wait_for};
+use crate::{Browser, Event, Launch, Puppet, Running, Signal, paths, process, wait_for, wait_until};
 
 /// The owner of the browsers that mark how far the daemon has got.
 const BARRIER: &str = "barrier";
@@ -217,9 +218,48 @@ impl Daemon {
         assert_eq!(self.victims(browser.pid), [0; 0]);
     }
 
-    /// Has a browser of its own reaped. Events are handled in order, so all earlier ones have been judged by then.
+    /// Returns when all that has happened so far has been judged, acted on and logged.
     #[track_caller]
     pub fn barrier(&self) {
+        self.catch_up();
+        // The log is written in order, and without probes the daemon finds this browser by a sweep that sees all else.
+        self.reap_a_browser_of_its_own();
+        self.catch_up();
+    }
+
+    /// Waits until no verdict, reap or removal is under way or still to come, for any user.
+    #[track_caller]
+    pub fn catch_up(&self) {
+        wait_until("the daemon to catch up", || {
+            let mut stream = UnixStream::connect(self.setup.socket()).expect("the daemon does not listen");
+            writeln!(stream, r#"{{"version": 1, "command": "status"}}"#).unwrap();
+            let answer: serde_json::Value = serde_json::from_reader(stream).unwrap();
+            // A release that does not say can still be tested, through PROCWARDEN_BIN.
+            answer.get("ok").is_some_and(|status| status["caught_up"] != false)
+        });
+    }
+
+    /// Runs one of the commands that talk to the daemon, and returns what it printed.
+    #[track_caller]
+    pub fn ask(&self, words: &[&str]) -> String {
+        let command = words.iter().fold(procwarden(), Launch::arg);
+        process::run(&command.env("PROCWARDEN_SOCKET", self.setup.socket().display()))
+    }
+
+    /// Replaces the config, and returns when the new one is in force.
+    #[track_caller]
+    pub fn reload(&mut self, config: &str) {
+        let reloads = |daemon: &Daemon| daemon.stderr().matches("reloaded the settings").count();
+        let before = reloads(self);
+        self.setup.config = config.to_owned();
+        fs::write(self.setup.directory.join("config.toml"), config).unwrap();
+        process::signal(self.pid(), Signal::SIGHUP);
+        wait_until("the reload", || reloads(self) > before);
+        self.catch_up();
+    }
+
+    #[track_caller]
+    fn reap_a_browser_of_its_own(&self) {
         let mut owner = Puppet::start_as(&Launch { uid: self.setup.uid, ..Puppet::launch(BARRIER) });
         let browser = owner.open(&Browser::new().piped());
         if self.setup.source == "procfs" {
@@ -281,9 +321,10 @@ impl Daemon {
         self.wait(&format!("the removal of {}", profile.display()), wanted)
     }
 
-    /// Has a profile of its own removed. Removals are done in order, so all earlier ones are over by then.
+    /// Returns when each removal that is due has been tried, and logged if it succeeded.
     #[track_caller]
     pub fn let_removals_finish(&self) {
+        self.catch_up();
         let mut owner = Puppet::start(BARRIER);
         let browser = owner.open(&Browser::new());
         owner.kill();

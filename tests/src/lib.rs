@@ -18,6 +18,7 @@ pub mod process;
 mod puppet;
 pub mod scene;
 pub mod script;
+pub mod site;
 pub mod usage;
 mod wait;
 

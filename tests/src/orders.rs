@@ -30,6 +30,8 @@ pub enum Order {
     Listen(u16),
     /// The same, at one address with its port.
     ListenAt(String),
+    /// The same, with a Multipath TCP socket.
+    ListenMultipath(u16),
     ListenUnix(String),
     /// Accepts one connection, and closes the listener.
     ListenOnce(u16),
@@ -41,6 +43,8 @@ pub enum Order {
     Deaf(bool),
     Spin(bool),
     CreateFile(String),
+    /// Creates it, and keeps it open as a channel.
+    HoldFile(String),
     HoldMegabytes(usize),
     Signal {
         pid: u32,

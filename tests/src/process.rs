@@ -56,6 +56,10 @@ pub fn age(pid: u32) -> Duration {
     Duration::from(ClockId::CLOCK_BOOTTIME.now().unwrap()).saturating_sub(started)
 }
 
+pub fn wait_to_age(pid: u32, wanted: Duration) {
+    wait_until("the process to age", || age(pid) > wanted);
+}
+
 /// A zombie is not alive, unless it is a main thread that others have outlived.
 pub fn is_alive(pid: u32) -> bool {
     match state(pid) {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Browser, Group, Launch, Order, Puppet, Running, paths};
+use crate::{Browser, Group, Launch, Order, Puppet, Running, paths, process};
 
 /// Starts the browser under an owner of its own, and kills that owner.
 pub fn orphan(browser: &Browser) -> Running {
@@ -18,6 +18,16 @@ pub fn left_behind(browser: &Browser) -> Running {
     let running = owner.open(browser);
     owner.exit(0);
     running
+}
+
+/// A puppet in a network namespace of its own, from which this one is 192.0.2.1.
+pub fn remote_host() -> Puppet {
+    let remote = Puppet::start_as(&Puppet::launch("remote").behind(&["unshare", "--net"]));
+    let wire = r#"ip link add near type veth peer name far netns "$1"
+        ip address add 192.0.2.1/24 dev near; ip link set near up
+        nsenter --target "$1" --net sh -ec 'ip address add 192.0.2.2/24 dev far; ip link set far up'"#;
+    process::run(&Launch::new(["sh", "-ec", wire, "sh"]).arg(remote.pid));
+    remote
 }
 
 /// A script, connected to its chromedriver, which is connected to its browser.

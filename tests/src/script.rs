@@ -2,7 +2,8 @@
 //!
 //! A script starts a browser and prints `ready OWNER ENDPOINT`, where the owner is a pid. Then it takes orders on
 //! standard input: `use` (it answers `used` and a page's title), `close` and `crash`. At the end of its input it exits
-//! with status 0 and does not close the browser.
+//! with status 0 and does not close the browser. It opens `PAGE`, uses `PROFILE`, and if it is Puppeteer's shows a
+//! window on `DISPLAY`, where those variables are set.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -15,7 +16,7 @@ use crate::{Launch, chromium, paths, process, wait_for};
 /// The title of the page that every script opens.
 pub const TITLE: &str = "hello";
 
-fn installed(path: &str) -> PathBuf {
+pub fn installed(path: &str) -> PathBuf {
     let path = paths::checkout().join("tests/launchers").join(path);
     assert!(path.exists(), "{} is missing: `cargo xtask test` installs it", path.display());
     path

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use procwarden_tests::{Browser, Order, Puppet, Signal, isolated, process};
+use procwarden_tests::paths::NOBODY;
+use procwarden_tests::{Browser, Daemon, Order, Puppet, Signal, isolated, process};
 
 #[test]
 fn an_isolated_test_sees_only_its_own_processes_and_files() {
@@ -47,5 +48,23 @@ fn without_the_daemon_a_stand_in_browser_outlives_its_owner() {
             browser.assert_untouched();
             assert_eq!(process::parent(browser.pid), Some(1));
         }
+    });
+}
+
+#[test]
+fn the_barrier_waits_for_another_users_timed_verdict_and_slow_reap() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let [mut living, mut killed] = [(); 2].map(|()| Puppet::start_as(&Puppet::launch("script").user(NOBODY)));
+        let (closed, mut main) = living.open_obedient(&Browser::new());
+        let slow = killed.open(&Browser::new().profile("/tmp/logins").arg("--stand-in-note-signals"));
+        daemon.barrier();
+
+        main.exit(0);
+        daemon.barrier();
+        assert!(!closed.pids().into_iter().any(process::is_alive), "the barrier came before the leftovers' verdict");
+        killed.kill();
+        daemon.barrier();
+        assert!(!slow.pids().into_iter().any(process::is_alive), "the barrier came before the end of a reap");
     });
 }

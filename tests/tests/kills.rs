@@ -219,9 +219,10 @@ fn spares_a_persons_browser() {
         let windowed = || Browser::new().without("--headless");
         let everyday = scene::orphan(&windowed().without("--remote-debugging-port").arg("https://a.test/--headless"));
         let debugged = scene::orphan(&windowed().profile_worth_keeping());
-        let automated = scene::orphan(&windowed());
+        let (automated, headless) = (scene::orphan(&windowed()), scene::orphan(&Browser::new()));
 
-        daemon.expect_reaped(&automated, 7);
+        daemon.expect_reaped(&headless, 7);
+        daemon.expect_detached(&automated, 3).evidence("window-on-screen");
         daemon.expect_detached(&debugged, 3);
         daemon.expect_spared(&everyday);
         assert!(!daemon.subjects("workload-started").contains(&everyday.pid));
@@ -333,20 +334,23 @@ fn catches_a_helper_that_keeps_changing_its_pid() {
 }
 
 #[test]
-fn a_profile_worth_keeping_gets_sigterm_and_five_seconds_and_stays() {
+fn a_profile_worth_keeping_gets_sigint_for_its_main_process_and_five_seconds_and_stays() {
     isolated(|| {
         let daemon = Daemon::start();
-        let stubborn = || Browser::new().arg("--stand-in-ignore-sigterm");
+        let stubborn = || Browser::new().arg("--stand-in-note-signals");
         let mut owner = Puppet::start("script");
         let (kept, throwaway) = (owner.open(&stubborn().profile_worth_keeping()), owner.open(&stubborn()));
         process::stop(kept.pid);
         let before = Instant::now();
         owner.kill();
 
-        daemon.expect_reaped(&kept, 7);
+        wait_until("a helper to end", || kept.pids().into_iter().any(|pid| !process::is_alive(pid)));
         assert!(before.elapsed() >= Duration::from_secs(5));
-        assert!(kept.profile.join("got-sigterm").exists(), "a stopped browser needs SIGCONT to see SIGTERM");
-        assert_eq!(daemon.about("process-killed", kept.pid)["procwarden.signal"], "SIGTERM");
+        assert_eq!(daemon.expect_reaped(&kept, 7)["procwarden.processes"], 4);
+        assert!(kept.profile.join("got-SIGINT").exists(), "a stopped browser needs SIGCONT to see SIGINT");
+        assert!(!kept.profile.join("got-SIGTERM").exists());
+        assert_eq!(daemon.about("process-killed", kept.pid)["procwarden.signal"], "SIGINT");
+        assert_eq!(daemon.about("process-killed", kept.helpers[0])["procwarden.signal"], "SIGKILL");
         assert_eq!(daemon.about("process-killed", throwaway.pid)["procwarden.signal"], "SIGKILL");
         daemon.let_removals_finish();
         assert!(kept.profile.join("Default/Cookies").exists());

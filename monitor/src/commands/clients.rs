@@ -7,8 +7,8 @@ use procfs::process::Stat;
 
 use crate::control::view::{ChannelHint, ClientView, PartyView, WorkloadView};
 use crate::model::identity::ProcessId;
-use crate::model::image::base_name;
-use crate::model::inspection::{ChannelPlan, Client, ClientQuery, InspectionRequest, KnownSockets};
+use crate::model::inspection::{ChannelPlan, Client, ClientQuery, InspectionRequest};
+use crate::model::program::base_name;
 use crate::observe::inspector;
 use crate::observe::process::ProcDir;
 use crate::report::redact::Text;
@@ -21,17 +21,10 @@ pub fn look(workload: &WorkloadView, hint: ChannelHint) -> Option<Vec<ClientView
         workload: workload.id,
         uid: workload.uid,
         started: workload.id.started(),
-        plan: ChannelPlan {
-            servers,
-            control_fds,
-            unix_listeners,
-            outbound: false,
-            ports,
-            known_sockets: KnownSockets::default(),
-            socket_changes: 0,
-        },
+        plan: ChannelPlan { servers, control_fds, unix_listeners, ports, ..ChannelPlan::default() },
         trial: Some(ClientQuery { serial: 0, members: workload.members.clone(), dying: Vec::new(), relatives: None }),
         profile: None,
+        window: None,
         environments: Vec::new(),
         wants_placement: false,
     };

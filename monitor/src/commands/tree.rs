@@ -131,6 +131,10 @@ fn describe_workloads(workloads: &[WorkloadView]) -> Vec<String> {
         lines.push(cells.join("\t"));
     }
     lines.extend([String::new(), totals(workloads)]);
+    let due = || workloads.iter().filter_map(|workload| workload.max_age_in_ms);
+    if let Some(first) = due().min() {
+        lines.push(format!("max_age will reap {} of them, the first in {}", due().count(), wording::span(first)));
+    }
     lines
 }
 

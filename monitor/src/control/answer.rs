@@ -7,6 +7,7 @@ use crate::control::history::{self, History};
 use crate::control::protocol::{Page, Reply, Request, Target};
 use crate::control::server::Peer;
 use crate::control::view::{FindingView, Order, RecentVerdict, Status, WorkloadView};
+use crate::ledger::format::SavedWorkload;
 use crate::model::identity::{Moment, ProcessId};
 use crate::model::table::Process;
 use crate::model::workload::{State, Workload};
@@ -14,6 +15,7 @@ use crate::policy::{Finding, Warden};
 use crate::report::event::{Event, Source, Subject, WorkloadFacts};
 use crate::report::health::{ForwarderHealth, ForwarderState, Health};
 use crate::report::redact::Text;
+use crate::report::verdict::Verdict;
 
 const PAGE: usize = 128;
 const MAX_FINDINGS: usize = 100;
@@ -35,6 +37,9 @@ pub fn answer(
     vitals: Vitals,
     now: Moment,
 ) -> Result<Reply> {
+    if !matches!(request, Request::Status | Request::Processes { .. } | Request::Marks { .. }) {
+        warden.list_upcoming();
+    }
     let describer: Describer<'_> = Describer { warden, history, peer, now };
     let changed: ProcessId = match request {
         Request::Status => return Ok(Reply::Status(Box::new(status(&describer, vitals)))),
@@ -46,6 +51,10 @@ pub fn answer(
             let view = |id: ProcessId, process: &Process| describer.process(id, process);
             return Ok(Reply::Processes(page(describer.processes(), after, view)));
         }
+        Request::Marks { after } => {
+            let visible = warden.saved_workloads().into_iter().filter(|it| peer.may_access(it.uid));
+            return Ok(Reply::Marks(page(visible.map(|it| (it.main.id, it)), after, |_, it| marks_only(it))));
+        }
         Request::Explain { target } => {
             return Ok(Reply::Explanation(Box::new(describer.explain(target).with_context(|| unknown(peer, target))?)));
         }
@@ -55,14 +64,24 @@ pub fn answer(
         }
         Request::Reap { target } => {
             let id: ProcessId = authorize(&describer, target)?;
-            let workload: &Workload = &warden.workloads()[&id];
+            let workload = warden.listed(id).context("the workload has just ended")?;
             ensure!(!workload.kept, "{} is kept; first run `procwarden keep --undo {id}`", workload.label());
             warden.reap(id, peer.uid, now).map(|()| id)?
         }
     };
-    let workload: &Workload = warden.workloads().get(&changed).context("the workload has just ended")?;
+    let workload: &Workload = warden.listed(changed).context("the workload has just ended")?;
     let view: WorkloadView = Describer { warden, history, peer, now }.workload(workload);
     Ok(Reply::Order(Box::new(Order { dry_run: vitals.dry_run, workload: view })))
+}
+
+/// An owner may be another user, whose command line is not the caller's to see. A sweep examines profiles for itself.
+fn marks_only(mut saved: SavedWorkload) -> SavedWorkload {
+    let links = saved.launch.links.iter_mut().map(|link| &mut link.process);
+    for party in links.chain(&mut saved.launch.owner) {
+        party.command_line = Text::default();
+    }
+    let verdict = saved.verdict.map(|verdict| Verdict { evidence: Vec::new(), ..verdict });
+    SavedWorkload { verdict, death: None, throwaway: None, ..saved }
 }
 
 /// The same words whether it is missing or another user's.
@@ -93,7 +112,13 @@ fn authorize(describer: &Describer<'_>, target: Target) -> Result<ProcessId> {
     };
     ensure!(
         peer.is_root()
-            || warden.workloads().values().filter(is_affected).flat_map(|it: &Workload| &it.members).all(is_theirs),
+            || warden
+                .workloads()
+                .values()
+                .chain(warden.upcoming().values())
+                .filter(is_affected)
+                .flat_map(|it: &Workload| &it.members)
+                .all(is_theirs),
         "{} has or owns processes of another user; try again with sudo",
         workload.label()
     );
@@ -139,7 +164,11 @@ fn status(describer: &Describer<'_>, vitals: Vitals) -> Status {
         })
     };
     let in_state = |state: State| -> (Text, u64) {
-        (Text::new(state.name()), describer.workloads().filter(|it: &&Workload| it.state == state).count() as u64)
+        let workloads = describer.warden.workloads().values();
+        (
+            Text::new(state.name()),
+            workloads.filter(|it| it.state == state && peer.may_access(it.main.uid)).count() as u64,
+        )
     };
     let is_delivering = |forwarder: &ForwarderHealth| -> bool { forwarder.state == ForwarderState::Delivering };
     Status {
@@ -150,6 +179,7 @@ fn status(describer: &Describer<'_>, vitals: Vitals) -> Status {
         source: if vitals.degraded_because.is_some() { Source::Procfs } else { Source::Ebpf },
         degraded_because: vitals.degraded_because,
         dry_run: vitals.dry_run,
+        caught_up: describer.warden.has_caught_up(),
         log: peer.is_root().then_some(vitals.log),
         processes: describer.processes().count() as u64,
         workloads: State::ALL.map(in_state).into(),

@@ -25,6 +25,10 @@ pub struct Client {
 }
 
 impl Client {
+    pub fn at(socket: &Path) -> Client {
+        Client { socket: Some(socket.to_owned()), default_socket: OnceLock::new() }
+    }
+
     pub fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
         let line: Vec<u8> = self.exchange(request).map_err(|error: io::Error| self.describe(error))?;
         ensure!(!line.is_empty(), "the daemon at {} hung up without an answer; try again", self.socket().display());

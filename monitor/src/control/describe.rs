@@ -62,8 +62,12 @@ impl<'a> Describer<'a> {
         self.table().live().filter(|(_, process): &(ProcessId, &Process)| self.peer.may_access(process.context.uid))
     }
 
+    /// In order of id, with those that the preset will make.
     pub fn workloads(&self) -> impl Iterator<Item = &'a Workload> {
-        self.warden.workloads().values().filter(|workload: &&Workload| self.peer.may_access(workload.main.uid))
+        let all = self.warden.workloads().values().chain(self.warden.upcoming().values());
+        let mut visible: Vec<&Workload> = all.filter(|workload| self.peer.may_access(workload.main.uid)).collect();
+        visible.sort_by_key(|workload| workload.id());
+        visible.into_iter()
     }
 
     pub fn live_process(&self, target: Target) -> Option<ProcessId> {
@@ -123,8 +127,7 @@ impl<'a> Describer<'a> {
     }
 
     pub fn workload(&self, workload: &Workload) -> WorkloadView {
-        let is_live: bool =
-            self.warden.workloads().get(&workload.id()).is_some_and(|it: &Workload| std::ptr::eq(it, workload));
+        let is_live: bool = self.warden.listed(workload.id()).is_some_and(|it: &Workload| std::ptr::eq(it, workload));
         let Placement { unit, container_id, pod_uid, .. }: Placement =
             workload.main.placement.clone().map(Arc::unwrap_or_clone).unwrap_or_default();
         WorkloadView {
@@ -136,7 +139,9 @@ impl<'a> Describer<'a> {
             state: is_live.then_some(workload.state),
             kept: workload.is_kept(),
             age_ms: is_live.then(|| milliseconds(self.now.since(workload.started))),
-            idle_ms: is_live.then(|| milliseconds(self.now.since(workload.last_use))),
+            idle_ms: (is_live && !workload.traits.entry.is_ad_hoc())
+                .then(|| milliseconds(self.now.since(workload.last_use))),
+            max_age_in_ms: self.warden.time_to_max_age(workload, self.now).filter(|_| is_live).map(milliseconds),
             members: workload.members.iter().copied().collect(),
             memory_bytes: None,
             command_line: workload.main.command.short(),

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::control::view::{Explanation, Order, ProcessView, Status, WorkloadView};
+use crate::ledger::format::SavedWorkload;
 use crate::model::identity::ProcessId;
 use crate::report::redact::Text;
 
@@ -24,11 +25,26 @@ pub struct Envelope<T> {
 #[serde(tag = "command", rename_all = "kebab-case")]
 pub enum Request {
     Status,
-    Workloads { after: Option<ProcessId> },
-    Processes { after: Option<ProcessId> },
-    Explain { target: Target },
-    Keep { target: Target, keep: bool },
-    Reap { target: Target },
+    Workloads {
+        after: Option<ProcessId>,
+    },
+    Processes {
+        after: Option<ProcessId>,
+    },
+    /// The caller's part of the ledger, for a one-off sweep that may not read the file.
+    Marks {
+        after: Option<ProcessId>,
+    },
+    Explain {
+        target: Target,
+    },
+    Keep {
+        target: Target,
+        keep: bool,
+    },
+    Reap {
+        target: Target,
+    },
 }
 
 /// A process of a workload, as a person names it.
@@ -71,6 +87,7 @@ pub enum Reply {
     Status(Box<Status>),
     Workloads(Page<WorkloadView>),
     Processes(Page<ProcessView>),
+    Marks(Page<SavedWorkload>),
     Explanation(Box<Explanation>),
     Order(Box<Order>),
 }

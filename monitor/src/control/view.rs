@@ -21,6 +21,9 @@ pub struct Status {
     pub source: Source,
     pub degraded_because: Option<Text>,
     pub dry_run: bool,
+    /// All that has happened so far has been judged and acted on.
+    #[serde(default)]
+    pub caught_up: bool,
     /// Only root is told where the log goes and why it fails.
     pub log: Option<Health>,
     pub processes: u64,
@@ -82,6 +85,8 @@ pub struct WorkloadView {
     pub kept: bool,
     pub age_ms: Option<u64>,
     pub idle_ms: Option<u64>,
+    /// How long until `max_age` reaps it. Absent if it never will.
+    pub max_age_in_ms: Option<u64>,
     pub members: Vec<ProcessId>,
     /// Proportional set size. The command measures it: that walks page tables, which is too slow for the daemon's loop.
     pub memory_bytes: Option<u64>,

@@ -18,8 +18,7 @@ use crate::ledger::Ledger;
 use crate::model::identity::Moment;
 use crate::model::image::Classifier;
 use crate::model::inspection::{Inspection, InspectionRequest};
-use crate::model::observation::{Observation, Snapshot};
-use crate::model::workload::Force;
+use crate::model::observation::{Observation, Removal, Snapshot};
 use crate::observe::probes::{Decoder, Probes};
 use crate::observe::process::is_gone;
 use crate::observe::surveyor::Surveyor;
@@ -188,9 +187,11 @@ impl Engine {
             }
             Action::Remove { workload, throwaway, just_ended } => {
                 let lane: Lane = self.lanes.assign(Lane::Remove(throwaway.uid));
+                // A reload may have protected it since its browser ended.
+                let is_protected = self.decoder.classifier.protects_profile(&throwaway.profile.path.full());
                 self.ask(lane, false, move || Observation::Removed {
                     workload,
-                    outcome: profile::remove(&throwaway, just_ended),
+                    outcome: if is_protected { Removal::Nothing } else { profile::remove(&throwaway, just_ended) },
                 });
             }
             Action::Watch(id) => self.source.watch(id, true),
@@ -240,6 +241,9 @@ fn deal(strike: &Strike, victim: &Verified) -> io::Result<Blow> {
     if victim.name() != strike.expected_name() {
         return Ok(Blow::Stranger);
     }
-    strike.force().map(|force: Force| victim.send(force)).transpose()?;
-    Ok(Blow::Dealt { memory_bytes: victim.memory_bytes })
+    let memory_bytes = victim.memory_bytes;
+    match strike.force().map(|force| victim.send(force)).transpose()? {
+        Some(false) => Ok(Blow::Withheld { memory_bytes }),
+        _ => Ok(Blow::Dealt { memory_bytes }),
+    }
 }

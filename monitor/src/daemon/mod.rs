@@ -3,6 +3,7 @@
 mod engine;
 mod heartbeat;
 mod lanes;
+mod marks;
 mod one_off;
 mod source;
 mod tuning;
@@ -114,7 +115,11 @@ fn decoder(config: &Config) -> Decoder {
 /// `contents` is None for a damaged ledger.
 fn inheritance(contents: Option<Contents>, config: &Config) -> Inheritance {
     let entries = config.classifier.catalogue.workloads.clone();
-    Inheritance { was_damaged: contents.is_none(), contents: contents.unwrap_or_default(), entries }
+    Inheritance {
+        marks_unknown_until: contents.is_none().then_some(Moment(u64::MAX)),
+        contents: contents.unwrap_or_default(),
+        entries,
+    }
 }
 
 fn notify(state: NotifyState<'_>) {

@@ -1,6 +1,6 @@
 //! `procwarden sweep`: the same policy once, from procfs alone.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,16 +10,14 @@ use crate::clock;
 use crate::config::{Config, Overrides, Preset};
 use crate::daemon::engine::Engine;
 use crate::daemon::source::Source;
-use crate::daemon::{decoder, inheritance, runtime, tuning};
-use crate::ledger::Ledger;
-use crate::ledger::format::Contents;
+use crate::daemon::{decoder, marks, runtime, tuning};
 use crate::model::observation::Observation;
 use crate::observe::exits::Exits;
 use crate::observe::process::own_id;
 use crate::policy::{Mode, Warden};
 use crate::report::event::{Detail, Event};
 
-/// SIGTERM and SIGKILL have five seconds each, for a driver and then for its browsers.
+/// The first signal and SIGKILL have five seconds each, for a driver and then for its browsers.
 const TIME_LIMIT: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Debug, clap::Args)]
@@ -42,6 +40,9 @@ pub struct SweepOptions {
     /// Honour the keep marks and hand-offs in this directory's ledger [default: /var/lib/procwarden]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
+    /// Also honour those of the daemon that listens here [default: /run/procwarden/control.sock]
+    #[arg(long, value_name = "PATH", env = "PROCWARDEN_SOCKET")]
+    pub socket: Option<PathBuf>,
 }
 
 pub fn sweep(options: SweepOptions) -> Result<()> {
@@ -49,6 +50,7 @@ pub fn sweep(options: SweepOptions) -> Result<()> {
         preset: options.preset,
         dry_run: options.dry_run,
         state_dir: options.state_dir,
+        socket: options.socket,
         ..Overrides::default()
     };
     let mut config: Config = Config::load(options.config.as_deref(), &flags)?;
@@ -59,18 +61,10 @@ pub fn sweep(options: SweepOptions) -> Result<()> {
         protected_pids: options.protect,
         ..Mode::daemon(own_id()?, false)
     };
-    let ledger: Ledger = Ledger::in_directory(&config.state_dir)?;
-    let contents: Result<Contents> = ledger.read().or_else(|error: anyhow::Error| {
-        // An ordinary user cannot read root's ledger, and need not.
-        if error.downcast_ref::<io::Error>().is_some_and(|it: &io::Error| it.kind() == ErrorKind::PermissionDenied) {
-            return Ok(Contents::default());
-        }
-        tracing::warn!("{} is damaged ({error:#}), so no workload is reaped", ledger.path.display());
-        Err(error)
-    });
+    let marks = marks::gather(&config, flags.socket.is_some());
     tuning::raise_limits();
     tuning::end_on_panic();
-    let warden: Warden = Warden::new(config.policy.clone(), mode, inheritance(contents.ok(), &config), clock::now());
+    let warden: Warden = Warden::new(config.policy.clone(), mode, marks, clock::now());
     runtime()?.block_on(async {
         until_settled(Engine::new(warden, Source::Pidfds(Exits::new()?), decoder(&config), None)?).await
     })

@@ -21,6 +21,7 @@ pub struct Header {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Contents {
+    /// Also the marked processes that are not workloads under the present config.
     pub workloads: Vec<SavedWorkload>,
     pub litter: Vec<SavedLitter>,
 }
@@ -42,6 +43,17 @@ pub struct SavedWorkload {
     pub keep_mark: bool,
     pub headless: bool,
     pub throwaway: Option<Throwaway>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub launchers: Vec<ProcessId>,
+    /// It matches `protect`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub protected: bool,
+}
+
+impl SavedWorkload {
+    pub fn is_kept(&self) -> bool {
+        self.kept || self.maybe_kept || self.keep_mark
+    }
 }
 
 /// A profile that waits for removal.
@@ -51,4 +63,6 @@ pub struct SavedLitter {
     pub name: Text,
     pub owner: Option<Party>,
     pub throwaway: Throwaway,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub makers: Vec<ProcessId>,
 }

@@ -1,10 +1,13 @@
 //! The names by which browsers, drivers, wrappers, supervisors and temporary profiles are known.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
+use crate::model::profile::GeneratedName;
+use crate::model::program::Program;
 use crate::report::event::WorkloadKind;
 
 /// Patterns that each match a whole name.
@@ -47,7 +50,7 @@ impl Globs {
     }
 
     /// Like `matches`, but a wildcard does not cross a slash.
-    fn matches_path(&self, path: &str) -> bool {
+    pub fn matches_path(&self, path: &str) -> bool {
         let depth: usize = path.matches('/').count();
         self.0.iter().any(|glob: &Glob| glob.text.matches('/').count() == depth && glob.matches(path.as_bytes()))
     }
@@ -60,6 +63,29 @@ impl Glob {
         }
         name.starts_with(&self.text.as_bytes()[..self.literal]) && self.pattern.matches(&String::from_utf8_lossy(name))
     }
+}
+
+/// How to make a browser end with its profile saved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Closing {
+    /// For the main process alone.
+    pub signal: CloseSignal,
+    /// How long it is first left alone, to write what it holds in memory.
+    #[serde(default, with = "humantime_serde")]
+    pub after: Duration,
+}
+
+impl Closing {
+    pub const CHROMIUM: Closing = Closing { signal: CloseSignal::Interrupt, after: Duration::ZERO };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum CloseSignal {
+    #[serde(rename = "SIGINT")]
+    Interrupt,
+    #[serde(rename = "SIGTERM")]
+    Terminate,
 }
 
 /// One kind of workload. The defaults of the browser keys suit anything built on Chromium.
@@ -86,6 +112,17 @@ pub struct Entry {
     pub headless_args: Globs,
     #[serde(default)]
     pub always_headless: bool,
+    /// Any of these in its environment makes it headless.
+    #[serde(default)]
+    pub headless_variables: Vec<String>,
+    #[serde(default)]
+    pub closing: Option<Closing>,
+    /// A file of such a name is open for as long as a download lasts.
+    #[serde(default = "partial_downloads")]
+    pub partial_downloads: Arc<Globs>,
+    /// With any of these in its environment, it saves a login when its user closes it, and not on a signal.
+    #[serde(default)]
+    pub saves_on_close_with: Vec<String>,
     /// One that ends in `=` is followed by the directory; after any other, the next argument is the directory.
     #[serde(default = "chromium_profile_args")]
     pub profile_args: Vec<String>,
@@ -105,7 +142,11 @@ fn chromium_helper_args() -> Globs {
 }
 
 fn headless_args() -> Globs {
-    Globs::of(&["--headless", "--headless=*", "-headless"])
+    Globs::of(&["--headless", "--headless=*", "-headless", "--ozone-platform=headless"])
+}
+
+fn partial_downloads() -> Arc<Globs> {
+    Arc::new(Globs::of(&["*.crdownload", "*.part"]))
 }
 
 fn chromium_profile_args() -> Vec<String> {
@@ -151,6 +192,10 @@ impl Entry {
             helper_args: Globs::default(),
             headless_args: Globs::default(),
             always_headless: false,
+            headless_variables: Vec::new(),
+            closing: None,
+            partial_downloads: Arc::default(),
+            saves_on_close_with: Vec::new(),
             profile_args: Vec::new(),
             pipe_args: Globs::default(),
             detaches_by_process_group: false,
@@ -173,14 +218,20 @@ pub struct Catalogue {
     #[serde(rename = "workload")]
     pub workloads: Vec<Arc<Entry>>,
     #[serde(deserialize_with = "specific")]
-    profiles: Globs,
-    shared_profiles: Globs,
+    pub profiles: Globs,
+    pub shared_profiles: Globs,
+    pub generated_profiles: Vec<GeneratedName>,
+    pub bare_profiles: Globs,
     pub shells: Globs,
+    pub other_shells: Globs,
     pub wrappers: Globs,
     pub detachers: Globs,
     pub inits: Globs,
     pub supervisors: Globs,
     pub runtimes: Globs,
+    pub relay_args: Globs,
+    pub harnesses: Globs,
+    pub virtual_displays: Globs,
 }
 
 impl Catalogue {
@@ -191,12 +242,18 @@ impl Catalogue {
         extra.workloads.extend(built_in.workloads);
         extra.profiles.0.extend(built_in.profiles.0);
         extra.shared_profiles.0.extend(built_in.shared_profiles.0);
+        extra.generated_profiles.extend(built_in.generated_profiles);
+        extra.bare_profiles.0.extend(built_in.bare_profiles.0);
         extra.shells.0.extend(built_in.shells.0);
+        extra.other_shells.0.extend(built_in.other_shells.0);
         extra.wrappers.0.extend(built_in.wrappers.0);
         extra.detachers.0.extend(built_in.detachers.0);
         extra.inits.0.extend(built_in.inits.0);
         extra.supervisors.0.extend(built_in.supervisors.0);
         extra.runtimes.0.extend(built_in.runtimes.0);
+        extra.relay_args.0.extend(built_in.relay_args.0);
+        extra.harnesses.0.extend(built_in.harnesses.0);
+        extra.virtual_displays.0.extend(built_in.virtual_displays.0);
         extra
     }
 
@@ -204,7 +261,8 @@ impl Catalogue {
         self.workloads.iter().flat_map(|entry: &Arc<Entry>| entry.executables.texts())
     }
 
-    pub fn names_temporary_profile(&self, relative: &str) -> bool {
-        self.profiles.matches_path(relative) && !self.shared_profiles.matches_path(relative)
+    /// None unless the program is a runtime that runs a script or a module.
+    pub fn script_of<'a>(&self, program: Program<'a>) -> Option<Program<'a>> {
+        if self.runtimes.matches(program.name()) { program.script() } else { None }
     }
 }

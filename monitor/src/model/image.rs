@@ -2,59 +2,16 @@
 
 use std::sync::{Arc, OnceLock};
 
-use serde::{Deserialize, Serialize};
-
-use crate::model::catalogue::{Catalogue, Entry, Globs};
+use crate::model::catalogue::{Catalogue, Closing, Entry, Globs};
 use crate::model::preset;
+use crate::model::profile::{self, Naming, TEMPORARY_FOLDERS, TemporaryPath};
+use crate::model::program::{Program, base_name};
+use crate::model::role::{self, Role, ShellInput};
 use crate::report::redact::{Command, Text};
 
 /// How many bytes and words of the arguments the table keeps, once they have been classified.
 const ORDINARY_ARGS: (usize, usize) = (512, 32);
 const WORKLOAD_ARGS: (usize, usize) = (4096, 128);
-const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
-/// One executable that acts as whichever program `argv[0]` names.
-const MULTI_CALL: [&[u8]; 3] = [b"busybox", b"toybox", b"coreutils"];
-
-/// An executable and its arguments as the kernel has them.
-#[derive(Clone, Copy, Debug)]
-pub struct Program<'a> {
-    pub executable: &'a [u8],
-    /// Each ended by a NUL.
-    pub args: &'a [u8],
-    pub args_cut: bool,
-}
-
-impl<'a> Program<'a> {
-    pub fn name(&self) -> &'a [u8] {
-        base_name(self.executable)
-    }
-
-    /// A last word without its NUL was cut short. It is left out: half a URL could hide a password from redaction.
-    pub fn words(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        self.args.split_inclusive(|byte: &u8| *byte == 0).filter_map(|word: &[u8]| word.strip_suffix(&[0]))
-    }
-
-    /// Without `argv[0]`, which is whatever the caller liked.
-    pub fn arguments(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        self.words().skip(1)
-    }
-
-    pub fn has_argument(&self, globs: &Globs) -> bool {
-        self.arguments().any(|argument: &[u8]| globs.matches(argument))
-    }
-
-    pub fn first_operand(&self) -> Option<&'a [u8]> {
-        self.arguments().find(|argument: &&[u8]| !argument.starts_with(b"-"))
-    }
-
-    pub fn redact(&self) -> Command {
-        Command::new(self.executable, self.words(), self.args_cut)
-    }
-}
-
-pub fn base_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|byte: &u8| *byte == b'/').next().unwrap_or(path)
-}
 
 /// The value of `name` in a NUL-separated environment.
 pub fn variable<'a>(environment: &'a [u8], name: &str) -> Option<&'a str> {
@@ -67,41 +24,23 @@ pub fn has_keep_mark(environment: &[u8]) -> bool {
     variable(environment, "PROCWARDEN_KEEP") == Some("1")
 }
 
-/// What a process is to a workload that it starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Plain,
-    Wrapper,
-    Detacher,
-    InteractiveShell,
-    Supervisor,
-    Init,
-}
-
-/// A directory in a temporary folder with a launcher's name: a throwaway profile, if its owner and age agree.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TemporaryPath {
-    pub folder: String,
-    pub relative: String,
-}
-
-impl TemporaryPath {
-    pub fn full(&self) -> String {
-        format!("{}/{}", self.folder, self.relative)
-    }
-}
-
 /// What the arguments and environment of a workload's main process say.
 #[derive(Clone, Debug)]
 pub struct Traits {
     pub entry: Arc<Entry>,
     pub headless: bool,
     pub profile: Option<Text>,
-    pub temporary_profile: Option<TemporaryPath>,
+    pub temporary_profile: Option<(TemporaryPath, Naming)>,
+    /// None for a program that is no browser.
+    pub closing: Option<Closing>,
     /// Where it makes its singleton directory.
     pub temporary_folder: String,
     pub control_fds: Vec<u32>,
     pub keep_mark: bool,
+    /// It matches `protect`, which covers its profile after it has ended.
+    pub is_protected: bool,
+    /// It holds a login that it writes to disk only when its user closes it.
+    pub saves_on_close: bool,
     /// It has an agent-browser daemon's environment and profile name.
     pub from_agent_browser: bool,
     pub socket_directory: Option<String>,
@@ -116,15 +55,27 @@ impl Traits {
             headless: entry.always_headless,
             profile: None,
             temporary_profile: None,
+            closing: None,
             temporary_folder: TEMPORARY_FOLDERS[0].to_owned(),
             control_fds: entry.control_fds.clone(),
             keep_mark: false,
+            is_protected: false,
+            saves_on_close: false,
             from_agent_browser: false,
             socket_directory: None,
             idle_timeout_ms: None,
             unit_main_pid: None,
             entry,
         }
+    }
+
+    /// Its profile, if the name allows that to be a throwaway.
+    pub fn removable_profile(&self) -> Option<&TemporaryPath> {
+        self.temporary_profile.as_ref().filter(|(_, naming)| *naming != Naming::Bare).map(|(path, _)| path)
+    }
+
+    pub fn has_ambiguous_profile(&self) -> bool {
+        matches!(self.temporary_profile, Some((_, Naming::Ambiguous { .. })))
     }
 }
 
@@ -134,6 +85,12 @@ pub struct Image {
     args: Box<[u8]>,
     args_cut: bool,
     pub role: Role,
+    pub runs_command_string: bool,
+    /// It is no workload, but starts browsers for the program that started it, as Playwright's `run-driver` does.
+    pub is_relay: bool,
+    pub is_virtual_display: bool,
+    /// Set for a browser's main process, automated or not.
+    pub closing: Option<Closing>,
     /// Set for a workload's main process.
     pub traits: Option<Box<Traits>>,
     /// A browser's executable, run as one of that browser's children.
@@ -190,12 +147,16 @@ impl Classifier {
             && self
                 .entries_for(program.name())
                 .any(|entry: &Arc<Entry>| entry.is_browser() && program.has_argument(&entry.helper_args));
-        let traits: Option<Box<Traits>> = entries
+        let traits = entries
             .find(|entry: &&Arc<Entry>| {
                 !is_browser_child && (entry.any_arg.is_empty() || program.has_argument(&entry.any_arg))
             })
-            .and_then(|entry: &Arc<Entry>| self.traits(entry, program, &environment()))
-            .map(Box::new);
+            .and_then(|entry: &Arc<Entry>| self.traits(entry, program, &environment()));
+        let catalogue = &self.catalogue;
+        let role = role::role(catalogue, program);
+        let closing = if known && !is_browser_child { self.closing(program.name()) } else { None };
+        let is_protected =
+            self.matches_protect(program) || (self.headless_server && preset::is_exempt(catalogue, program, role));
         let (bytes, words): (usize, usize) =
             if traits.is_some() || preset::is_crash_handler(program) { WORKLOAD_ARGS } else { ORDINARY_ARGS };
         let limit: usize =
@@ -204,10 +165,14 @@ impl Classifier {
             executable: program.executable.into(),
             args: program.args[..limit].into(),
             args_cut: program.args_cut || program.args.len() > limit,
-            role: self.role(program),
-            traits,
+            role,
+            runs_command_string: role::shell_input(catalogue, program) == Some(ShellInput::CommandString),
+            is_relay: catalogue.runtimes.matches(program.name()) && program.has_argument(&catalogue.relay_args),
+            is_virtual_display: catalogue.virtual_displays.matches(program.name()),
+            closing,
+            traits: traits.map(|traits| Box::new(Traits { closing, is_protected, ..traits })),
             is_browser_child,
-            is_protected: self.is_protected(program),
+            is_protected,
             is_automation: self.headless_server && preset::is_automation(&self.catalogue, program),
             command: OnceLock::new(),
         }
@@ -221,40 +186,27 @@ impl Classifier {
         self.catalogue.workloads.iter().filter(move |entry: &&Arc<Entry>| entry.executables.matches(name))
     }
 
-    fn is_protected(&self, program: Program<'_>) -> bool {
-        let named = |word: &[u8]| -> bool { self.protect.matches(word) || self.protect.matches(base_name(word)) };
-        (!self.protect.is_empty() && (named(program.executable) || program.words().any(named)))
-            || (self.headless_server && preset::is_harness(&self.catalogue, program))
+    /// How a browser closes is a fact about its executable, so an entry that does not say takes it from a later one.
+    fn closing(&self, name: &[u8]) -> Option<Closing> {
+        self.entries_for(name).find_map(|entry| entry.closing).or(self.is_browser(name).then_some(Closing::CHROMIUM))
     }
 
-    fn role(&self, program: Program<'_>) -> Role {
-        let catalogue: &Catalogue = &self.catalogue;
-        let called: &[u8] = base_name(program.words().next().unwrap_or_default());
-        // A login shell is called `-sh`.
-        let called: &[u8] = called.strip_prefix(b"-").unwrap_or(called);
-        let name: &[u8] = if MULTI_CALL.contains(&program.name()) { called } else { program.name() };
-        let is_shell: bool = catalogue.shells.matches(name);
-        let script: Option<&[u8]> = program.first_operand().filter(|_: &&[u8]| catalogue.runtimes.matches(name));
-        // Being a supervisor only ever spares, so `argv[0]` and a script's name may say so. runc, for one, runs from a
-        // copy of itself that has no name.
-        let goes_by = |globs: &Globs| -> bool {
-            globs.matches(name)
-                || globs.matches(called)
-                || script.is_some_and(|path: &[u8]| globs.matches(base_name(path)))
-        };
-        if goes_by(&catalogue.inits) {
-            Role::Init
-        } else if goes_by(&catalogue.supervisors) {
-            Role::Supervisor
-        } else if catalogue.detachers.matches(name) {
-            Role::Detacher
-        } else if is_shell && is_interactive(program) {
-            Role::InteractiveShell
-        } else if is_shell || catalogue.wrappers.matches(name) {
-            Role::Wrapper
-        } else {
-            Role::Plain
-        }
+    fn matches_protect(&self, program: Program<'_>) -> bool {
+        let profiles = self.entries_for(program.name()).filter_map(|entry| profile::argument(entry, program));
+        !self.protect.is_empty()
+            && [program.executable].into_iter().chain(program.words()).chain(profiles).any(|word| self.protects(word))
+    }
+
+    /// Whether `protect` would match a browser by this profile.
+    pub fn protects_profile(&self, path: &str) -> bool {
+        let flags = self.catalogue.workloads.iter().flat_map(|entry| &entry.profile_args);
+        self.protects(path.as_bytes())
+            || flags.map(|flag| format!("{flag}{path}")).any(|it| self.protects(it.as_bytes()))
+    }
+
+    fn protects(&self, word: &[u8]) -> bool {
+        let path = word.strip_suffix(b"/").unwrap_or(word);
+        [word, path, base_name(path)].into_iter().any(|name| self.protect.matches(name))
     }
 
     fn traits(&self, entry: &Arc<Entry>, program: Program<'_>, environment: &[u8]) -> Option<Traits> {
@@ -269,6 +221,7 @@ impl Classifier {
         if let Some(folder) = get("TMPDIR").map(|folder: &str| folder.trim_end_matches('/')) {
             traits.temporary_folder = folder.to_owned();
         }
+        traits.saves_on_close = entry.saves_on_close_with.iter().any(|name| get(name).is_some());
         if entry.agent_browser_daemon {
             // A value that is not a number is read as "never".
             traits.idle_timeout_ms =
@@ -278,72 +231,24 @@ impl Classifier {
                 .or_else(|| get("HOME").map(|home: &str| format!("{home}/.agent-browser")));
         }
         if entry.is_browser() {
-            let profile: Option<&[u8]> = profile_argument(entry, program);
-            traits.headless |= program.has_argument(&entry.headless_args);
-            traits.profile = profile.map(Text::new);
-            traits.temporary_profile = profile.and_then(|path: &[u8]| self.temporary(path, &traits.temporary_folder));
+            let path = profile::argument(entry, program);
+            let is_piped = program.has_argument(&entry.pipe_args);
+            traits.headless |= program.has_argument(&entry.headless_args)
+                || entry.headless_variables.iter().any(|name| get(name).is_some());
+            traits.profile = path.map(Text::new);
+            traits.temporary_profile =
+                path.and_then(|path| profile::temporary(&self.catalogue, path, &traits.temporary_folder));
+            // The launchers that generate those names use a port. Playwright uses a pipe, and makes whatever directory
+            // its user names in just the way that `mkdtemp` does.
+            if is_piped && traits.has_ambiguous_profile() {
+                traits.temporary_profile = None;
+            }
             traits.from_agent_browser = daemon_environment
-                && traits
-                    .temporary_profile
-                    .as_ref()
-                    .is_some_and(|path: &TemporaryPath| path.relative.starts_with("agent-browser-"));
-            if program.has_argument(&entry.pipe_args) {
+                && traits.removable_profile().is_some_and(|path| path.relative.starts_with("agent-browser-"));
+            if is_piped {
                 traits.control_fds.push(3);
             }
         }
         Some(traits)
     }
-
-    fn temporary(&self, path: &[u8], own_folder: &str) -> Option<TemporaryPath> {
-        let path: &str = std::str::from_utf8(path).ok()?.trim_end_matches('/');
-        // The ledger stores this path as it is, so it must be one that redaction would leave alone.
-        let is_plain: bool = Text::new(path).as_str() == path
-            && path.strip_prefix('/')?.split('/').all(|part: &str| !matches!(part, "" | "." | ".."));
-        TEMPORARY_FOLDERS
-            .into_iter()
-            .chain([own_folder])
-            .filter(|folder: &&str| is_plain && !folder.is_empty())
-            .find_map(|folder: &str| {
-                let relative: &str = path.strip_prefix(folder)?.strip_prefix('/')?;
-                (self.catalogue.names_temporary_profile(relative))
-                    .then(|| TemporaryPath { folder: folder.to_owned(), relative: relative.to_owned() })
-            })
-    }
-}
-
-/// None unless the whole command line names exactly one directory: browsers differ on which of two wins.
-fn profile_argument<'a>(entry: &Entry, program: Program<'a>) -> Option<&'a [u8]> {
-    let arguments: Vec<&[u8]> = program.arguments().take_while(|argument: &&[u8]| *argument != b"--").collect();
-    let mut named: Vec<&[u8]> = Vec::new();
-    for (index, argument) in arguments.iter().enumerate() {
-        for flag in &entry.profile_args {
-            if flag.ends_with('=') {
-                named.extend(argument.strip_prefix(flag.as_bytes()));
-            } else if *argument == flag.as_bytes() {
-                named.extend(arguments.get(index + 1));
-            }
-        }
-    }
-    named.dedup();
-    (named.len() == 1 && !program.args_cut).then(|| named[0])
-}
-
-/// With `-i`, or with neither a command string nor a script. A shell that reads a pipe counts too: that spares.
-fn is_interactive(program: Program<'_>) -> bool {
-    let mut arguments = program.arguments();
-    let mut reads_input: bool = false;
-    while let Some(argument) = arguments.next() {
-        match argument {
-            b"--rcfile" | b"--init-file" | b"-o" | b"+o" | b"-O" | b"+O" | b"-C" | b"--init-command" => {
-                _ = arguments.next()
-            }
-            b"--interactive" => return true,
-            [b'-', b'-', ..] => {}
-            [b'-' | b'+', letters @ ..] if letters.contains(&b'i') => return true,
-            [b'-' | b'+', letters @ ..] => reads_input |= letters.contains(&b's'),
-            _ => return reads_input,
-        }
-    }
-    // A command string too long to capture is still one.
-    !program.args_cut
 }

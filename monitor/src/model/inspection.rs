@@ -1,12 +1,14 @@
 //! A close look at one workload: who holds its control channel, and what its profile is.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use monitor_common::Port;
 use serde::{Deserialize, Serialize};
 
+use crate::model::catalogue::Globs;
 use crate::model::identity::{Moment, ProcessId};
-use crate::model::image::TemporaryPath;
+use crate::model::profile::{Naming, TemporaryPath};
 use crate::report::event::Placement;
 use crate::report::redact::Text;
 use crate::report::verdict::Evidence;
@@ -36,7 +38,7 @@ pub struct KnownSockets {
 }
 
 /// Where a workload's control channels are to be found.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct ChannelPlan {
     /// Whose descriptors to read.
     pub servers: Vec<ProcessId>,
@@ -50,6 +52,8 @@ pub struct ChannelPlan {
     pub known_sockets: KnownSockets,
     /// How often there has been reason to think that it has a new socket.
     pub socket_changes: u64,
+    /// Set if it matters whether a download is in progress.
+    pub partial_downloads: Option<Arc<Globs>>,
 }
 
 impl ChannelPlan {
@@ -66,8 +70,9 @@ pub struct InspectionRequest {
     pub plan: ChannelPlan,
     /// Set when a verdict waits for the answer.
     pub trial: Option<ClientQuery>,
-    /// The profile to examine, and the folder in which its singleton directory would be.
-    pub profile: Option<(TemporaryPath, String)>,
+    pub profile: Option<ProfileQuery>,
+    /// Set for a browser that is not headless.
+    pub window: Option<WindowQuery>,
     /// Whose environment to search for the keep mark.
     pub environments: Vec<ProcessId>,
     pub wants_placement: bool,
@@ -80,11 +85,39 @@ impl InspectionRequest {
             serial: self.trial.as_ref().map(|query: &ClientQuery| query.serial),
             channels: Err(why),
             profile: None,
+            window: None,
             keep_mark: None,
             process_group: None,
             placement: None,
         }
     }
+}
+
+#[derive(Clone, Debug)]
+pub struct ProfileQuery {
+    pub path: TemporaryPath,
+    pub naming: Naming,
+    /// Where its singleton directory would be.
+    pub singleton_folder: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct WindowQuery {
+    /// The X servers with no screen.
+    pub virtual_displays: Vec<ProcessId>,
+    /// Clients of those that show them to nobody, whatever connections they have.
+    pub not_viewers: Vec<ProcessId>,
+}
+
+/// Where a browser's window is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Window {
+    /// Not on a virtual display, as far as could be seen.
+    #[default]
+    OnScreen,
+    /// On a virtual display that this process may be showing to a person.
+    Shared(u32),
+    Hidden,
 }
 
 #[derive(Clone, Debug)]
@@ -103,8 +136,9 @@ pub struct Inspection {
     pub serial: Option<u64>,
     /// The error says what could not be read.
     pub channels: Result<Channels, Text>,
-    /// Set if the profile proved to be throwaway.
-    pub profile: Option<Throwaway>,
+    /// Set if the profile proved to be made for this browser, with when that was.
+    pub profile: Option<(Throwaway, Option<Moment>)>,
+    pub window: Option<Window>,
     /// None if an environment could not be read.
     pub keep_mark: Option<bool>,
     pub process_group: Option<u32>,
@@ -118,6 +152,7 @@ pub struct Channels {
     /// Filled only for a trial.
     pub clients: Vec<Client>,
     pub pipe_peer_gone: bool,
+    pub is_downloading: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

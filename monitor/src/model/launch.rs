@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::identity::ProcessId;
-use crate::model::image::{Image, Role, Traits};
+use crate::model::image::{Image, Traits};
+use crate::model::role::Role;
 use crate::model::table::{Process, Table};
 use crate::report::redact::Text;
 use crate::report::verdict::Party;
@@ -17,6 +18,9 @@ const MAX_WRAPPERS: usize = 16;
 pub struct Link {
     pub process: Party,
     pub is_wrapper: bool,
+    /// It was a shell running a command string when it started the next in line.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ran_command_string: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +58,8 @@ impl Launch {
             launch.on_purpose = launch.on_purpose.take().or_else(|| below.detacher.as_deref().cloned());
             let Some((id, process)) = below.creator.and_then(|id: ProcessId| Some((id, table.get(id)?))) else { break };
             let party: Party = table.party(id);
+            let ran_command_string = below.forked_by_command_string
+                || (!below.seen_born && process.image.as_ref().is_some_and(|image| image.runs_command_string));
             launch.incomplete |=
                 process.role() == Role::Plain && process.image.as_deref().is_none_or(Image::is_unreadable);
             match process.role() {
@@ -61,7 +67,7 @@ impl Launch {
                     if process.role() == Role::Detacher {
                         launch.on_purpose = Some(party.name.clone());
                     }
-                    launch.links.push(Link { process: party, is_wrapper: true });
+                    launch.links.push(Link { process: party, is_wrapper: true, ran_command_string });
                     below = process;
                     continue;
                 }
@@ -84,12 +90,12 @@ impl Launch {
                 }
             }
             launch.owner = Some(party.clone());
-            launch.links.push(Link { process: party, is_wrapper: false });
+            launch.links.push(Link { process: party, is_wrapper: false, ran_command_string });
             break;
         }
         let has_wrapper: bool = launch.links.first().is_some_and(|link: &Link| link.is_wrapper);
         // A library that makes temporary profiles, or a driver, does not start browsers through `nohup`.
-        launch.unseen = (torn || (swept && has_wrapper)) && traits.temporary_profile.is_none() && !by_driver;
+        launch.unseen = (torn || (swept && has_wrapper)) && traits.removable_profile().is_none() && !by_driver;
         if launch.adopted_by.is_some() {
             if traits.unit_main_pid.is_some_and(|pid: u32| launch.leads_with(root, pid)) {
                 launch.service = launch.adopted_by.take();
@@ -114,4 +120,26 @@ impl Launch {
     pub fn owner_id(&self) -> Option<ProcessId> {
         self.owner.as_ref().map(|owner: &Party| owner.id)
     }
+}
+
+/// Those on whose behalf a workload was started, nearest first: its wrappers and its owner and, where that is a driver
+/// or a relay, that one's wrappers and owner too.
+pub fn launchers(table: &Table, root: ProcessId) -> Vec<ProcessId> {
+    let mut found = Vec::new();
+    let mut below = table.get(root);
+    for id in table.ancestors(root).take(2 * MAX_WRAPPERS) {
+        let Some(process) = table.get(id) else { break };
+        let may_have_adopted = process.role() == Role::Init && below.is_some_and(|child| !child.seen_born);
+        if may_have_adopted {
+            break;
+        }
+        found.push(id);
+        let acts_for_another = matches!(process.role(), Role::Wrapper | Role::Detacher)
+            || process.image.as_ref().is_some_and(|image| image.is_relay || image.traits.is_some());
+        if !acts_for_another {
+            break;
+        }
+        below = Some(process);
+    }
+    found
 }

@@ -62,6 +62,7 @@ pub struct Activity {
     pub connections: Vec<Connection>,
     pub pipe: Option<PipeActivity>,
     pub unix_clients: usize,
+    pub is_downloading: bool,
     pub newest_socket_file: Option<Moment>,
 }
 

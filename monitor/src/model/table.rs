@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use crate::model::identity::{Moment, ProcessId};
-use crate::model::image::{Image, Role};
+use crate::model::image::Image;
 use crate::model::observation::Context;
+use crate::model::role::Role;
 use crate::report::event::Subject;
 use crate::report::redact::{Command, Text};
 use crate::report::verdict::{Culprit, Ending, Party};
@@ -26,6 +27,8 @@ pub struct Process {
     /// Dead generations between it and `creator` were dropped.
     pub spliced: bool,
     pub has_executed: bool,
+    /// Its creator was a shell running a command string, whatever that has executed since.
+    pub forked_by_command_string: bool,
     /// It was a member of a workload, and it or an ancestor went on to run something else.
     pub has_left: bool,
     pub watched: bool,
@@ -56,6 +59,7 @@ impl Process {
             torn: false,
             spliced: false,
             has_executed: false,
+            forked_by_command_string: false,
             has_left: false,
             watched: false,
             exited: false,
@@ -83,7 +87,7 @@ impl Process {
     pub fn execute(&mut self, image: Arc<Image>, at: Moment) {
         self.running_since = at;
         if image.role == Role::Detacher {
-            self.detacher = Some(Box::new(Text::new(image.name())));
+            self.detacher = Some(Box::new(Text::new(image.program().applet().name())));
         }
         let before: Option<Arc<Image>> = self.image.replace(image).filter(|_: &Arc<Image>| self.has_executed);
         if let Some(before) = before {

@@ -1,17 +1,21 @@
 //! An automated browser or a driver, with its descendants, and where it stands.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use monitor_common::Port;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
+use crate::model::catalogue::{CloseSignal, Closing};
 use crate::model::identity::{Moment, ProcessId};
-use crate::model::image::{TemporaryPath, Traits};
-use crate::model::inspection::{ChannelPlan, KnownSockets, Throwaway};
+use crate::model::image::Traits;
+use crate::model::inspection::{ChannelPlan, KnownSockets, ProfileQuery, Throwaway, Window};
 use crate::model::launch::Launch;
+use crate::model::profile::Naming;
 use crate::model::pulse::Pulse;
+use crate::model::visits::Visits;
 use crate::report::event::{Subject, WorkloadFacts, WorkloadKind};
 use crate::report::redact::Text;
 use crate::report::verdict::{Death, Ending, Party, Verdict};
@@ -82,16 +86,22 @@ pub struct Trial {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Force {
+    /// No signal. It is expected to exit by itself, and counts among the reaped.
+    LetExit,
+    /// This signal and SIGCONT, for a browser's main process.
+    Close(CloseSignal),
     /// SIGTERM and SIGCONT.
     Terminate,
     Kill,
 }
 
 impl Force {
-    pub fn signal(self) -> Signal {
+    pub fn signal(self) -> Option<Signal> {
         match self {
-            Force::Terminate => Signal::SIGTERM,
-            Force::Kill => Signal::SIGKILL,
+            Force::LetExit => None,
+            Force::Close(CloseSignal::Interrupt) => Some(Signal::SIGINT),
+            Force::Close(CloseSignal::Terminate) | Force::Terminate => Some(Signal::SIGTERM),
+            Force::Kill => Some(Signal::SIGKILL),
         }
     }
 }
@@ -109,7 +119,7 @@ pub struct Reap {
     /// Live members that have been signalled, and how.
     pub signalled: BTreeMap<ProcessId, Force>,
     pub victims: usize,
-    /// Victims that outlasted SIGTERM.
+    /// Victims that did not exit in the time that they were given.
     pub stubborn: usize,
     pub memory_bytes: u64,
     pub reported: bool,
@@ -132,13 +142,23 @@ pub struct Workload {
     pub main_ending: Option<Ending>,
     /// When the helpers that outlive a browser's main process are judged.
     pub leftovers_at: Option<Moment>,
+    /// They have been spared once, and are now judged at each check.
+    pub leftovers_spared: bool,
     /// By `procwarden keep`. The mark in its environment is one of its traits.
     pub kept: bool,
     /// It was running when the ledger was found damaged, so it may have had a keep mark.
     pub maybe_kept: bool,
     /// The owner that started it, once a fork of that one has taken over.
     pub first_owner: Option<ProcessId>,
+    /// Those that it was started for, and any other process that could have made its profile.
+    pub launchers: Vec<ProcessId>,
     pub throwaway: Option<Throwaway>,
+    /// Its profile is a fresh directory with a bare `mkdtemp` name.
+    pub has_bare_profile: bool,
+    /// Its profile was an earlier browser's throwaway.
+    pub reuses_throwaway: bool,
+    pub window: Window,
+    pub visits: Visits,
     pub ports: Vec<Port>,
     pub sockets: KnownSockets,
     pub socket_changes: u64,
@@ -168,6 +188,7 @@ impl Workload {
             maybe_kept: false,
             started,
             leftovers_at: None,
+            leftovers_spared: false,
             announced: false,
             refreshing: false,
             refresh_again: false,
@@ -180,7 +201,12 @@ impl Workload {
             death: None,
             main_ending: None,
             first_owner: None,
+            launchers: Vec::new(),
             throwaway: None,
+            has_bare_profile: false,
+            reuses_throwaway: false,
+            window: Window::default(),
+            visits: Visits::default(),
             ports: Vec::new(),
             sockets: KnownSockets::default(),
             socket_changes: 0,
@@ -236,13 +262,24 @@ impl Workload {
     }
 
     /// Its temporary profile, until that and its singleton directory have both been found.
-    pub fn profile_to_examine(&self) -> Option<&TemporaryPath> {
-        let is_known: bool = self.throwaway.as_ref().is_some_and(|known: &Throwaway| known.singleton.is_some());
-        self.traits.temporary_profile.as_ref().filter(|_: &&TemporaryPath| !is_known)
+    pub fn profile_to_examine(&self) -> Option<ProfileQuery> {
+        let (path, naming) = self.traits.temporary_profile.clone()?;
+        let is_needed = match naming {
+            Naming::Bare => self.has_window() && !self.has_bare_profile,
+            _ => self.throwaway.as_ref().is_none_or(|known| known.singleton.is_none()),
+        };
+        let naming = if self.reuses_throwaway { Naming::Launcher } else { naming };
+        is_needed.then(|| ProfileQuery { path, naming, singleton_folder: self.traits.temporary_folder.clone() })
     }
 
-    pub fn is_persons_browser(&self) -> bool {
-        !self.traits.headless && self.has_profile_worth_keeping()
+    pub fn has_window(&self) -> bool {
+        self.kind() == WorkloadKind::Browser && !self.traits.headless && !self.is_beheaded()
+    }
+
+    /// How to close it, if anyone could want what it has not yet written to its profile.
+    pub fn gentle_closing(&self) -> Option<Closing> {
+        let may_be_used_again = self.throwaway.is_none() || self.traits.has_ambiguous_profile();
+        self.traits.closing.filter(|_| may_be_used_again && self.main_ending.is_none())
     }
 
     /// As in "chromium (pid 4242)".
@@ -273,6 +310,8 @@ impl Workload {
             ports: self.ports.iter().map(|port: &Port| port.number as u16).collect(),
             known_sockets: self.sockets.clone(),
             socket_changes: self.socket_changes,
+            partial_downloads: (main_serves && self.kind() == WorkloadKind::Browser)
+                .then(|| Arc::clone(&self.traits.entry.partial_downloads)),
         }
     }
 }

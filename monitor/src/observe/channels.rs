@@ -232,7 +232,8 @@ fn sort_sockets(server: &ProcDir, tcp: &mut BTreeSet<u64>, unix: &mut Vec<(u32, 
             Err(Errno::NODATA | Errno::OPNOTSUPP) => {}
             other => drop(if_visible(other.map_err(io::Error::from))?),
         }
-        if protocol.starts_with(b"TCP") {
+        // The TCP sockets that carry an MPTCP socket's data have its inode, so the TCP table shows them as its own.
+        if protocol.starts_with(b"TCP") || protocol.starts_with(b"MPTCP") {
             tcp.insert(inode);
         } else if protocol.starts_with(b"UNIX") {
             unix.push((number, inode));

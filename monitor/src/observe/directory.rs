@@ -6,16 +6,24 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, Statx, StatxFlags, makedev, openat2, readlinkat, statx};
+use rustix::fs::{
+    AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags, makedev, openat2, readlinkat, statx,
+};
 use rustix::io::Errno;
 
 use crate::clock;
 use crate::model::identity::Moment;
-use crate::model::image::TemporaryPath;
-use crate::model::inspection::{Directory, Throwaway};
+use crate::model::inspection::{Directory, ProfileQuery, Throwaway};
+use crate::model::profile::{Naming, TemporaryPath};
 use crate::observe::process::{ProcDir, all_pids, if_visible};
 
 const MADE_AT_MOST_BEFORE: Duration = Duration::from_mins(1);
+/// File times and the start times in procfs both move in ticks of up to 10 ms. No browser makes its profile this soon.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
+/// A folder that is this much older than a browser is not that browser's work.
+const CLEARLY_BEFORE: Duration = Duration::from_millis(50);
+/// A launcher puts a few files in a new profile. One with more has been used.
+const MAX_NEW_ENTRIES: usize = 256;
 const SINGLETON_PREFIXES: [&str; 4] =
     ["org.chromium.Chromium.", "com.google.Chrome.", "com.microsoft.Edge.", "com.brave.Browser."];
 const SINGLETON_SUFFIX_CHARS: usize = 6;
@@ -27,6 +35,7 @@ pub struct Opened {
     pub directory: OwnedFd,
     pub identity: Directory,
     pub uid: u32,
+    pub mode: Mode,
 }
 
 /// Opens a directory below `parent`, on the same mount and through no link.
@@ -45,11 +54,17 @@ pub fn open(root: &OwnedFd, path: &TemporaryPath) -> io::Result<Opened> {
     };
     let directory: OwnedFd = open_below(&parent, name)?;
     let found: Statx = statx(&directory, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
-    let born: Option<u64> = (found.stx_mask & StatxFlags::BTIME.bits() != 0)
-        .then(|| Duration::new(found.stx_btime.tv_sec.max(0) as u64, found.stx_btime.tv_nsec).as_nanos() as u64);
+    let born = birth(&found).map(|since_1970| since_1970.as_nanos() as u64);
     let device: u64 = makedev(found.stx_dev_major, found.stx_dev_minor);
     let identity: Directory = Directory { path: path.clone(), device, inode: found.stx_ino, born };
-    Ok(Opened { parent, name: name.to_owned(), directory, identity, uid: found.stx_uid })
+    let mode = Mode::from_raw_mode(found.stx_mode.into());
+    Ok(Opened { parent, name: name.to_owned(), directory, identity, uid: found.stx_uid, mode })
+}
+
+/// Since 1970. None where the file system does not record it.
+fn birth(found: &Statx) -> Option<Duration> {
+    let is_known = found.stx_mask & StatxFlags::BTIME.bits() != 0;
+    is_known.then(|| Duration::new(found.stx_btime.tv_sec.max(0) as u64, found.stx_btime.tv_nsec))
 }
 
 /// None if it is gone, or something else is at its path.
@@ -67,30 +82,53 @@ pub fn reopen(root: &OwnedFd, known: &Directory) -> io::Result<Option<Opened>> {
     }
 }
 
-pub fn throwaway(
-    browser: &ProcDir,
-    path: &TemporaryPath,
-    singleton_folder: &str,
-    started: Moment,
-) -> Option<Throwaway> {
-    let (root, (uid, gid)): (OwnedFd, (u32, u32)) = (browser.open("root", OFlags::PATH).ok()?, browser.user().ok()?);
-    let profile: Opened = open(&root, path).ok().filter(|profile: &Opened| profile.uid == uid)?;
-    let earliest: SystemTime = clock::wall_time(started).checked_sub(MADE_AT_MOST_BEFORE)?;
+/// The profile and when it was made, if it was made for this browser.
+pub fn throwaway(browser: &ProcDir, query: &ProfileQuery, started: Moment) -> Option<(Throwaway, Option<Moment>)> {
+    let root = browser.open("root", OFlags::PATH).ok()?;
+    let (uid, gid) = browser.user().ok()?;
+    let profile = open(&root, &query.path).ok().filter(|profile| profile.uid == uid)?;
+    let started = clock::wall_time(started);
+    let born = profile.identity.born.map(|born| SystemTime::UNIX_EPOCH + Duration::from_nanos(born));
     // One from the future is older than a step of the clock.
-    let is_recent = |born: u64| -> bool {
-        (earliest..=SystemTime::now()).contains(&(SystemTime::UNIX_EPOCH + Duration::from_nanos(born)))
-    };
-    if !profile.identity.born.is_none_or(is_recent) {
+    let recent = started.checked_sub(MADE_AT_MOST_BEFORE)?..=SystemTime::now();
+    if born.is_some_and(|born| !recent.contains(&born)) {
         return None;
     }
-    Some(Throwaway {
-        singleton: singleton(&root, &profile, singleton_folder).map(|found: Opened| found.identity),
+    if let Naming::Ambiguous { private } = query.naming {
+        let is_as_generated = born.is_some_and(|born| born <= started + CLOCK_TICK)
+            && (!private || profile.mode & (Mode::RWXG | Mode::RWXO) == Mode::empty())
+            && !was_used_before(&profile, started).ok()?;
+        if !is_as_generated {
+            return None;
+        }
+    }
+    let throwaway = Throwaway {
+        singleton: singleton(&root, &profile, &query.singleton_folder).map(|found| found.identity),
         profile: profile.identity,
-        singleton_folder: singleton_folder.to_owned(),
+        singleton_folder: query.singleton_folder.clone(),
         mount_namespace: browser.namespace("mnt").ok()?,
         uid,
         gid,
-    })
+    };
+    Some((throwaway, born.map(clock::moment_at)))
+}
+
+/// Every browser makes folders in its profile, and the launchers with ambiguous names make none.
+fn was_used_before(profile: &Opened, started: SystemTime) -> io::Result<bool> {
+    for (count, entry) in Dir::read_from(&profile.directory)?.enumerate() {
+        let entry = entry?;
+        let flags = StatxFlags::TYPE | StatxFlags::BTIME;
+        let Ok(found) = statx(&profile.directory, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW, flags) else {
+            continue;
+        };
+        let is_folder = FileType::from_raw_mode(found.stx_mode.into()) == FileType::Directory
+            && !matches!(entry.file_name().to_bytes(), b"." | b"..");
+        let is_older = birth(&found).is_none_or(|born| SystemTime::UNIX_EPOCH + born + CLEARLY_BEFORE < started);
+        if count >= MAX_NEW_ENTRIES || (is_folder && is_older) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// The profile's `SingletonSocket` link points into it. The link is a claim, so the directory has to look the part.

@@ -9,13 +9,13 @@ use procfs::process::Stat;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::model::identity::ProcessId;
-use crate::model::image::{TemporaryPath, has_keep_mark};
+use crate::model::image::has_keep_mark;
 use crate::model::inspection::{Channels, Client, ClientQuery, Inspection, InspectionRequest};
 use crate::observe::channels::{Effort, Pipe, Reading, is_half_closed};
 use crate::observe::descriptors::{End, ends_held_by};
 use crate::observe::process::{ProcDir, all_pids, if_visible};
 use crate::observe::sock_diag::TcpEntry;
-use crate::observe::{cgroup, directory};
+use crate::observe::{cgroup, directory, display, downloads};
 use crate::report::redact::Text;
 
 /// A process closes its descriptors only after it has freed its memory, which takes about 80 ms a gigabyte.
@@ -38,11 +38,13 @@ pub fn inspect(request: &InspectionRequest) -> Inspection {
     Inspection {
         workload: request.workload,
         serial: request.trial.as_ref().map(|query: &ClientQuery| query.serial),
-        profile: process.zip(request.profile.as_ref()).and_then(
-            |(process, (path, folder)): (&ProcDir, &(TemporaryPath, String))| {
-                directory::throwaway(process, path, folder, request.started)
-            },
-        ),
+        // A keep mark covers the profile, so none counts as a throwaway until the mark is known.
+        profile: process
+            .zip(request.profile.as_ref().filter(|_| keep_mark.is_ok()))
+            .and_then(|(process, query)| directory::throwaway(process, query, request.started)),
+        window: process
+            .zip(request.window.as_ref())
+            .map(|(process, query)| display::window(process, query, request.trial.is_some()).unwrap_or_default()),
         process_group: main.as_ref().map(|(_, stat): &(ProcDir, Stat)| stat.pgrp as u32),
         placement: process.filter(|_: &&ProcDir| request.wants_placement).and_then(cgroup::placement),
         // Last, so that as little time as possible passes between this and a signal.
@@ -72,6 +74,7 @@ fn channels(request: &InspectionRequest) -> io::Result<Channels> {
         Ok((reading, peers))
     };
     let (mut reading, mut peers): (Reading, Vec<Peer>) = read()?;
+    let is_downloading = request.trial.is_some() && downloads::in_progress(&reading.main, &request.plan)?;
     let mut clients: Vec<Client> = Vec::new();
     if let Some(query) = &request.trial
         && !only_the_dying_hold(&peers, query)?
@@ -87,7 +90,13 @@ fn channels(request: &InspectionRequest) -> io::Result<Channels> {
         }
     }
     let pipe_peer_gone: bool = !reading.pipes.is_empty() && reading.pipes.iter().all(|pipe: &Pipe| pipe.peer.is_none());
-    Ok(Channels { ports: reading.ports(), sockets: reading.sockets(&request.plan), clients, pipe_peer_gone })
+    Ok(Channels {
+        ports: reading.ports(),
+        sockets: reading.sockets(&request.plan),
+        clients,
+        pipe_peer_gone,
+        is_downloading,
+    })
 }
 
 fn peers(reading: &Reading) -> io::Result<Vec<Peer>> {

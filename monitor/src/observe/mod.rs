@@ -5,6 +5,8 @@ mod cgroup;
 mod channels;
 pub mod descriptors;
 pub mod directory;
+mod display;
+mod downloads;
 mod doze;
 pub mod exits;
 pub mod inspector;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use monitor_common::{Record, Task, flag, kind};
 
 use crate::model::identity::ProcessId;
-use crate::model::image::{Classifier, Image, Program};
+use crate::model::image::{Classifier, Image};
 use crate::model::observation::{Context, Observation, Sender};
+use crate::model::program::Program;
 use crate::report::redact::{CUT_MARK, Command};
 
 pub struct Decoder {
@@ -128,7 +129,7 @@ mod tests {
         crate::fuzz::run(10_000, &samples.each_ref().map(Vec::as_slice), |bytes| {
             let Some(image) = image_in(bytes) else { return false };
             assert!(!format!("{} {}", image.command(), image.command().short()).contains(char::is_control));
-            if let Some(path) = image.traits.as_ref().and_then(|traits| traits.temporary_profile.as_ref()) {
+            if let Some(path) = image.traits.as_ref().and_then(|traits| traits.removable_profile()) {
                 assert!(
                     path.folder.len() > 1
                         && path.full().split('/').skip(1).all(|part| !["", ".", ".."].contains(&part))

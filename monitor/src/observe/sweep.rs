@@ -8,8 +8,9 @@ use procfs::process::{Stat, StatFlags};
 
 use crate::clock;
 use crate::model::identity::{Moment, ProcessId};
-use crate::model::image::{Classifier, Image, Program, base_name};
+use crate::model::image::{Classifier, Image};
 use crate::model::observation::{Sighting, Snapshot};
+use crate::model::program::{Program, base_name};
 use crate::observe::patience;
 use crate::observe::process::{ProcDir, if_visible, is_gone};
 

@@ -15,9 +15,9 @@ use crate::clock;
 use crate::model::identity::Moment;
 use crate::model::survey::{Activity, Connection, PipeActivity, Vitals, VitalsRequest};
 use crate::observe::channels::{Effort, MAX_CONNECTIONS, Pipe, Reading, is_open};
-use crate::observe::patience;
 use crate::observe::process::{ProcDir, is_gone};
 use crate::observe::sock_diag::TcpEntry;
+use crate::observe::{downloads, patience};
 
 const PIPE_THREAD: &str = "DevToolsPipeHan\n";
 const MAX_SOCKET_FILES: usize = 4096;
@@ -71,6 +71,7 @@ fn activity(request: &VitalsRequest, without_probes: bool, pipe_threads: &mut Ve
             peer_gone: reading.pipes.iter().all(|pipe: &Pipe| pipe.peer.is_none()),
         }),
         unix_clients: reading.unix_clients.len(),
+        is_downloading: downloads::in_progress(&reading.main, &request.plan)?,
         newest_socket_file: match request
             .socket_directory
             .as_deref()
@@ -134,6 +135,5 @@ fn newest_entry_below(start: OwnedFd, path: &str) -> io::Result<Option<Moment>> 
     };
     let newest: Option<SystemTime> =
         Dir::read_from(&directory)?.flatten().take(MAX_SOCKET_FILES).filter_map(modified).max();
-    let age: Option<Duration> = newest.map(|time: SystemTime| time.elapsed().unwrap_or_default());
-    Ok(age.and_then(|age: Duration| clock::now().0.checked_sub(age.as_nanos().try_into().ok()?)).map(Moment))
+    Ok(newest.map(clock::moment_at))
 }

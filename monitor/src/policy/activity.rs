@@ -32,10 +32,13 @@ impl Warden {
         }
         self.surveying = Some(self.now);
         let vitals = |workload: &Workload| -> VitalsRequest {
+            let mut plan = workload.channel_plan();
+            // Looking for a download reads every descriptor, which can wait until the workload nears its idle limit.
+            plan.partial_downloads.take_if(|_| self.now.since(workload.last_use) < self.settings.idle_after / 2);
             VitalsRequest {
                 workload: workload.id(),
                 members: workload.members.iter().map(|member: &ProcessId| member.pid).collect(),
-                plan: workload.channel_plan(),
+                plan,
                 is_detached: workload.state == State::Detached,
                 socket_directory: workload.traits.socket_directory.clone(),
             }
@@ -186,7 +189,7 @@ fn earlier<'a>(before: &'a Activity, now: &Connection) -> Option<&'a Connection>
     before.connections.iter().find(|it: &&Connection| (it.client, it.outbound) == (now.client, now.outbound))
 }
 
-/// A client came or went, or sent something that is not a ping.
+/// A client came or went or sent something that is not a ping, or a download is in progress.
 fn shows_use(before: &Activity, after: &Activity) -> bool {
     let is_quiet = |now: &Connection| -> bool {
         earlier(before, now).is_some_and(|then: &Connection| then.open == now.open && only_pings(then, now))
@@ -198,7 +201,8 @@ fn shows_use(before: &Activity, after: &Activity) -> bool {
         }
         (then, now) => then == now,
     };
-    before.unix_clients + after.unix_clients > 0
+    after.is_downloading
+        || before.unix_clients + after.unix_clients > 0
         || before.connections.len() != after.connections.len()
         || !after.connections.iter().all(is_quiet)
         || !pipe_is_quiet

@@ -28,48 +28,44 @@ pub struct Litter {
     pub facts: WorkloadFacts,
     /// None while a removal is under way.
     due: Option<Moment>,
-    waits_for_owner: bool,
+    /// The live processes that could have made it, and so may use it again. Emptied when the wait for them is over.
+    pub makers: Vec<ProcessId>,
     attempts: u32,
 }
 
 impl Litter {
     pub fn is_under_way(&self) -> bool {
-        !self.waits_for_owner && self.attempts < PROMPT_ATTEMPTS
+        self.makers.is_empty() && self.attempts < PROMPT_ATTEMPTS
     }
 }
 
 impl Warden {
     pub(super) fn leave_litter(&mut self, workload: &Workload) {
-        if let Some(throwaway) = workload.throwaway.clone() {
-            self.add_litter(throwaway, workload.main.clone(), workload.facts());
+        let is_covered = workload.is_kept() || workload.traits.is_protected;
+        if let Some(throwaway) = workload.throwaway.clone().filter(|_| !is_covered) {
+            self.add_litter(throwaway, workload.main.clone(), workload.facts(), workload.launchers.clone());
         }
     }
 
-    pub(super) fn add_litter(&mut self, throwaway: Throwaway, main: Subject, facts: WorkloadFacts) {
+    pub(super) fn add_litter(
+        &mut self,
+        throwaway: Throwaway,
+        main: Subject,
+        facts: WorkloadFacts,
+        mut makers: Vec<ProcessId>,
+    ) {
         let users = self.litter.values().filter(|litter: &&Litter| litter.throwaway.uid == throwaway.uid);
         if self.settings.dry_run || users.count() >= MAX_LITTER_PER_USER {
             return;
         }
-        let owner: Option<ProcessId> = facts
-            .owner
-            .as_ref()
-            .map(|owner: &Party| owner.id)
-            .filter(|id: &ProcessId| self.table.get_live(*id).is_some());
-        let delay: Duration = if owner.is_some() { self.settings.idle_after } else { Duration::ZERO };
-        owner.into_iter().for_each(|owner: ProcessId| self.watch(owner));
+        makers.extend(facts.owner.as_ref().map(|owner| owner.id).filter(|owner| !makers.contains(owner)));
+        makers.retain(|id| self.table.get_live(*id).is_some());
+        for maker in &makers {
+            self.watch(*maker);
+        }
+        let delay = if makers.is_empty() { Duration::ZERO } else { self.settings.idle_after };
         let id: ProcessId = facts.id;
-        self.litter.insert(
-            id,
-            Litter {
-                throwaway,
-                party: main.party(),
-                main,
-                facts,
-                due: None,
-                waits_for_owner: owner.is_some(),
-                attempts: 0,
-            },
-        );
+        self.litter.insert(id, Litter { throwaway, party: main.party(), main, facts, due: None, makers, attempts: 0 });
         self.postpone_litter(id, delay);
         self.save_soon();
     }
@@ -91,21 +87,28 @@ impl Warden {
         Some(litter)
     }
 
-    /// A profile that a new workload uses is litter no longer.
-    pub(super) fn reclaim_litter(&mut self, workload: &Workload) {
-        let Some(path) = &workload.traits.temporary_profile else { return };
-        for id in self.litter_where(|litter: &Litter| {
-            litter.throwaway.profile.path == *path && litter.throwaway.uid == workload.main.uid
-        }) {
-            self.forget_litter(id);
+    /// A profile that a new workload uses is litter no longer. Whoever could have made it still counts.
+    pub(super) fn reclaim_litter(&mut self, workload: &mut Workload) {
+        let Some(path) = workload.traits.profile.clone() else { return };
+        let is_it = |litter: &Litter| {
+            litter.throwaway.profile.path.full() == path.as_str().trim_end_matches('/')
+                && litter.throwaway.uid == workload.main.uid
+        };
+        for id in self.litter_where(is_it) {
+            let Some(Litter { mut makers, .. }) = self.forget_litter(id) else { continue };
+            makers.retain(|maker| !workload.launchers.contains(maker));
+            workload.launchers.extend(makers);
+            workload.reuses_throwaway = true;
         }
     }
 
-    pub(super) fn hasten_litter_of(&mut self, owner: ProcessId) {
-        let is_its = |litter: &Litter| -> bool { litter.facts.owner.as_ref().is_some_and(|it: &Party| it.id == owner) };
-        for id in self.litter_where(|litter: &Litter| litter.waits_for_owner && is_its(litter)) {
-            self.litter.entry(id).and_modify(|litter: &mut Litter| litter.waits_for_owner = false);
-            self.postpone_litter(id, Duration::ZERO);
+    pub(super) fn hasten_litter_of(&mut self, ended: ProcessId) {
+        for id in self.litter_where(|litter| litter.makers.contains(&ended)) {
+            let Some(litter) = self.litter.get_mut(&id) else { continue };
+            litter.makers.retain(|maker| *maker != ended);
+            if litter.makers.is_empty() {
+                self.postpone_litter(id, Duration::ZERO);
+            }
         }
     }
 
@@ -117,7 +120,8 @@ impl Warden {
         if self.settings.dry_run {
             self.forget_litter(id);
         } else if let Some(litter) = self.litter.get_mut(&id) {
-            (litter.due, litter.waits_for_owner) = (None, false);
+            litter.due = None;
+            litter.makers.clear();
             let just_ended: bool = litter.attempts + 1 < PROMPT_ATTEMPTS;
             self.actions.push(Action::Remove {
                 workload: id,

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use crate::model::catalogue::Entry;
 use crate::model::identity::{Moment, ProcessId};
-use crate::model::image::{Image, Role, Traits};
-use crate::model::launch::{Launch, Link};
+use crate::model::image::{Image, Traits};
+use crate::model::launch::{self, Launch, Link};
+use crate::model::role::Role;
 use crate::model::table::Process;
-use crate::model::workload::{Cause, Workload};
-use crate::policy::{Timer, Warden};
+use crate::model::workload::{Cause, State, Workload};
+use crate::policy::{Timer, Warden, memory};
 use crate::report::event::{Detail, Event, Subject};
 use crate::report::redact::Text;
 use crate::report::verdict::{Ending, Party};
@@ -20,6 +21,7 @@ const MAX_WORKLOADS: usize = 16_384;
 const MAX_ENDED: usize = 64;
 /// Helpers leave by themselves within a quarter of a second, or a little later on a busy host.
 const LEFTOVERS_AFTER_CRASH: Duration = Duration::from_millis(500);
+/// Also after a crash, if they may still be writing to a profile that stays.
 const LEFTOVERS_AFTER_CLOSE: Duration = Duration::from_secs(5);
 
 impl Warden {
@@ -42,12 +44,19 @@ impl Warden {
         }
         let dead_session: Option<u32> =
             dead_session.filter(|_: &u32| traits.from_agent_browser && !launch.by_agent_browser);
-        let looks_orphaned: bool = dead_session.is_some() || launch.adopted_by.is_some();
-        let driver: Option<&Workload> = launch.owner_id().and_then(|owner: ProcessId| self.workloads.get(&owner));
-        let kept: bool = driver.is_some_and(|driver: &Workload| driver.kept || driver.traits.keep_mark);
+        let kept = launch.owner_id().is_some_and(|owner| {
+            self.is_kept(owner) && !self.workloads.get(&owner).is_some_and(|driver| driver.maybe_kept)
+        });
         let Some(main) = self.table.subject(id) else { return };
-        let workload: Workload = Workload::new(main, traits.clone(), launch, process.running_since, self.now);
-        if !self.install(Workload { kept, maybe_kept: self.sight.keeps_newcomers, ..workload }) {
+        let workload = self.with_held_marks(Workload {
+            kept,
+            maybe_kept: self.sight.may_have_lost_marks_of(id),
+            launchers: launch::launchers(&self.table, id),
+            ..Workload::new(main, traits.clone(), launch, process.running_since, self.now)
+        });
+        let looks_orphaned =
+            workload.state == State::Owned && (dead_session.is_some() || workload.launch.adopted_by.is_some());
+        if !self.install(workload) {
             return;
         }
         self.join(id, id);
@@ -67,7 +76,8 @@ impl Warden {
         }
         self.workloads_by_user.insert(workload.main.uid, count + 1);
         let (id, links): (ProcessId, Vec<Link>) = (workload.id(), std::mem::take(&mut workload.launch.links));
-        self.reclaim_litter(&workload);
+        self.reclaim_litter(&mut workload);
+        self.marks.remove(&id);
         self.workloads.insert(id, workload);
         self.set_links(id, links);
         self.watch(id);
@@ -133,12 +143,18 @@ impl Warden {
             self.promote_wrapper(id, image.role);
         }
         let Some(workload) = workload.and_then(|workload: ProcessId| self.workloads.get_mut(&workload)) else { return };
-        let same_kind: Option<&Traits> =
-            image.traits.as_deref().filter(|traits: &&Traits| traits.entry.name == workload.traits.entry.name);
-        match (workload.id() == id, same_kind) {
+        // A reload can give the same executable another entry.
+        let is_same_workload = |traits: &&Traits| {
+            !workload.traits.entry.is_ad_hoc()
+                && (traits.entry.name == workload.traits.entry.name
+                    || image.command().executable == workload.main.command.executable)
+        };
+        match (workload.id() == id, image.traits.as_deref().filter(is_same_workload)) {
             (true, Some(traits)) => {
-                if traits.profile != workload.traits.profile {
+                if traits.temporary_profile != workload.traits.temporary_profile {
                     workload.throwaway = None;
+                    workload.has_bare_profile = false;
+                    workload.reuses_throwaway = false;
                 }
                 let keep_mark: bool = traits.keep_mark || workload.traits.keep_mark;
                 workload.traits = Traits { keep_mark, ..traits.clone() };
@@ -167,7 +183,7 @@ impl Warden {
                 _ => {}
             }
             let mut links: Vec<Link> = launch.links[..position].to_vec();
-            links.push(Link { process: party.clone(), is_wrapper: false });
+            links.push(Link { process: party.clone(), is_wrapper: false, ..launch.links[position] });
             self.set_links(dependant, links);
         }
     }
@@ -206,10 +222,11 @@ impl Warden {
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         workload.main_ending = Some(ending.clone());
         if workload.is_beheaded() && !workload.is_doomed() {
+            let may_be_saving = workload.has_profile_worth_keeping();
             let crashed: bool = workload.is_daemon() || self.note_browser_end(id, ending);
             let grace: Duration = match ending {
                 Ending::Unseen if self.mode.one_off => Duration::ZERO,
-                _ if crashed => LEFTOVERS_AFTER_CRASH,
+                _ if crashed && !may_be_saving => LEFTOVERS_AFTER_CRASH,
                 _ => LEFTOVERS_AFTER_CLOSE,
             };
             self.judge_leftovers_in(id, grace);
@@ -236,14 +253,16 @@ impl Warden {
         self.events.push(event);
     }
 
-    /// Forgets a workload whose processes live on as something else. Its profile is left alone.
+    /// Forgets a workload whose processes live on as something else. Its profile is left alone, and its marks stay.
     pub(super) fn dissolve(&mut self, id: ProcessId) {
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         workload.throwaway = None;
+        let saved = memory::saved(workload);
         for member in std::mem::take(&mut workload.members) {
             self.table.get_mut(member).into_iter().for_each(|process: &mut Process| process.workload = None);
         }
         self.finish(id);
+        self.hold_marks(saved);
     }
 
     pub(super) fn finish(&mut self, id: ProcessId) {

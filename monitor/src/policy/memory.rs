@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use crate::ledger::format::{Contents, SavedLitter, SavedWorkload};
 use crate::model::catalogue::Entry;
-use crate::model::identity::ProcessId;
+use crate::model::identity::{Moment, ProcessId};
 use crate::model::image::{Image, Traits};
+use crate::model::launch;
 use crate::model::table::Process;
 use crate::model::workload::{Cause, State, Workload};
 use crate::policy::Warden;
@@ -20,52 +21,68 @@ const MAX_MEMBERS_SAVED: usize = 256;
 #[derive(Debug, Default)]
 pub struct Inheritance {
     pub contents: Contents,
-    pub was_damaged: bool,
+    /// Set if the ledger could not be read. Whatever started before then may have had a keep mark in it.
+    pub marks_unknown_until: Option<Moment>,
     /// To tell the kind of a workload whose main process is gone.
     pub entries: Vec<Arc<Entry>>,
 }
 
+pub(super) fn saved(workload: &Workload) -> SavedWorkload {
+    // A dry run's verdict binds no later run, but a hand-off does.
+    let is_handed_off_in_dry_run = workload.state == State::Condemned && workload.launch.on_purpose.is_some();
+    SavedWorkload {
+        main: workload.party.clone(),
+        uid: workload.main.uid,
+        name: workload.traits.entry.name.clone(),
+        started: workload.started,
+        members: workload.members.iter().copied().take(MAX_MEMBERS_SAVED).collect(),
+        launch: workload.launch.clone(),
+        state: match workload.state {
+            _ if is_handed_off_in_dry_run && workload.launch.links.is_empty() => State::Detached,
+            _ if is_handed_off_in_dry_run => State::Owned,
+            state => state,
+        },
+        verdict: workload.verdict.clone().filter(|_| !is_handed_off_in_dry_run),
+        death: workload.death.clone(),
+        kept: workload.kept,
+        maybe_kept: workload.maybe_kept,
+        keep_mark: workload.traits.keep_mark,
+        headless: workload.traits.headless,
+        throwaway: workload.throwaway.clone(),
+        launchers: workload.launchers.clone(),
+        protected: workload.traits.is_protected,
+    }
+}
+
 impl Warden {
+    /// In order of id. The next run finds the preset's choices and a dry run's victims by its own sweep.
+    pub fn saved_workloads(&self) -> Vec<SavedWorkload> {
+        let catalogued = self.workloads.values().filter(|it| !it.traits.entry.is_ad_hoc());
+        let lasting = catalogued.map(saved).filter(|it| it.state != State::Condemned);
+        let mut all: Vec<SavedWorkload> = lasting.chain(self.marks.values().cloned()).collect();
+        all.sort_by_key(|it| it.main.id);
+        all
+    }
+
     /// None until the old ledger has been taken in.
     pub fn ledger(&self) -> Option<Contents> {
-        // A dry run's verdict binds no later run, which will find the workload by its sweep.
-        let is_lasting = |it: &&Workload| -> bool { it.state != State::Condemned && !it.traits.entry.is_ad_hoc() };
-        let workload = |it: &Workload| -> SavedWorkload {
-            SavedWorkload {
-                main: it.party.clone(),
-                uid: it.main.uid,
-                name: it.traits.entry.name.clone(),
-                started: it.started,
-                members: it.members.iter().copied().take(MAX_MEMBERS_SAVED).collect(),
-                launch: it.launch.clone(),
-                state: it.state,
-                verdict: it.verdict.clone(),
-                death: it.death.clone(),
-                kept: it.kept,
-                maybe_kept: it.maybe_kept,
-                keep_mark: it.traits.keep_mark,
-                headless: it.traits.headless,
-                throwaway: it.throwaway.clone(),
-            }
-        };
         let litter = |it: &Litter| -> SavedLitter {
             SavedLitter {
                 main: it.party.clone(),
                 name: it.facts.name.clone(),
                 owner: it.facts.owner.clone(),
                 throwaway: it.throwaway.clone(),
+                makers: it.makers.clone(),
             }
         };
-        self.is_ready().then(|| Contents {
-            workloads: self.workloads.values().filter(is_lasting).map(workload).collect(),
-            litter: self.litter.values().map(litter).collect(),
-        })
+        self.is_ready()
+            .then(|| Contents { workloads: self.saved_workloads(), litter: self.litter.values().map(litter).collect() })
     }
 
     /// Called with the table freshly swept.
     pub(super) fn restore(&mut self) {
-        let Some(Inheritance { contents, was_damaged, entries }) = self.inheritance.take() else { return };
-        self.sight.keeps_newcomers = was_damaged;
+        let Some(Inheritance { contents, marks_unknown_until, entries }) = self.inheritance.take() else { return };
+        self.sight.marks_unknown_until = marks_unknown_until;
         // The daemon whose ledger a one-off sweep reads sees to its own litter.
         for saved in
             contents.litter.into_iter().filter(|_: &SavedLitter| !self.mode.one_off).collect::<Vec<SavedLitter>>()
@@ -83,12 +100,12 @@ impl Warden {
         self.save_soon();
     }
 
-    fn restore_litter(&mut self, SavedLitter { main, name, owner, throwaway }: SavedLitter) {
+    fn restore_litter(&mut self, SavedLitter { main, name, owner, throwaway, makers }: SavedLitter) {
         let profile: Option<Text> = Some(Text::new(throwaway.profile.path.full()));
         let facts: WorkloadFacts =
             WorkloadFacts { id: main.id, name, kind: WorkloadKind::Browser, owner, death: None, profile };
         let main: Subject = Subject::remembered(&main, throwaway.uid);
-        self.add_litter(throwaway, main, facts);
+        self.add_litter(throwaway, main, facts, makers);
     }
 
     fn restore_workload(&mut self, saved: SavedWorkload, entries: &[Arc<Entry>]) -> Option<ProcessId> {
@@ -97,10 +114,17 @@ impl Warden {
             self.table.get_live(id).filter(|it: &&Process| it.workload.is_none())?.image.as_deref()
         };
         let main_lives: bool = self.table.get_live(id).is_some();
-        let mut traits: Traits = match main_lives {
-            true => *image_of(id)?.traits.clone().filter(|traits| traits.entry.name == saved.name)?,
-            false => Traits {
+        let mut traits: Traits = match image_of(id).and_then(|image| image.traits.as_deref()) {
+            Some(traits) if !saved.members.is_empty() && is_same_program(&saved, traits, &self.table.party(id)) => {
+                traits.clone()
+            }
+            _ if main_lives => {
+                self.hold_marks(saved);
+                return None;
+            }
+            _ => Traits {
                 headless: saved.headless,
+                is_protected: saved.protected,
                 ..Traits::bare(Arc::clone(entries.iter().find(|it: &&Arc<Entry>| it.name == saved.name)?))
             },
         };
@@ -110,16 +134,21 @@ impl Warden {
             image_of(*member).is_some_and(|it: &Image| *member == id || it.belongs_in(&traits.entry))
         };
         let (mut members, left): (Vec<ProcessId>, Vec<ProcessId>) =
-            [id].into_iter().chain(saved.members).partition(still_belongs);
+            [id].into_iter().chain(saved.members.iter().copied()).partition(still_belongs);
         let has_left =
             |ancestor: ProcessId| -> bool { left.contains(&ancestor) && self.table.get_live(ancestor).is_some() };
         members.retain(|member: &ProcessId| !self.table.ancestors(*member).any(has_left));
         let same_profile: bool =
-            !main_lives || saved.throwaway.as_ref().map(|it| &it.profile.path) == traits.temporary_profile.as_ref();
+            !main_lives || saved.throwaway.as_ref().map(|it| &it.profile.path) == traits.removable_profile();
         if members.is_empty() {
-            let owner: Option<Party> = saved.launch.owner;
-            let litter: SavedLitter =
-                SavedLitter { main: saved.main, name: Text::new(saved.name), owner, throwaway: saved.throwaway? };
+            let is_covered = saved.is_kept() || saved.protected;
+            let litter = SavedLitter {
+                main: saved.main,
+                name: Text::new(saved.name),
+                makers: saved.launchers.into_iter().chain(saved.launch.link_ids()).collect(),
+                owner: saved.launch.owner,
+                throwaway: saved.throwaway.filter(|_| !is_covered)?,
+            };
             self.restore_litter(litter);
             return None;
         }
@@ -135,6 +164,8 @@ impl Warden {
             kept: saved.kept,
             maybe_kept: saved.maybe_kept,
             throwaway: saved.throwaway.filter(|_| same_profile),
+            // The first release did not store them.
+            launchers: if saved.launchers.is_empty() { launch::launchers(&self.table, id) } else { saved.launchers },
             ..Workload::new(main, traits, saved.launch, saved.started, self.now)
         };
         self.install(workload).then_some(())?;
@@ -149,4 +180,9 @@ impl Warden {
         }
         Some(id)
     }
+}
+
+/// The config may have given its executable another entry since.
+fn is_same_program(saved: &SavedWorkload, traits: &Traits, now: &Party) -> bool {
+    traits.entry.name == saved.name || now.name == saved.main.name
 }

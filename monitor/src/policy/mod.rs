@@ -7,6 +7,7 @@ mod close_wait;
 mod crashes;
 mod findings;
 mod litter;
+mod marks;
 mod membership;
 mod memory;
 mod operator;
@@ -21,6 +22,7 @@ mod shield;
 mod tests;
 mod tracking;
 mod trial;
+mod visitors;
 mod zombies;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -34,6 +36,7 @@ pub use operator::Forecast;
 pub use reaping::{Blow, Strike};
 pub use settings::{Mode, Settings};
 
+use crate::ledger::format::SavedWorkload;
 use crate::model::identity::{Moment, ProcessId};
 use crate::model::inspection::{InspectionRequest, Throwaway};
 use crate::model::observation::Observation;
@@ -87,6 +90,10 @@ pub struct Warden {
     table: Table,
     workloads: BTreeMap<ProcessId, Workload>,
     workloads_by_user: BTreeMap<u32, usize>,
+    /// The keep marks and hand-offs of live processes that are not workloads at present.
+    marks: BTreeMap<ProcessId, SavedWorkload>,
+    /// What the preset will take when it is old enough, as of the last operator's request.
+    upcoming: BTreeMap<ProcessId, Workload>,
     /// (owner or wrapper, workload)
     dependants: BTreeSet<(ProcessId, ProcessId)>,
     reaping: BTreeSet<ProcessId>,
@@ -119,6 +126,8 @@ impl Warden {
             table: Table::default(),
             workloads: BTreeMap::new(),
             workloads_by_user: BTreeMap::new(),
+            marks: BTreeMap::new(),
+            upcoming: BTreeMap::new(),
             dependants: BTreeSet::new(),
             reaping: BTreeSet::new(),
             ended: VecDeque::new(),
@@ -158,7 +167,7 @@ impl Warden {
             Observation::OomKilled(id) => self.oom_killed(at, id),
             Observation::Listening(id) => self.listening(id),
             Observation::Accepted(port) => self.accepted(at, port),
-            Observation::Dialled { client, port, refused } => self.dialled(client, port, refused),
+            Observation::Dialled { client, port, refused } => self.dialled(at, client, port, refused),
             Observation::Lost(count) => self.lost(count),
             Observation::Swept(snapshot) => self.swept(snapshot),
             Observation::SweepFailed => self.sweep_failed(),
@@ -214,6 +223,12 @@ impl Warden {
             && self.reaping_deadline().is_none()
             && self.workloads.values().all(|workload: &Workload| workload.trial.is_none())
             && !self.litter.values().any(litter::Litter::is_under_way)
+    }
+
+    /// Settled, and with nothing that has happened so far still to be judged.
+    pub fn has_caught_up(&self) -> bool {
+        let awaits_verdict = |it: &Workload| it.leftovers_at.is_some() && !it.leftovers_spared && !it.is_doomed();
+        self.is_settled() && !self.sight.is_waiting() && !self.workloads.values().any(awaits_verdict)
     }
 
     pub fn table(&self) -> &Table {

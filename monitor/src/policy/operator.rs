@@ -28,20 +28,27 @@ pub struct Forecast {
 }
 
 impl Warden {
+    /// A live workload, or one that the preset will make.
+    pub fn listed(&self, id: ProcessId) -> Option<&Workload> {
+        self.workloads.get(&id).or_else(|| self.upcoming.get(&id))
+    }
+
+    /// How long until rule 2 reaps it, if nothing shields it.
+    pub fn time_to_max_age(&self, workload: &Workload, now: Moment) -> Option<Duration> {
+        let max_age = self.settings.max_age.filter(|_| !workload.is_doomed() && self.shield(workload).is_none())?;
+        Some(max_age.saturating_sub(now.since(workload.started)))
+    }
+
     /// Marks a workload and those that it owns, or takes the mark away.
     pub fn keep(&mut self, id: ProcessId, kept: bool) -> Result<()> {
-        let workload: &Workload = self.workloads.get(&id).with_context(|| format!("workload {id} has ended"))?;
-        ensure!(
-            !workload.traits.entry.is_ad_hoc(),
-            "{} is chosen anew by the preset at each check, so it cannot hold a mark: name it in `protect`",
-            workload.label()
-        );
+        let workload = self.listed(id).with_context(|| format!("workload {id} has ended"))?;
         ensure!(workload.state != State::Reaping, "{} is already being reaped", workload.label());
         ensure!(
             kept || !workload.traits.keep_mark,
             "{} was launched with PROCWARDEN_KEEP=1, which cannot be undone",
             workload.label()
         );
+        self.install_if_upcoming(id);
         for id in [id].into_iter().chain(self.dependants_of(id)) {
             if let Some(workload) = self.workloads.get_mut(&id).filter(|it: &&mut Workload| it.state != State::Reaping)
             {
@@ -54,6 +61,11 @@ impl Warden {
                 [IDLE, SUSPECTED].into_iter().for_each(|finding: &'static str| self.clear(finding, id));
             }
         }
+        // The preset chooses anew at each check, and the mark stays with the process.
+        if self.workloads.get(&id).is_some_and(|it| it.traits.entry.is_ad_hoc()) {
+            self.dissolve(id);
+        }
+        self.list_upcoming();
         self.save_promptly();
         Ok(())
     }
@@ -61,13 +73,14 @@ impl Warden {
     /// Starts to reap a workload, whatever any rule but the first says.
     pub fn reap(&mut self, id: ProcessId, uid: u32, now: Moment) -> Result<()> {
         self.now = self.now.max(now);
-        let workload: &Workload = self.workloads.get(&id).with_context(|| format!("workload {id} has ended"))?;
+        let workload = self.listed(id).with_context(|| format!("workload {id} has ended"))?;
         if let Some(shield) = self.shield(workload) {
             bail!("{} is never signalled: {shield}", workload.label());
         }
         if matches!(workload.trial, Some(Trial { cause: Cause::Requested { .. }, .. })) {
             return Ok(());
         }
+        self.install_if_upcoming(id);
         self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.trial = None);
         self.open_trial(id, Cause::Requested { uid }, None);
         Ok(())
@@ -75,11 +88,11 @@ impl Warden {
 
     /// The owner's end is judged as if no other client remained.
     pub fn forecast(&self, id: ProcessId, now: Moment) -> Vec<Forecast> {
-        let Some(workload) = self.workloads.get(&id).filter(|it: &&Workload| !it.is_doomed()) else {
+        let Some(workload) = self.listed(id).filter(|it: &&Workload| !it.is_doomed()) else {
             return Vec::new();
         };
         let mut causes: Vec<(&'static str, Option<Duration>, Cause)> = Vec::new();
-        if let Some(Link { process, is_wrapper }) = workload.launch.links.last() {
+        if let Some(Link { process, is_wrapper, .. }) = workload.launch.links.last() {
             let ended = |ending: Ending, abandons: bool| -> Cause {
                 Cause::LauncherEnded {
                     death: Death { process: process.clone(), is_wrapper: *is_wrapper, ending },
@@ -95,11 +108,10 @@ impl Warden {
             ));
         }
         let limit: Duration = workload.idle_limit(self.settings.idle_after);
-        causes.push((
-            "if it stays unused",
-            Some(limit.saturating_sub(now.since(workload.last_use))),
-            Cause::Idle(limit),
-        ));
+        if !workload.traits.entry.is_ad_hoc() {
+            let due_in = limit.saturating_sub(now.since(workload.last_use));
+            causes.push(("if it stays unused", Some(due_in), Cause::Idle(limit)));
+        }
         if let Some(age) = self.settings.max_age {
             causes.push((
                 "when it reaches max_age",

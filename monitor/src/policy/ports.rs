@@ -56,6 +56,7 @@ impl Warden {
         let room: usize = MAX_PORTS_PER_WORKLOAD - workload.ports.len();
         for port in unknown.iter().take(room) {
             workload.ports.push(*port);
+            workload.visits.note_new_port(self.now);
             self.ports.live.insert((*port, id));
             self.actions.push(Action::WatchPort(*port));
         }
@@ -107,7 +108,10 @@ impl Warden {
             self.actions.push(Action::UnwatchPort(port));
         }
         for id in listeners {
-            self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.last_accept = at);
+            if let Some(workload) = self.workloads.get_mut(&id) {
+                workload.last_accept = at;
+                workload.visits.note_accepted(at);
+            }
             self.used(id, at);
             self.doubt_sockets(id);
             self.refresh_soon(id);
@@ -115,9 +119,10 @@ impl Warden {
         self.end_refusals(|refusals: &Refusals| refusals.port == port);
     }
 
-    pub(super) fn dialled(&mut self, client: ProcessId, port: Port, refused: bool) {
+    pub(super) fn dialled(&mut self, at: Moment, client: ProcessId, port: Port, refused: bool) {
         if !refused {
             for id in self.ports.listeners(port) {
+                self.note_caller(id, at, client);
                 let Some(workload) = self.workloads.get_mut(&id) else { continue };
                 workload.diallers.insert(client);
                 if workload.diallers.len() > MAX_DIALLERS {

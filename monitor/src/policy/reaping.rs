@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use nix::sys::signal::Signal;
 
 use crate::model::identity::{Moment, ProcessId};
 use crate::model::image::Image;
@@ -16,7 +17,7 @@ use crate::report::event::{Detail, Event, Subject, WorkloadKind};
 use crate::report::redact::Text;
 use crate::report::verdict::{Rule, Verdict};
 
-/// From SIGTERM to SIGKILL, and from SIGKILL to giving up on what is stuck in the kernel.
+/// From a first, gentler signal to SIGKILL, and from SIGKILL to giving up on what is stuck in the kernel.
 const GRACE: Duration = Duration::from_secs(5);
 /// Forks and exits of members do not wake the daemon, so it looks for them: often at first, then less.
 const POLL_BOUNDS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(20));
@@ -26,7 +27,8 @@ const POLL_BOUNDS: (Duration, Duration) = (Duration::from_millis(1), Duration::f
 pub struct Strike {
     workload: ProcessId,
     victim: ProcessId,
-    force: Option<Force>,
+    force: Force,
+    pretend: bool,
     expected: Option<Arc<Image>>,
 }
 
@@ -37,7 +39,7 @@ impl Strike {
 
     /// None in a dry run.
     pub fn force(&self) -> Option<Force> {
-        self.force
+        (!self.pretend).then_some(self.force)
     }
 
     /// The base name that its executable must still have. Set when an exec could have gone unseen.
@@ -52,6 +54,10 @@ pub enum Blow {
     Dealt {
         memory_bytes: u64,
     },
+    /// It was sent nothing, because it is expected to exit by itself.
+    Withheld {
+        memory_bytes: u64,
+    },
     /// It is gone already, or may not be signalled.
     Missed,
     /// It runs another program now.
@@ -61,12 +67,16 @@ pub enum Blow {
 impl Warden {
     pub(super) fn begin_reap(&mut self, id: ProcessId, verdict: Verdict, provoked: Option<Moment>) {
         let Some(workload) = self.workloads.get_mut(&id) else { return };
-        let has_nothing_to_save: bool = workload.kind() == WorkloadKind::Driver || workload.throwaway.is_some();
+        let force = match workload.gentle_closing() {
+            Some(closing) => Force::Close(closing.signal),
+            None if workload.kind() == WorkloadKind::Driver || workload.throwaway.is_some() => Force::Kill,
+            None => Force::Terminate,
+        };
         let was_detached: bool = workload.state == State::Detached;
         workload.state = if self.settings.dry_run { State::Condemned } else { State::Reaping };
         workload.verdict = Some(verdict);
         workload.reap = Some(Reap {
-            force: if has_nothing_to_save { Force::Kill } else { Force::Terminate },
+            force,
             began: self.now,
             was_detached,
             pretend: self.settings.dry_run,
@@ -125,15 +135,19 @@ impl Warden {
 
     fn strike(&self, workload: &Workload, victim: ProcessId) -> Option<Strike> {
         let (reap, process): (&Reap, &Process) = (workload.reap.as_ref()?, self.table.get_live(victim)?);
+        // A browser's helpers write its profile for it, and leave when they have finished.
+        let is_helper_of_closing_browser = matches!(reap.force, Force::Close(_)) && victim != workload.id();
+        let force = if is_helper_of_closing_browser { Force::LetExit } else { reap.force };
         let is_due: bool = process.workload == Some(workload.id())
             && process.end.is_none()
-            && reap.signalled.get(&victim) != Some(&reap.force)
+            && reap.signalled.get(&victim).is_none_or(|earlier| force == Force::Kill && *earlier != force)
             && !workload.is_kept()
             && !self.is_protected(victim);
         is_due.then(|| Strike {
             workload: workload.id(),
             victim,
-            force: (!reap.pretend).then_some(reap.force),
+            force,
+            pretend: reap.pretend,
             expected: process.image.clone().filter(|_: &Arc<Image>| !self.is_sure()),
         })
     }
@@ -142,8 +156,9 @@ impl Warden {
     pub fn confirms(&self, strike: &Strike) -> bool {
         let again: Option<Strike> =
             self.workloads.get(&strike.workload).and_then(|it: &Workload| self.strike(it, strike.victim));
-        again
-            .is_some_and(|again: Strike| again.force == strike.force && again.expected_name() == strike.expected_name())
+        again.is_some_and(|again: Strike| {
+            again.force() == strike.force() && again.expected_name() == strike.expected_name()
+        })
     }
 
     pub fn struck(&mut self, now: Moment, strike: &Strike, blow: Blow) {
@@ -156,18 +171,32 @@ impl Warden {
         if !members.contains(&victim) {
             return;
         }
-        let is_first: bool = reap.signalled.insert(victim, reap.force).is_none();
+        let force = if matches!(blow, Blow::Withheld { .. }) { Force::LetExit } else { strike.force };
+        let earlier = reap.signalled.insert(victim, force);
         let is_complete: bool = reap.pretend && reap.signalled.len() == members.len();
-        if let Blow::Dealt { memory_bytes } = blow {
-            let force: Force = reap.force;
-            if is_first {
+        if let Blow::Dealt { memory_bytes } | Blow::Withheld { memory_bytes } = blow {
+            if earlier.is_none() {
                 reap.reaction = reap.reaction.or(reap.provoked.map(|at: Moment| now.since(at)));
-                (reap.victims, reap.memory_bytes) = (reap.victims + 1, reap.memory_bytes + memory_bytes);
-                self.report_victim(id, victim, force, memory_bytes);
+                reap.victims += 1;
+                reap.memory_bytes += memory_bytes;
             } else {
                 reap.stubborn += 1;
             }
-            self.note_our_signal(victim, strike.force);
+            if let Some(signal) = force.signal() {
+                if earlier.and_then(Force::signal).is_none() {
+                    self.report_victim(id, victim, signal, memory_bytes);
+                }
+                // Without probes nothing else tells the table who sent the signal.
+                if !strike.pretend && !self.mode.with_probes {
+                    self.signalled(
+                        self.now,
+                        victim,
+                        signal as u8,
+                        Sender::Process(self.mode.own),
+                        force == Force::Kill,
+                    );
+                }
+            }
             self.review_dependants(victim);
         }
         if is_complete {
@@ -186,13 +215,6 @@ impl Warden {
         self.reap_of(member).is_some_and(|reap: &Reap| reap.pretend && reap.signalled.contains_key(&member))
     }
 
-    /// Without probes nothing else tells the table who sent the signal.
-    fn note_our_signal(&mut self, victim: ProcessId, force: Option<Force>) {
-        let Some(force) = force.filter(|_: &Force| !self.mode.with_probes) else { return };
-        let sender: Sender = Sender::Process(self.mode.own);
-        self.signalled(self.now, victim, force.signal() as u8, sender, force == Force::Kill);
-    }
-
     pub(super) fn escalate(&mut self, id: ProcessId) {
         let Some(Workload { reap: Some(reap), .. }) = self.workloads.get_mut(&id) else { return };
         if !reap.pretend && self.now.since(reap.began) < GRACE {
@@ -201,7 +223,7 @@ impl Warden {
         }
         if reap.pretend {
             self.reaping.remove(&id);
-        } else if std::mem::replace(&mut reap.force, Force::Kill) == Force::Terminate {
+        } else if std::mem::replace(&mut reap.force, Force::Kill) != Force::Kill {
             return self.set_timer(GRACE, Timer::Escalate(id));
         }
         self.report_reap(id);
@@ -213,19 +235,19 @@ impl Warden {
         Some(self.now + (self.now.since(youngest) / 4).clamp(POLL_BOUNDS.0, POLL_BOUNDS.1))
     }
 
-    fn report_victim(&mut self, id: ProcessId, victim: ProcessId, force: Force, memory_bytes: u64) {
+    fn report_victim(&mut self, id: ProcessId, victim: ProcessId, signal: Signal, memory_bytes: u64) {
         let workload: &Workload = &self.workloads[&id];
         let Some(subject): Option<Subject> = self.subject_in(workload, victim) else { return };
         let age: Duration = self.now.since(victim.started());
         let message: String = format!(
             "{} {} to pid {}, {} old: {}",
             if self.settings.dry_run { "would send" } else { "sent" },
-            force.signal(),
+            signal,
             victim.pid,
             humantime::format_duration(Duration::from_secs(age.as_secs())),
             subject.command.short(),
         );
-        let signal: Text = Text::new(force.signal().as_str());
+        let signal: Text = Text::new(signal.as_str());
         let detail: Detail = Detail::ProcessKilled { signal, age_ms: age.as_millis() as u64, memory_bytes };
         let event: Event = self.event_about(workload, detail, message);
         self.events.push(Event { subject: Some(subject), verdict: workload.verdict.clone(), ..event });
@@ -248,7 +270,7 @@ impl Warden {
             ByteSize(reap.memory_bytes),
         );
         if reap.stubborn > 0 {
-            message += &format!("; {} outlasted SIGTERM and got SIGKILL", reap.stubborn);
+            message += &format!("; {} did not exit in time and got SIGKILL", reap.stubborn);
         }
         if !unkillable.is_empty() {
             message += &format!("; {} still alive, stuck in the kernel or out of reach", unkillable.len());

@@ -24,8 +24,8 @@ pub struct Sight {
     pub last_loss: Option<Moment>,
     /// Processes and workloads for which there was no room, since this was last logged.
     pub untracked: u64,
-    /// The ledger was damaged, so any workload that is already running may have had a keep mark.
-    pub keeps_newcomers: bool,
+    /// Set during the first sweep if the ledger could not be read.
+    pub marks_unknown_until: Option<Moment>,
     /// Only a sweep that begins after this can make the table whole.
     doubt: Option<Moment>,
     reclassify: bool,
@@ -40,6 +40,10 @@ pub struct Sight {
 impl Sight {
     pub fn is_waiting(&self) -> bool {
         self.doubt.is_some()
+    }
+
+    pub fn may_have_lost_marks_of(&self, id: ProcessId) -> bool {
+        self.marks_unknown_until.is_some_and(|until| id.started() <= until)
     }
 
     pub fn note_exit(&mut self, id: ProcessId) {
@@ -180,7 +184,9 @@ impl Warden {
         self.sight.reclassify &= doubt.is_some();
         self.restore();
         self.enrol(&present, &sighted);
-        (self.sight.doubt, self.sight.keeps_newcomers) = (doubt, false);
+        self.presume_marks_on_preset_choices();
+        self.sight.doubt = doubt;
+        self.sight.marks_unknown_until = None;
         self.plan_next_sweep(began);
         self.resume_after_sweep(is_first, was_sure);
     }

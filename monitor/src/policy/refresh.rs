@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use monitor_common::Port;
 
-use crate::model::identity::ProcessId;
-use crate::model::image::TemporaryPath;
-use crate::model::inspection::{ClientQuery, Inspection, InspectionRequest, KnownSockets, Throwaway};
+use crate::model::identity::{Moment, ProcessId};
+use crate::model::inspection::{
+    ClientQuery, Inspection, InspectionRequest, KnownSockets, Throwaway, Window, WindowQuery,
+};
+use crate::model::profile::Naming;
+use crate::model::role::Role;
 use crate::model::table::Process;
 use crate::model::workload::Workload;
 use crate::policy::{Action, Timer, Warden};
@@ -31,8 +34,10 @@ impl Warden {
     pub(super) fn settle(&mut self, id: ProcessId) {
         let Some(workload) = self.workloads.get(&id) else { return };
         let age: Duration = self.now.since(workload.started);
-        let is_incomplete: bool =
-            !workload.inspected || workload.profile_to_examine().is_some() || workload.kind() == WorkloadKind::Other;
+        let is_incomplete: bool = !workload.inspected
+            || workload.profile_to_examine().is_some()
+            || workload.kind() == WorkloadKind::Other
+            || (workload.has_window() && workload.window == Window::OnScreen);
         if is_incomplete && age < SETTLING.1 {
             self.set_timer(age.max(SETTLING.0), Timer::Settle(id));
         }
@@ -76,7 +81,7 @@ impl Warden {
         }
         workload.refresh_again = std::mem::replace(&mut workload.refreshing, true);
         if !workload.refresh_again {
-            self.actions.push(inspect(workload, None));
+            self.actions.push(self.inspection_of(&self.workloads[&id], None));
         }
     }
 
@@ -91,14 +96,8 @@ impl Warden {
         if let Some(placement) = &inspection.placement {
             workload.main.placement = Some(Arc::new(placement.clone()));
         }
-        if let Some(found) = &inspection.profile
-            && found.uid == workload.main.uid
-            && workload.traits.temporary_profile.as_ref() == Some(&found.profile.path)
-            && workload.throwaway.as_ref().is_none_or(|known: &Throwaway| {
-                known.profile == found.profile && known != found && known.singleton.is_none()
-            })
-        {
-            (workload.throwaway, is_news) = (Some(found.clone()), true);
+        if inspection.serial.is_some() || inspection.window.is_some() {
+            workload.window = inspection.window.unwrap_or_default();
         }
         if workload.launch.driver_can_detach
             && workload.launch.on_purpose.is_none()
@@ -106,7 +105,13 @@ impl Warden {
         {
             (workload.launch.on_purpose, is_news) = (Some(Text::new("its driver's detach option")), true);
         }
+        if let Some((found, made)) = inspection.profile {
+            self.learn_profile(id, found, made);
+        }
         if let Ok(channels) = &inspection.channels {
+            if channels.is_downloading {
+                self.used(id, self.now);
+            }
             self.learn_sockets(id, channels.sockets.clone(), &channels.ports);
         }
         if looks_again {
@@ -120,21 +125,63 @@ impl Warden {
             self.hear(id, serial, inspection.channels);
         }
     }
-}
 
-pub fn inspect(workload: &Workload, trial: Option<ClientQuery>) -> Action {
-    let profile: Option<TemporaryPath> = workload.profile_to_examine().cloned();
-    // A launcher may give its browser an environment of its own, and the probes read only so much of it.
-    let others = workload.members.iter().copied().filter(|_: &ProcessId| workload.traits.entry.is_ad_hoc());
-    let marked = std::iter::once(workload.id()).chain(workload.launch.link_ids()).chain(others);
-    Action::Inspect(Box::new(InspectionRequest {
-        workload: workload.id(),
-        uid: workload.main.uid,
-        started: workload.started,
-        plan: workload.channel_plan(),
-        trial,
-        profile: profile.map(|path: TemporaryPath| (path, workload.traits.temporary_folder.clone())),
-        environments: marked.filter(|_: &ProcessId| !workload.inspected).collect(),
-        wants_placement: !workload.inspected,
-    }))
+    fn learn_profile(&mut self, id: ProcessId, found: Throwaway, made: Option<Moment>) {
+        let Some(workload) = self.workloads.get_mut(&id).filter(|it| it.main.uid == found.uid) else { return };
+        let Some((_, naming)) = workload.traits.temporary_profile.clone().filter(|it| it.0 == found.profile.path)
+        else {
+            return;
+        };
+        if naming == Naming::Bare {
+            workload.has_bare_profile = true;
+            return;
+        }
+        let is_news =
+            |known: &Throwaway| known.profile == found.profile && *known != found && known.singleton.is_none();
+        if !workload.throwaway.as_ref().is_none_or(is_news) {
+            return;
+        }
+        workload.throwaway = Some(found);
+        // A script can make such a directory and hand it to one child after another. Whoever made it is older than it.
+        if let (Naming::Ambiguous { .. }, Some(made)) = (naming, made) {
+            for ancestor in self.table.ancestors(id) {
+                let Some(process) = self.table.get(ancestor).filter(|it| it.role() != Role::Init) else { break };
+                if !workload.launchers.contains(&ancestor) {
+                    workload.launchers.push(ancestor);
+                }
+                if process.born < made {
+                    break;
+                }
+            }
+        }
+        self.save_soon();
+    }
+
+    pub(super) fn inspection_of(&self, workload: &Workload, trial: Option<ClientQuery>) -> Action {
+        // A launcher may give its browser an environment of its own, and the probes read only so much of it.
+        let others = workload.members.iter().copied().filter(|_: &ProcessId| workload.traits.entry.is_ad_hoc());
+        let marked = std::iter::once(workload.id()).chain(workload.launch.link_ids()).chain(others);
+        Action::Inspect(Box::new(InspectionRequest {
+            workload: workload.id(),
+            uid: workload.main.uid,
+            started: workload.started,
+            plan: workload.channel_plan(),
+            profile: workload.profile_to_examine(),
+            window: workload.has_window().then(|| self.window_query(trial.as_ref())),
+            trial,
+            environments: marked.filter(|_: &ProcessId| !workload.inspected).collect(),
+            wants_placement: !workload.inspected,
+        }))
+    }
+
+    fn window_query(&self, trial: Option<&ClientQuery>) -> WindowQuery {
+        let displays = self.table.live().filter(|(_, it)| it.image.as_ref().is_some_and(|it| it.is_virtual_display));
+        let browsers = self.workloads.values().filter(|it| it.kind() == WorkloadKind::Browser && !it.traits.headless);
+        let not_viewers =
+            |query: &ClientQuery| browsers.flat_map(|it| &it.members).chain(&query.dying).copied().collect();
+        WindowQuery {
+            virtual_displays: displays.map(|(id, _)| id).collect(),
+            not_viewers: trial.map(not_viewers).unwrap_or_default(),
+        }
+    }
 }

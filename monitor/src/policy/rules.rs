@@ -1,8 +1,9 @@
 //! The table of docs/rules.md. The first rule that matches decides.
 
-use crate::model::inspection::{Channels, Client};
+use crate::model::inspection::{Channels, Client, Window};
 use crate::model::survey::{Activity, Connection};
 use crate::model::workload::{Cause, State, Workload};
+use crate::report::event::WorkloadKind;
 use crate::report::redact::Text;
 use crate::report::verdict::{Ending, Evidence, Rule, Verdict};
 
@@ -14,6 +15,10 @@ pub struct Case<'a> {
     pub channels: &'a Result<Channels, Text>,
     /// Why it may never be signalled.
     pub shield: Option<Evidence>,
+    /// Those who opened a connection in the minute before a death.
+    pub recent_clients: Vec<Evidence>,
+    /// For a driver: the pid of a browser with a window that would close if the driver went.
+    pub dependent_window: Option<u32>,
     pub owns_a_browser: bool,
     /// One of its browsers has a profile worth keeping.
     pub owns_something_of_value: bool,
@@ -79,8 +84,22 @@ fn max_age(case: &Case<'_>) -> Option<Ruling> {
 }
 
 fn persons_browser(case: &Case<'_>) -> Option<Ruling> {
-    case.workload.is_persons_browser().then_some(())?;
-    spare(Rule::PersonsBrowser, [Evidence::HeadedWithKeptProfile])
+    let workload = case.workload;
+    if let Some(pid) = case.dependent_window {
+        let is_idle_daemon = workload.is_daemon() && matches!(case.cause, Cause::Idle(_));
+        let rule = if is_idle_daemon { Rule::DaemonIdle } else { Rule::PersonsBrowser };
+        return spare(rule, [Evidence::BrowserHasWindow { pid }]);
+    }
+    if workload.kind() != WorkloadKind::Browser || workload.traits.headless {
+        return None;
+    }
+    let evidence = match workload.window {
+        _ if workload.has_profile_worth_keeping() && !workload.has_bare_profile => Evidence::HeadedWithKeptProfile,
+        Window::OnScreen if workload.has_window() => Evidence::WindowOnScreen,
+        Window::Shared(pid) if workload.has_window() => Evidence::DisplayShared { pid },
+        _ => return None,
+    };
+    spare(Rule::PersonsBrowser, [evidence])
 }
 
 fn service(case: &Case<'_>) -> Option<Ruling> {
@@ -90,7 +109,10 @@ fn service(case: &Case<'_>) -> Option<Ruling> {
 fn client_remains(case: &Case<'_>) -> Option<Ruling> {
     let evidence: Vec<Evidence> = match case.channels {
         Err(what) => vec![Evidence::Unreadable { what: what.clone() }],
-        Ok(channels) => channels.clients.iter().take(MAX_CLIENTS_NAMED).map(Client::evidence).collect(),
+        Ok(channels) => {
+            let clients = channels.clients.iter().map(Client::evidence).chain(case.recent_clients.iter().cloned());
+            clients.take(MAX_CLIENTS_NAMED).chain(channels.is_downloading.then_some(Evidence::Downloading)).collect()
+        }
     };
     match case.cause {
         Cause::Idle(idle) => {
@@ -157,9 +179,7 @@ fn idle(case: &Case<'_>) -> Option<Ruling> {
     let Cause::Idle(idle) = case.cause else { return None };
     let workload: &Workload = case.workload;
     let idle_for: Evidence = Evidence::IdleFor { seconds: idle.as_secs() };
-    // A daemon's commands come over connections too brief to see. They show in what it then tells a browser.
     let drives = |activity: &Activity| -> bool { activity.connections.iter().any(|it: &Connection| it.outbound) };
-    let shows_commands: bool = case.owns_a_browser || workload.pulse.activity.as_ref().is_some_and(drives);
     match workload.state {
         State::Detached if workload.has_profile_worth_keeping() || case.owns_something_of_value => {
             spare(Rule::DetachedIdle, [idle_for, Evidence::ProfileWorthKeeping])
@@ -169,8 +189,13 @@ fn idle(case: &Case<'_>) -> Option<Ruling> {
         _ if workload.traits.idle_timeout_ms == Some(0) => {
             spare(Rule::DaemonIdle, [idle_for, Evidence::IdleTimeoutDisabled])
         }
-        _ if !shows_commands => spare(Rule::DaemonIdle, [idle_for, Evidence::ActivityUnknown]),
-        _ => reap(Rule::DaemonIdle, [idle_for, Evidence::NoClient]),
+        _ if workload.traits.saves_on_close => spare(Rule::DaemonIdle, [idle_for, Evidence::SavesOnClose]),
+        _ if case.owns_a_browser => reap(Rule::DaemonIdle, [idle_for, Evidence::NoClient]),
+        _ if workload.pulse.activity.as_ref().is_some_and(drives) => {
+            spare(Rule::DaemonIdle, [idle_for, Evidence::AttachedToBrowser])
+        }
+        // A daemon's commands come over connections too brief to see. They show in what it then tells a browser.
+        _ => spare(Rule::DaemonIdle, [idle_for, Evidence::ActivityUnknown]),
     }
 }
 

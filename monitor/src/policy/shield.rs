@@ -40,7 +40,7 @@ impl Warden {
                 || id == self.mode.own
                 || self.mode.protected_pids.contains(&id.pid)
                 || process.image.as_ref().is_none_or(|image: &Arc<Image>| image.is_protected)
-                || self.workloads.get(&id).is_some_and(Workload::is_kept)
+                || self.is_kept(id)
         })
     }
 }

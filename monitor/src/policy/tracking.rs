@@ -33,6 +33,7 @@ impl Warden {
         let mut workload: Option<ProcessId> = None;
         if let Some(creator) = creator.and_then(|id: ProcessId| self.table.get(id)) {
             (process.image, process.has_left, workload) = (creator.image.clone(), creator.has_left, creator.workload);
+            process.forked_by_command_string = creator.image.as_ref().is_some_and(|image| image.runs_command_string);
         }
         if !self.admit(child, process) {
             return;
@@ -126,6 +127,7 @@ impl Warden {
         }
         self.leave(id);
         self.forget_client(id);
+        self.forget_marks(id);
         self.table.mark_exited(id);
         if watched {
             self.actions.push(Action::Unwatch(id));

@@ -5,14 +5,16 @@ use std::time::Duration;
 use crate::model::identity::{Moment, ProcessId};
 use crate::model::inspection::{Channels, Client, ClientQuery};
 use crate::model::launch::Link;
+use crate::model::role::Role;
 use crate::model::table::Process;
+use crate::model::visits::Visit;
 use crate::model::workload::{Cause, Reap, State, Trial, Workload};
 use crate::policy::rules::{self, Case, Sentence};
 use crate::policy::tracking::SIGKILL;
-use crate::policy::{Timer, Warden, refresh};
-use crate::report::event::{Detail, Event, Subject};
+use crate::policy::{Timer, Warden};
+use crate::report::event::{Detail, Event, Subject, WorkloadKind};
 use crate::report::redact::Text;
-use crate::report::verdict::{Culprit, Death, Ending, Rule, Verdict};
+use crate::report::verdict::{Culprit, Death, Ending, Evidence, Rule, Verdict};
 
 const MAX_ATTEMPTS: u8 = 6;
 const FIRST_RETRY: Duration = Duration::from_millis(5);
@@ -43,15 +45,29 @@ impl Warden {
         };
         // One that ended before the workload was forked did not leave it behind.
         let was_running: bool = self.table.get(id).is_none_or(|main: &Process| main.born <= at);
-        let abandons: bool = was_running
-            && (self.is_being_reaped(link.process.id)
-                || !matches!(ending, Ending::Unseen | Ending::Exited { code: 0 }));
+        let failed = match ending {
+            Ending::Unseen | Ending::Exited { code: 0 } => false,
+            Ending::Exited { .. } => !self.is_status_of_another_command(link),
+            Ending::Signalled { .. } => true,
+        };
+        let abandons = was_running && (failed || self.is_being_reaped(link.process.id));
         let death: Death = Death { process: link.process.clone(), is_wrapper: link.is_wrapper, ending };
         let subject: Subject = self
             .table
             .subject(link.process.id)
             .unwrap_or_else(|| Subject::remembered(&link.process, workload.main.uid));
         self.open_trial(id, Cause::LauncherEnded { death, abandons }, Some((at, subject)));
+    }
+
+    /// The status of `bash -c 'chromium … & curl …'` is that of `curl`, which bash may also have become by an exec. It
+    /// says nothing about the browser, which whoever ran the shell may want for a next command.
+    fn is_status_of_another_command(&self, link: &Link) -> bool {
+        let is_wrapper =
+            |id: &ProcessId| self.table.get(*id).is_some_and(|it| matches!(it.role(), Role::Wrapper | Role::Detacher));
+        // The owner above a wrapper is a link too, and would have been judged first if it had ended first.
+        let caller_lives = link.is_wrapper
+            || self.table.ancestors(link.process.id).find(|id| !is_wrapper(id)).is_none_or(|id| self.table.is_well(id));
+        link.ran_command_string && caller_lives
     }
 
     /// None while the process is well. A dry run's victims, and those whose status nobody will learn, count as killed.
@@ -89,7 +105,7 @@ impl Warden {
         let mut query: ClientQuery = self.client_query(workload);
         query.relatives = query.relatives.filter(|_: &Vec<ProcessId>| *attempts == 0);
         let relatives: Option<Vec<ProcessId>> = query.relatives.clone();
-        self.actions.push(refresh::inspect(workload, Some(query)));
+        self.actions.push(self.inspection_of(workload, Some(query)));
         if let Some(Workload { trial: Some(trial), .. }) = self.workloads.get_mut(&id) {
             trial.asked = Some((self.inspections, self.now));
             (trial.relatives, trial.attempts) = (relatives, trial.attempts.saturating_add(1));
@@ -114,26 +130,32 @@ impl Warden {
             return if workload.traits.entry.is_ad_hoc() { self.dissolve(id) } else { self.review(id) };
         }
         let was_joined: bool = workload.last_accept >= asked_at;
+        if let Ok(channels) = &mut channels {
+            channels.clients.retain(|client| !client.holder.is_some_and(|holder| self.is_condemned(holder)));
+        }
+        let visits = self.recent_visits(workload, &trial);
         let is_stale: bool = !self.has_seen_since(trial.opened)
             || trial
                 .relatives
                 .as_ref()
                 .is_some_and(|searched: &Vec<ProcessId>| self.has_new_relatives(workload, searched))
             || channels.as_ref().map_or(true, |channels: &Channels| {
-                let is_dead = |client: &Client| -> bool {
-                    // If every fork was seen, one that is not in the table has exited and been dropped.
-                    client.holder.is_some_and(|holder: ProcessId| {
-                        self.table.get(holder).map_or(self.saw_all_of(workload), |it: &Process| it.end.is_some())
-                    })
-                };
-                if channels.clients.is_empty() { was_joined } else { channels.clients.iter().all(is_dead) }
+                // If every fork was seen, one that is not in the table has exited and been dropped.
+                let is_dead = |id| self.table.get(id).map_or(self.saw_all_of(workload), |it| it.end.is_some());
+                let may_go = |id| self.may_go_too(id, &trial);
+                match (channels.clients.is_empty(), visits.is_empty()) {
+                    (true, true) => was_joined,
+                    _ => {
+                        channels.clients.iter().all(|it| it.holder.is_some_and(|id| is_dead(id) || may_go(id)))
+                            && visits.iter().all(|it| it.visitor.is_some_and(may_go))
+                    }
+                }
             });
         if is_stale && (trial.attempts < MAX_ATTEMPTS || !self.has_seen_since(trial.opened)) {
-            self.set_timer(FIRST_RETRY * (1 << trial.attempts.min(MAX_ATTEMPTS)), Timer::Retry(id));
-            self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.trial = Some(trial));
-            return;
+            return self.look_again(id, FIRST_RETRY * (1 << trial.attempts.min(MAX_ATTEMPTS)), trial);
         }
-        if let Some(channels) = channels.as_mut().ok().filter(|it: &&mut Channels| was_joined && it.clients.is_empty())
+        if let Some(channels) =
+            channels.as_mut().ok().filter(|it| was_joined && visits.is_empty() && it.clients.is_empty())
         {
             channels.clients.push(Client {
                 holder: None,
@@ -150,18 +172,36 @@ impl Warden {
             };
             *abandons &= !workload.launch.link_ids().any(was_missed);
         }
-        self.conclude(id, trial, &channels);
+        self.conclude(id, trial, &channels, &visits);
         self.review(id);
     }
 
-    fn conclude(&mut self, id: ProcessId, trial: Trial, channels: &Result<Channels, Text>) {
+    fn look_again(&mut self, id: ProcessId, delay: Duration, trial: Trial) {
+        self.set_timer(delay, Timer::Retry(id));
+        if let Some(workload) = self.workloads.get_mut(&id) {
+            workload.trial = Some(trial);
+        }
+    }
+
+    fn conclude(&mut self, id: ProcessId, trial: Trial, channels: &Result<Channels, Text>, visits: &[Visit]) {
         let workload: &Workload = &self.workloads[&id];
-        let (sentence, verdict): (Sentence, Verdict) = rules::judge(&self.case(workload, &trial.cause, channels));
-        let heir: Option<ProcessId> = channels
-            .as_ref()
-            .ok()
-            .filter(|_: &&Channels| verdict.rule == Rule::ClientRemains)
-            .and_then(|it: &Channels| self.heir(workload, &it.clients));
+        let recent_clients = visits.iter().map(|visit| Evidence::RecentClient {
+            pid: visit.visitor.map(|id| id.pid),
+            seconds: self.now.since(visit.at).as_secs(),
+        });
+        let case = Case { recent_clients: recent_clients.collect(), ..self.case(workload, &trial.cause, channels) };
+        let (sentence, verdict) = rules::judge(&case);
+        // A browser that saves only when left alone is judged again afterwards, since a client may come meanwhile.
+        let saved_by = trial.opened + workload.gentle_closing().map_or(Duration::ZERO, |closing| closing.after);
+        if sentence == Sentence::Reap && self.now < saved_by {
+            return self.look_again(id, saved_by.since(self.now), Trial { attempts: 1, ..trial });
+        }
+        let visiting_owner = workload
+            .launch
+            .owner_id()
+            .filter(|owner| self.table.is_well(*owner) && visits.iter().any(|visit| visit.visitor == Some(*owner)));
+        let heir = (channels.as_ref().ok().filter(|_| verdict.rule == Rule::ClientRemains))
+            .and_then(|it| visiting_owner.or_else(|| self.heir(workload, &it.clients)));
         if let (Cause::LauncherEnded { death, .. }, Some((_, subject))) = (&trial.cause, &trial.death) {
             self.report_death(id, death, subject, sentence, &verdict);
         }
@@ -175,7 +215,10 @@ impl Warden {
             (Cause::Swept { .. }, _) => self.suspect(id, verdict),
             (Cause::Idle(idle), _) => self.flag_idle(id, idle, verdict),
             (Cause::Aged(_), _) if self.workloads[&id].traits.entry.is_ad_hoc() => self.dissolve(id),
-            (Cause::MainEnded(_), _) => self.judge_leftovers_in(id, self.settings.check_every),
+            (Cause::MainEnded(_), _) => {
+                self.workloads.entry(id).and_modify(|workload| workload.leftovers_spared = true);
+                self.judge_leftovers_in(id, self.settings.check_every);
+            }
             (Cause::Aged(_) | Cause::PipeClosed | Cause::Requested { .. }, _) => self.rest(id),
         }
     }
@@ -193,10 +236,23 @@ impl Warden {
             cause,
             channels,
             shield: self.shield(workload),
+            recent_clients: Vec::new(),
+            dependent_window: self.dependent_window(workload),
             owns_a_browser: !owned.is_empty(),
             owns_something_of_value: owned.into_iter().any(Workload::has_profile_worth_keeping),
             reap_suspected: self.mode.reap_suspected,
         }
+    }
+
+    /// A browser with a window that could not stay open without this driver: one on a pipe to it, or any of an
+    /// agent-browser daemon, which may also run the display.
+    fn dependent_window(&self, driver: &Workload) -> Option<u32> {
+        if driver.kind() != WorkloadKind::Driver {
+            return None;
+        }
+        let mut owned = self.workloads.values().filter(|it| it.launch.owner_id() == Some(driver.id()));
+        let browser = owned.find(|it| it.has_window() && (driver.is_daemon() || it.is_piped_browser()))?;
+        Some(browser.id().pid)
     }
 
     fn report_death(&mut self, id: ProcessId, death: &Death, subject: &Subject, sentence: Sentence, verdict: &Verdict) {
@@ -212,8 +268,13 @@ impl Warden {
     }
 
     fn hand_over(&mut self, id: ProcessId, heir: ProcessId, verdict: Verdict) {
-        let links: Vec<Link> = vec![Link { process: self.table.party(heir), is_wrapper: false }];
+        let links: Vec<Link> =
+            vec![Link { process: self.table.party(heir), is_wrapper: false, ran_command_string: false }];
         if let Some(workload) = self.workloads.get_mut(&id) {
+            if !workload.launchers.contains(&heir) {
+                workload.launchers.retain(|id| self.table.get(*id).is_some());
+                workload.launchers.push(heir);
+            }
             workload.first_owner =
                 workload.first_owner.or(workload.launch.owner_id().filter(|owner: &ProcessId| *owner != heir));
             workload.launch.by_agent_browser &= workload.first_owner.is_none();

@@ -171,6 +171,18 @@ pub enum Evidence {
         seconds: u64,
     },
     HeadedWithKeptProfile,
+    WindowOnScreen,
+    /// This process is a client of its virtual display and has a connection, as a VNC server with a viewer has.
+    DisplayShared {
+        pid: u32,
+    },
+    /// Of a driver, whose end would close that browser's window.
+    BrowserHasWindow {
+        pid: u32,
+    },
+    /// Of an agent-browser daemon that drives a browser which it did not start.
+    AttachedToBrowser,
+    SavesOnClose,
     ProfileWorthKeeping,
     RunByService {
         name: Text,
@@ -180,6 +192,12 @@ pub enum Evidence {
         pid: Option<u32>,
         channel: Text,
     },
+    /// It opened a connection this long ago. `pid` is absent for a remote peer.
+    RecentClient {
+        pid: Option<u32>,
+        seconds: u64,
+    },
+    Downloading,
     NoClient,
     /// The sockets or the environment could not be read.
     Unreadable {
@@ -225,10 +243,22 @@ impl fmt::Display for Evidence {
             Evidence::ProtectedProcess { pid } => write!(formatter, "it is or started protected process {pid}"),
             Evidence::Age { seconds } => write!(formatter, "it is {seconds} s old"),
             Evidence::HeadedWithKeptProfile => write!(formatter, "it has a window and a profile worth keeping"),
+            Evidence::WindowOnScreen => write!(formatter, "it has a window that a person may be using"),
+            Evidence::DisplayShared { pid } => write!(formatter, "pid {pid} may be showing its window to a person"),
+            Evidence::BrowserHasWindow { pid } => write!(formatter, "its browser (pid {pid}) has a window"),
+            Evidence::AttachedToBrowser => write!(formatter, "it is attached to a browser that it did not start"),
+            Evidence::SavesOnClose => write!(formatter, "it saves its session only when its user closes it"),
             Evidence::ProfileWorthKeeping => write!(formatter, "its profile is worth keeping"),
             Evidence::RunByService { name } => write!(formatter, "{name} runs it as a service"),
             Evidence::Client { pid: Some(pid), channel } => write!(formatter, "pid {pid} holds {channel}"),
             Evidence::Client { pid: None, channel } => write!(formatter, "a client holds {channel}"),
+            Evidence::RecentClient { pid: Some(pid), seconds } => {
+                write!(formatter, "pid {pid} connected to it {seconds} s ago")
+            }
+            Evidence::RecentClient { pid: None, seconds } => {
+                write!(formatter, "a remote client connected to it {seconds} s ago")
+            }
+            Evidence::Downloading => write!(formatter, "a download is in progress"),
             Evidence::NoClient => write!(formatter, "it has no client"),
             Evidence::Unreadable { what } => write!(formatter, "{what} could not be read"),
             Evidence::LeftThrough { means } => write!(formatter, "it was left on purpose, through {means}"),

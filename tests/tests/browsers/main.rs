@@ -1,6 +1,11 @@
 //! Real browsers under real launchers.
 
+mod comparison;
 mod endings;
 mod handoffs;
 mod incidents;
+mod launchers;
+mod logins;
 mod orphans;
+mod wanted;
+mod windows;

@@ -28,6 +28,8 @@ fn the_units_capabilities_are_enough_to_reap_another_users_browser_in_another_na
     isolated(|| {
         let granted: String =
             capabilities_of_the_unit().iter().map(|name| format!(",+{}", name.to_lowercase())).collect();
+        // The daemon leaves alone a priority that someone has chosen, as whoever runs the tests may have.
+        rustix::process::setpriority_process(None, 0).unwrap();
         let daemon = Daemon::setup().behind(&["setpriv", format!("--bounding-set=-all{granted}").leak()]).start();
         assert_eq!(process::stat_field(daemon.pid(), 19).unwrap(), "-10");
 

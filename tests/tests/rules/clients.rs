@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use procwarden_tests::scene::AgentBrowser;
 use procwarden_tests::{
     Browser, Daemon, Group, Launch, Order, Puppet, Signal, isolated, meanwhile, process, scene, wait_until,
 };
@@ -12,11 +13,11 @@ fn a_client_counts_as_of_the_death_and_not_the_last_check() {
         let daemon = Daemon::setup().policy(&[r#"check_every = "1h""#]).start();
         let mut owner = Puppet::start("script");
         let (deserted, joined) = (owner.open(&Browser::new()), owner.open(&Browser::new()));
-        let mut client = Puppet::start("client");
-        client.connect(deserted.port);
+        let mut worker = owner.fork();
+        worker.connect(deserted.port);
         daemon.barrier();
-        client.order(Order::Disconnect);
-        client.connect(joined.port);
+        worker.exit(0);
+        Puppet::start("client").connect(joined.port);
         owner.kill();
 
         daemon.expect_reaped(&deserted, 7).evidence("no-client");
@@ -66,11 +67,7 @@ fn neither_the_browser_itself_nor_a_fork_that_dies_with_the_owner_is_a_client() 
 fn a_remote_peer_spares_the_browser() {
     isolated(|| {
         let daemon = Daemon::start();
-        let mut remote = Puppet::start_as(&Puppet::launch("remote").behind(&["unshare", "--net"]));
-        let wire = r#"ip link add near type veth peer name far netns "$1"
-            ip address add 192.0.2.1/24 dev near; ip link set near up
-            nsenter --target "$1" --net sh -ec 'ip address add 192.0.2.2/24 dev far; ip link set far up'"#;
-        process::run(&Launch::new(["sh", "-ec", wire, "sh"]).arg(remote.pid));
+        let mut remote = scene::remote_host();
         let mut owner = Puppet::start("script");
         let (used, unused) = (owner.open(&Browser::new()), owner.open(&Browser::new()));
         remote.order(Order::Connect(format!("192.0.2.1:{}", used.port)));
@@ -226,5 +223,53 @@ fn a_client_counts_after_the_listener_has_closed() {
         owner.kill();
         assert_eq!(daemon.expect_detached(&shared, 5).evidence("client")["pid"], client.pid);
         daemon.expect_reaped(&private, 7);
+    });
+}
+
+#[test]
+fn a_client_counts_on_a_multipath_listener() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let (mut owner, mut client) = (Puppet::start("script"), Puppet::start("client"));
+        let [shared, private] = [8001, 8002].map(|port| {
+            let (browser, mut main) = owner.open_obedient(&Browser::new().without("--remote-debugging-port"));
+            main.order(Order::ListenMultipath(port));
+            browser
+        });
+        daemon.barrier();
+        client.connect(8001);
+        owner.connect(8002);
+        owner.kill();
+        assert_eq!(daemon.expect_detached(&shared, 5).evidence("client")["pid"], client.pid);
+        daemon.expect_reaped(&private, 7);
+    });
+}
+
+#[test]
+fn a_download_spares_a_browser_and_keeps_its_driver_from_idleness_until_it_is_over() {
+    isolated(|| {
+        let daemon = Daemon::setup().checking_often(&[r#"idle_after = "2s""#]).start();
+        let mut owner = Puppet::start("script");
+        let mut agent = AgentBrowser::start();
+        let open_with = |owner: &mut Puppet, file: &str| {
+            let (browser, mut main) = owner.open_obedient(&Browser::new());
+            main.order(Order::HoldFile(format!("/run/home/{file}")));
+            (browser, main)
+        };
+        let (_, mut agents_main) = open_with(&mut agent.daemon, "Unconfirmed 1.crdownload");
+        let (downloading, mut main) = open_with(&mut owner, "report.pdf.part");
+        let (logging, _) = open_with(&mut owner, "report.part.log");
+        owner.kill();
+
+        daemon.expect_reaped(&logging, 7);
+        daemon.expect_detached(&downloading, 5).evidence("downloading");
+        daemon.expect_reaped(&scene::left_behind(&Browser::new()), 10);
+        daemon.expect_spared(&downloading);
+        daemon.expect_spared(&agent.browser);
+
+        main.order(Order::Disconnect);
+        agents_main.order(Order::Disconnect);
+        daemon.expect_reaped(&downloading, 10);
+        assert_eq!(daemon.on_workload("workload-reaped", agent.daemon.pid).rule(), 11);
     });
 }

@@ -74,16 +74,18 @@ fn without_the_probes_the_same_rules_hold() {
 fn an_ordinary_user_can_run_it_for_their_own_browsers() {
     isolated(|| {
         let daemon = Daemon::setup().user(NOBODY).start();
+        let [mut killed, mut living] = [(); 2].map(|()| Puppet::start_as(&Puppet::launch("script").user(NOBODY)));
         let mut roots_owner = Puppet::start("script");
-        let mut own_owner = Puppet::start_as(&Puppet::launch("script").user(NOBODY));
-        let [roots, own] = [&mut roots_owner, &mut own_owner].map(|owner| owner.open(&Browser::new().piped()));
-        daemon.on_workload("workload-started", own.pid);
+        let [roots, in_use, orphan] =
+            [&mut roots_owner, &mut living, &mut killed].map(|owner| owner.open(&Browser::new().piped()));
+        daemon.on_workload("workload-started", orphan.pid);
         roots_owner.kill();
-        own_owner.kill();
+        killed.kill();
 
-        daemon.on_workload("workload-reaped", own.pid);
-        process::wait_gone(&[own.pid]);
-        daemon.expect_spared(&roots);
+        daemon.on_workload("workload-reaped", orphan.pid);
+        process::wait_gone(&[orphan.pid]);
+        daemon.expect_spared(&in_use);
+        assert!(daemon.events().iter().all(|event| event.workload() != Some(roots.pid)), "it judged root's browser");
     });
 }
 
@@ -177,7 +179,7 @@ fn a_disk_that_hangs_under_the_log_the_ledger_and_a_removal_delays_no_kill() {
         setup.directory = disk.path.clone().into();
         daemon = setup.start();
         let mut owner = Puppet::start_as(&Puppet::launch("script").env("TMPDIR", &disk.path));
-        let on_disk = owner.open(&Browser::new().profile(format!("{}/lighthouse.Ab3dEfg", disk.path)));
+        let on_disk = owner.open(&Browser::new().profile(format!("{}/puppeteer_dev_profile-Ab3dEf", disk.path)));
         daemon.barrier();
         disk.freeze();
         owner.kill();

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use procwarden_tests::paths::{self, NOBODY};
-use procwarden_tests::{Browser, Daemon, Disk, Launch, Puppet, Running, Signal};
+use procwarden_tests::{Browser, Daemon, Disk, Launch, Puppet, Running};
 use procwarden_tests::{isolated, meanwhile, process, wait_until};
 
-fn is_whole(profile: &Path) -> bool {
+pub fn is_whole(profile: &Path) -> bool {
     profile.join("Default/Cookies").exists()
 }
 
@@ -29,14 +29,8 @@ fn link_singleton(browser: &Running, directory: &str) {
     symlink(socket, browser.profile.join("SingletonSocket")).unwrap();
 }
 
-/// Ends every process as the owner's `close` would, but leaves the profile.
-fn close(owner: &mut Puppet, browser: &Running) {
-    browser.pids().into_iter().for_each(|pid| owner.signal(pid, Signal::SIGKILL));
-    browser.wait_gone();
-}
-
 /// The daemon looks for a profile again and again after its browser starts, and then knows it by its inode.
-fn wait_found(daemon: &Daemon, browser: &Running) {
+pub fn wait_found(daemon: &Daemon, browser: &Running) {
     let entry = format!(r#""relative":"{}""#, browser.profile.file_name().unwrap().display());
     procwarden_tests::wait_until("the daemon to find the profile", || daemon.ledger().contains(&entry));
 }
@@ -55,14 +49,12 @@ fn removes_each_launchers_temporary_profile_and_reports_what_that_freed() {
             "/tmp/rust_mozprofileAb3dEf",
             "/tmp/rod/user-data/6f1c",
             "/tmp/chromedp-runner123",
-            "/tmp/uc_ab3def12",
-            "/tmp/browser-profile-ab3",
             "/tmp/browser-use-user-data-dir-ab3",
             "/tmp/browseruse-tmp-ab3",
             "/tmp/browserless-data-dirs/browserless-data-dir-ab3",
             "/tmp/chrome-puppeteer-proxy-ab3",
-            "/var/tmp/lighthouse.Ab3dEfg",
-            "/dev/shm/karma-123",
+            "/var/tmp/puppeteer_dev_profile-Ab3dEf",
+            "/dev/shm/puppeteer_dev_profile-Gh4iJk",
         ]
         .map(|profile| owner.open(&Browser::new().profile(profile)));
         owner.kill();
@@ -83,7 +75,7 @@ fn keeps_every_profile_that_is_not_plainly_throwaway() {
         let another_users = precious("/tmp/puppeteer_dev_chrome_profile-theirs");
         chown(&another_users, Some(NOBODY), Some(NOBODY)).unwrap();
         symlink(precious("/tmp/saved"), "/tmp/puppeteer_dev_chrome_profile-linked").unwrap();
-        fs::create_dir("/tmp/lighthouse.dotdot").unwrap();
+        fs::create_dir("/tmp/puppeteer_dev_profile-dotdot").unwrap();
         let mut owner = Puppet::start("script");
         let browsers = [
             "/tmp/my-profile",
@@ -91,7 +83,7 @@ fn keeps_every_profile_that_is_not_plainly_throwaway() {
             "/tmp/chrome-puppeteer-proxy-default",
             "/tmp/crawl4ai-persistent-ab3",
             "/tmp/project/puppeteer_dev_chrome_profile-nested",
-            "/tmp/lighthouse.dotdot/../escaped",
+            "/tmp/puppeteer_dev_profile-dotdot/../escaped",
             "/run/home/puppeteer_dev_chrome_profile-Ab3dEf",
             "/run/home/.cache/ms-playwright-mcp/mcp-chrome-ab3",
             "/tmp/puppeteer_dev_chrome_profile-theirs",
@@ -111,10 +103,10 @@ fn keeps_every_profile_that_is_not_plainly_throwaway() {
 #[test]
 fn follows_tmpdir_and_keeps_a_profile_made_long_before_its_browser() {
     isolated(|| {
-        let (daemon, disk) = (Daemon::start(), Disk::mount(&["lighthouse.old"]));
+        let (daemon, disk) = (Daemon::start(), Disk::mount(&["puppeteer_dev_profile-old"]));
         let mut owner = Puppet::start_as(&Puppet::launch("script").env("TMPDIR", &disk.path));
-        let [old, new] =
-            ["old", "new"].map(|name| owner.open(&Browser::new().profile(format!("{}/lighthouse.{name}", disk.path))));
+        let [old, new] = ["old", "new"]
+            .map(|name| owner.open(&Browser::new().profile(format!("{}/puppeteer_dev_profile-{name}", disk.path))));
         owner.kill();
 
         daemon.profile_removed(&new.profile);
@@ -140,39 +132,6 @@ fn removes_the_browsers_own_singleton_directory_and_no_other() {
         daemon.let_removals_finish();
         assert!(!Path::new(own).exists());
         assert!(is_whole(&strangers) && is_whole(Path::new("/tmp/documents")));
-    });
-}
-
-#[test]
-fn the_profile_of_a_browser_that_left_by_itself_goes_when_its_owner_does() {
-    isolated(|| {
-        let daemon = Daemon::start();
-        let mut owner = Puppet::start("script");
-        let browser = owner.open(&Browser::new());
-        wait_found(&daemon, &browser);
-        close(&mut owner, &browser);
-        daemon.on_workload("workload-ended", browser.pid);
-        daemon.let_removals_finish();
-        assert!(is_whole(&browser.profile));
-
-        owner.exit(0);
-        daemon.profile_removed(&browser.profile);
-        assert!(!browser.profile.exists());
-    });
-}
-
-#[test]
-fn a_profile_that_a_live_owner_forgot_goes_after_idle_after() {
-    isolated(|| {
-        let daemon = Daemon::setup().checking_often(&[r#"idle_after = "1s""#]).start();
-        let mut owner = Puppet::start("script");
-        let (closed, open) = (owner.open(&Browser::new()), owner.open(&Browser::new()));
-        wait_found(&daemon, &closed);
-        close(&mut owner, &closed);
-
-        daemon.profile_removed(&closed.profile);
-        assert!(!closed.profile.exists());
-        daemon.expect_spared(&open);
     });
 }
 

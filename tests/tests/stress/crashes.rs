@@ -45,7 +45,7 @@ fn a_reap_that_a_crash_interrupts_is_finished_after_the_restart_and_no_innocent_
         for round in 0..size(9, 100) {
             let (mut owner, orphan) = pair();
             // Its reap lasts five seconds.
-            let stubborn = owner.open(&Browser::new().profile_worth_keeping().arg("--stand-in-ignore-sigterm"));
+            let stubborn = owner.open(&Browser::new().profile_worth_keeping().arg("--stand-in-note-signals"));
             let stubborn_id = process::id(stubborn.pid);
             wait_recorded(&daemon, &orphan, true);
             wait_recorded(&daemon, &stubborn, false);

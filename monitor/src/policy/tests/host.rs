@@ -9,7 +9,7 @@ use monitor_common::Port;
 use crate::ledger::format::Contents;
 use crate::model::identity::ProcessId;
 use crate::model::image::Classifier;
-use crate::model::inspection::{Channels, Client, Directory, Inspection, InspectionRequest, Throwaway};
+use crate::model::inspection::{Channels, Client, Directory, Inspection, InspectionRequest, ProfileQuery, Throwaway};
 use crate::model::observation::{Observation, Removal};
 use crate::model::survey::{Activity, Survey, Vitals};
 use crate::model::workload::Force;
@@ -100,7 +100,7 @@ impl Host {
     pub fn start(&mut self) {
         self.world.ring.clear();
         let entries = self.classifier.catalogue.workloads.clone();
-        let inheritance = Inheritance { contents: self.ledger.clone(), was_damaged: false, entries };
+        let inheritance = Inheritance { contents: self.ledger.clone(), marks_unknown_until: None, entries };
         let mode = Mode { one_off: self.one_off, ..Mode::daemon(self.own, !self.one_off) };
         self.warden = Some(Warden::new(self.settings.clone(), mode, inheritance, self.world.now));
     }
@@ -127,6 +127,7 @@ impl Host {
                 _ if !warden.confirms(&strike) => continue,
                 false => Blow::Missed,
                 true if strike.expected_name().is_some_and(|expected| expected != name) => Blow::Stranger,
+                true if strike.force() == Some(Force::LetExit) => Blow::Withheld { memory_bytes: 1 },
                 true => Blow::Dealt { memory_bytes: 1 },
             };
             if let (Blow::Dealt { .. }, Some(force)) = (blow, strike.force()) {
@@ -198,7 +199,7 @@ impl Host {
             _ = if holder.is_none() { self.found_unused.insert(id) } else { self.found_unused.remove(&id) };
         }
         let clients = holder.map(|_| Client { holder, channel: Text::new("port 1"), is_pipe: false });
-        let profile = request.profile.clone().map(|(path, singleton_folder)| Throwaway {
+        let profile = request.profile.clone().map(|ProfileQuery { path, singleton_folder, .. }| Throwaway {
             profile: Directory { path, device: 1, inode: 1, born: None },
             singleton: None,
             singleton_folder,
@@ -208,6 +209,7 @@ impl Host {
         });
         let (clients, ports) = (clients.into_iter().collect(), self.ports.clone());
         let channels = Ok(Channels { clients, ports, ..Channels::default() });
+        let profile = profile.map(|found| (found, None));
         Inspection { channels, profile, keep_mark: Some(false), process_group: Some(1), ..unanswered }
     }
 

@@ -32,6 +32,10 @@ fn automation_dies_at_4000_seconds_and_lives_at_30() {
         "node /root/.cache/ms-playwright/cli.js",
         "python3.11 scrape.py --user-data-dir=/tmp/x",
         "python3 scrape.py --remote-debugging-port=9222",
+        "python3 -u -m playwright codegen",
+        "node -r dotenv/config /srv/node_modules/@playwright/mcp/cli.js",
+        "node /usr/bin/npx -y @playwright/mcp",
+        "bun run scrape-puppeteer.ts",
     ] {
         assert_eq!(victims(&[line], 4000), [line]);
         assert_eq!(victims(&[line], 30), [""; 0]);
@@ -49,6 +53,17 @@ fn what_only_resembles_automation_lives_for_two_hours() {
         "node /opt/code-server/out/entry.js /srv/playwright",
         "python3 /usr/bin/idle playwright_test.py",
         "python3 scrape.py --user-data-dir=/home/me/profile",
+        "python3 scrape.py --user-data-dir=/tmpfs/profile",
+        "node agent.js playwright",
+        "node -e require('puppeteer')",
+        "node --env-file playwright.env server.js",
+        "node /home/playwright/server.js",
+        "node /srv/playwright-demo/server.js",
+        "node /srv/playwright/node_modules/vite/bin/vite.js",
+        "node /usr/bin/npx serve playwright-report",
+        "python3 -m http.server --directory playwright-reports",
+        "python3 app.py --headless=false",
+        "python3 /usr/bin/supervisord -c /etc/playwright.conf --headless",
     ] {
         assert_eq!(victims(&[line], 7200), [""; 0]);
     }
@@ -67,6 +82,9 @@ fn a_harness_and_its_ancestors_are_never_chosen_but_its_browser_is() {
         "node /usr/lib/node_modules/@anthropic-ai/claude-code/cli.js --mcp playwright",
         "node /usr/local/bin/claude -p puppeteer",
         "/home/me/.local/share/claude/versions/2.0.1 playwright",
+        "node /usr/lib/node_modules/@openai/codex/bin/codex.js --headless",
+        "node /usr/bin/gemini --headless",
+        "node /usr/lib/node_modules/pm2/lib/Daemon.js",
     ] {
         assert_eq!(
             victims(&["node playwright-runner.js", "sh -c x", harness, "headless_shell"], 4000),

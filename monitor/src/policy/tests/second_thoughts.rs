@@ -163,8 +163,7 @@ fn a_dry_runs_verdict_of_age_does_not_turn_a_suspect_into_prey() {
     host.start();
     host.run_for(MINUTE * 2);
     assert_eq!(host.rules_of("workload-reaped", suspect), [2]);
-    let refusal = host.warden.as_mut().unwrap().keep(stray, true).unwrap_err();
-    assert!(refusal.to_string().contains("`protect`"), "{refusal}");
+    assert_eq!(host.rules_of("workload-reaped", stray), [2]);
 
     reload(&mut host, Settings::default());
     host.run_for(MINUTE * 120);

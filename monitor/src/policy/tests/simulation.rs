@@ -45,7 +45,7 @@ const PROGRAMS: [(Kind, &str, usize); 14] = [
     (Kind::Plain, "node script.js", 8),
     (Kind::Plain, "chromium https://a.test/", 1),
     (Kind::Protected, "precious", 1),
-    (Kind::Wrapper, "sh -c run", 5),
+    (Kind::Wrapper, "sh run", 5),
     (Kind::Nohup, "nohup run", 2),
     (Kind::Shell, "bash", 1),
     (Kind::Supervisor, "supervisord", 1),

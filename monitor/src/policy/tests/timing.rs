@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::model::observation::Observation;
 use crate::model::survey::{Activity, Connection};
 use crate::policy::Settings;
 use crate::policy::tests::host::{Host, MINUTE};
@@ -172,4 +173,19 @@ fn the_crashes_that_make_a_loop_are_logged_before_it_however_fast_they_come() {
     host.run_for(MINUTE);
     let actions = host.events.iter().map(|event| event.detail.action()).filter(|action| action.contains("crash"));
     assert_eq!(actions.collect::<Vec<_>>(), [&["browser-crashed"; 10][..], &["crash-loop"]].concat());
+}
+
+#[test]
+fn a_visit_counts_at_a_death_for_a_minute() {
+    for (seconds, rule) in [(59, 5), (61, 7)] {
+        let mut host = Host::running(Settings::default());
+        let port = monitor_common::Port { namespace: 1, number: 9222 };
+        host.ports = vec![port];
+        let (owner, browser) = host.script_with_browser();
+        host.world.record(Observation::Accepted(port));
+        host.run_for(Duration::from_secs(seconds));
+        host.world.kill(owner, host.world.init);
+        host.run_for(MINUTE);
+        assert_eq!(host.rules_of("owner-died", browser), [rule], "{seconds}");
+    }
 }

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use crate::model::catalogue::{Catalogue, Globs};
 use crate::model::identity::{Moment, ProcessId};
-use crate::model::image::{Classifier, Image, Program};
+use crate::model::image::{Classifier, Image};
 use crate::model::observation::{Context, Observation, Sender, Sighting, Snapshot};
+use crate::model::program::Program;
 
 pub const KILLED: u16 = 9;
 pub const FAILED: u16 = 1 << 8;

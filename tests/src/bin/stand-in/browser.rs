@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `--stand-in-alone` | no helpers and no crash handler |
 //! | `--stand-in-obey` | the main process is a puppet too |
-//! | `--stand-in-ignore-sigterm` | on SIGTERM, writes `got-sigterm` in the profile and carries on |
+//! | `--stand-in-note-signals` | on SIGINT or SIGTERM, writes `got-SIGINT` or `got-SIGTERM` in the profile and carries on |
 //! | `--stand-in-hop=MICROSECONDS` | one more helper, which moves to a new pid that often and keeps `/run/work/hop` locked |
 //! | `--stand-in-tag=N` | is passed on to every helper, so that a test can find them |
 //!
@@ -37,10 +37,14 @@ pub fn run(args: &[&str]) -> Result<()> {
         fs::create_dir_all(profile.join("Default"))?;
         fs::write(profile.join("Default/Cookies"), [0; 8192])?;
     }
-    if let (true, Some(profile)) = (args.contains(&"--stand-in-ignore-sigterm"), profile) {
-        let terminate = SigSet::from(Signal::SIGTERM);
-        terminate.thread_block()?;
-        std::thread::spawn(move || terminate.wait().map(|_| fs::write(profile.join("got-sigterm"), "")));
+    if let (true, Some(profile)) = (args.contains(&"--stand-in-note-signals"), profile) {
+        let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+        signals.thread_block()?;
+        std::thread::spawn(move || {
+            while let Ok(signal) = signals.wait() {
+                fs::write(profile.join(format!("got-{signal}")), "").expect("the profile is there");
+            }
+        });
     }
     if args.contains(&"--remote-debugging-pipe") {
         server::drain(sys::inherited_pipe()?, "DevToolsPipeHan");

@@ -64,6 +64,7 @@ impl Puppet {
             Order::ConnectUnix(path) => self.keep(UnixStream::connect(path)?),
             Order::Listen(port) => server::listen(port)?,
             Order::ListenAt(address) => server::listen_at(&address)?,
+            Order::ListenMultipath(port) => server::listen_multipath(port)?,
             Order::ListenOnce(port) => server::listen_once(port)?,
             Order::ListenUnix(path) => server::listen_unix(&path)?,
             Order::Send(count) => self.channels.iter().try_for_each(|mut end| end.write_all(&vec![b'x'; count]))?,
@@ -78,6 +79,7 @@ impl Puppet {
                 });
             }
             Order::CreateFile(path) => drop(File::create(path)?),
+            Order::HoldFile(path) => self.keep(File::create(path)?),
             Order::HoldMegabytes(count) => self.memory.push(vec![1; count << 20]),
             Order::Signal { pid, signal } => kill(Pid::from_raw(pid as i32), Signal::try_from(signal)?)?,
             Order::BecomeSubreaper => nix::sys::prctl::set_child_subreaper(true)?,

@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::net::TcpListener;
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType, ipproto, socket_with};
 
 pub static DEAF: AtomicBool = AtomicBool::new(false);
 
@@ -17,9 +19,22 @@ pub fn listen(port: u16) -> io::Result<()> {
 }
 
 pub fn listen_at(address: &str) -> io::Result<()> {
-    let listener = TcpListener::bind(address)?;
-    thread::spawn(move || listener.incoming().flatten().for_each(|client| drain(client, "Chrome_DevTools")));
+    serve(TcpListener::bind(address)?);
     Ok(())
+}
+
+/// As Go does since 1.24.
+pub fn listen_multipath(port: u16) -> io::Result<()> {
+    let socket = socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, Some(ipproto::MPTCP))
+        .map_err(|error| io::Error::other(format!("this test needs a kernel with MPTCP: {error}")))?;
+    rustix::net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, port))?;
+    rustix::net::listen(&socket, 16)?;
+    serve(socket.into());
+    Ok(())
+}
+
+fn serve(listener: TcpListener) {
+    thread::spawn(move || listener.incoming().flatten().for_each(|client| drain(client, "Chrome_DevTools")));
 }
 
 pub fn listen_once(port: u16) -> io::Result<()> {

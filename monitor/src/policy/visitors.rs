@@ -1,0 +1,59 @@
+//! Rule 5 for connections that have closed again: whose they were, and which of them count at a death.
+
+use crate::model::identity::{Moment, ProcessId};
+use crate::model::role::Role;
+use crate::model::visits::Visit;
+use crate::model::workload::{Cause, Trial, Workload};
+use crate::policy::Warden;
+
+/// How far above a caller the workload's launchers are looked for.
+const MAX_GENERATIONS: usize = 32;
+
+impl Warden {
+    /// A short-lived caller such as `curl` is gone by the time of a death, so those who ran it are noted now.
+    pub(super) fn note_caller(&mut self, id: ProcessId, at: Moment, caller: ProcessId) {
+        let Some(workload) = self.workloads.get_mut(&id) else { return };
+        let line: Vec<ProcessId> =
+            [caller].into_iter().chain(self.table.ancestors(caller)).take(MAX_GENERATIONS).collect();
+        let is_launcher =
+            |id: &ProcessId| workload.launchers.contains(id) || workload.launch.link_ids().any(|link| link == *id);
+        let insiders = line.iter().position(is_launcher).map_or(&[][..], |last| &line[..=last]);
+        let is_its_own = insiders.is_empty() && workload.members.contains(&caller);
+        workload.visits.forget_insiders_unless(|id| self.table.is_well(id));
+        workload.visits.note_local_caller(at, caller, if is_its_own { &line[..1] } else { insiders });
+    }
+
+    /// Empty unless the trial is for a death.
+    pub(super) fn recent_visits(&self, workload: &Workload, trial: &Trial) -> Vec<Visit> {
+        if !matches!(trial.cause, Cause::LauncherEnded { .. }) {
+            return Vec::new();
+        }
+        // A wrapper that checked on the workload while it started is no user of it.
+        let is_wrapper = |id| {
+            workload.launchers.contains(&id)
+                && self.table.get(id).is_some_and(|it| matches!(it.role(), Role::Wrapper | Role::Detacher))
+        };
+        let counts =
+            |id| self.table.is_well(id) && !workload.members.contains(&id) && !is_wrapper(id) && !self.is_condemned(id);
+        let died = trial.death.as_ref().map_or(trial.opened, |(at, _)| *at);
+        workload.visits.recent(died, counts)
+    }
+
+    /// Whether it is in a workload that is being reaped, or would be but for a dry run.
+    pub(super) fn is_condemned(&self, id: ProcessId) -> bool {
+        self.workload_of(id).is_some_and(Workload::is_doomed)
+    }
+
+    /// Whether a client may be about to go with the same death: its own workload waits for a verdict, or it has just
+    /// been sent the signal that ended the launcher.
+    pub(super) fn may_go_too(&self, client: ProcessId, trial: &Trial) -> bool {
+        let Cause::LauncherEnded { death, .. } = &trial.cause else { return false };
+        let signal_to = |id| self.table.get(id)?.last_signal.as_deref();
+        self.workload_of(client).is_some_and(|it| it.trial.is_some())
+            || (signal_to(client).is_some() && signal_to(client) == signal_to(death.process.id))
+    }
+
+    fn workload_of(&self, id: ProcessId) -> Option<&Workload> {
+        self.workloads.get(&self.table.get(id)?.workload?)
+    }
+}
