@@ -204,3 +204,18 @@ fn lines_that_are_not_events_are_counted_and_a_file_of_nothing_else_is_refused()
         assert_has(&denied.error(), &["sudo"]);
     });
 }
+
+#[test]
+fn report_reads_the_logs_of_the_first_release_as_that_release_did() {
+    isolated(|| {
+        let fixtures = paths::checkout().join("tests/fixtures/0.1.0");
+        for format in ["ecs", "ocsf"] {
+            let then = Event::parse(&fs::read_to_string(fixtures.join(format!("{format}-report.json"))).unwrap());
+            let now = report(&fixtures.join(format!("{format}.jsonl")));
+            assert!(then.number("reclaimed.workloads") > 0);
+            for field in then.0.as_object().unwrap().keys() {
+                assert_eq!(now[field], then[field], "{format}: {field}");
+            }
+        }
+    });
+}

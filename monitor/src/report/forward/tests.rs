@@ -316,3 +316,13 @@ fn a_forwarder_that_cannot_work_is_refused_with_the_cure() {
         assert!(error.contains(cure) && !error.contains("hunter2"), "{error}");
     }
 }
+
+#[test]
+fn a_position_that_the_first_release_stored_resumes_where_it_was() {
+    let fixtures = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/0.1.0");
+    let log = fixtures.join("ecs.jsonl");
+    let mut cursor = Cursor::load(&fixtures.join("forward-syslog.json")).unwrap();
+    assert!(!cursor.settle(&log).unwrap(), "it reports a gap");
+    let unsent: String = fs::read_to_string(&log).unwrap().split_inclusive('\n').skip(9).collect();
+    assert_eq!(String::from_utf8(cursor.read().unwrap()).unwrap(), unsent);
+}
