@@ -187,11 +187,10 @@ impl Engine {
             }
             Action::Remove { workload, throwaway, just_ended } => {
                 let lane: Lane = self.lanes.assign(Lane::Remove(throwaway.uid));
-                // A reload may have protected it since its browser ended.
-                let is_protected = self.decoder.classifier.protects_profile(&throwaway.profile.path.full());
+                let is_allowed = self.decoder.classifier.may_remove(&throwaway.profile.path);
                 self.ask(lane, false, move || Observation::Removed {
                     workload,
-                    outcome: if is_protected { Removal::Nothing } else { profile::remove(&throwaway, just_ended) },
+                    outcome: if is_allowed { profile::remove(&throwaway, just_ended) } else { Removal::Nothing },
                 });
             }
             Action::Watch(id) => self.source.watch(id, true),

@@ -197,11 +197,13 @@ impl Classifier {
             && [program.executable].into_iter().chain(program.words()).chain(profiles).any(|word| self.protects(word))
     }
 
-    /// Whether `protect` would match a browser by this profile.
-    pub fn protects_profile(&self, path: &str) -> bool {
+    /// Whether the config in force still allows the removal of a profile that an earlier config or release chose.
+    pub fn may_remove(&self, profile: &TemporaryPath) -> bool {
+        let path = profile.full();
+        let naming = profile::temporary(&self.catalogue, path.as_bytes(), &profile.folder).map(|(_, naming)| naming);
         let flags = self.catalogue.workloads.iter().flat_map(|entry| &entry.profile_args);
-        self.protects(path.as_bytes())
-            || flags.map(|flag| format!("{flag}{path}")).any(|it| self.protects(it.as_bytes()))
+        let mut as_arguments = flags.map(|flag| format!("{flag}{path}")).chain([path.clone()]);
+        naming.is_some_and(|naming| naming != Naming::Bare) && !as_arguments.any(|word| self.protects(word.as_bytes()))
     }
 
     fn protects(&self, word: &[u8]) -> bool {

@@ -5,15 +5,21 @@ use crate::ledger::format::SavedWorkload;
 use crate::model::identity::ProcessId;
 use crate::model::workload::{State, Workload};
 use crate::policy::Warden;
+use crate::policy::membership::MAX_WORKLOADS_PER_USER;
 
 impl Warden {
     pub(super) fn hold_marks(&mut self, saved: SavedWorkload) {
         let id = saved.main.id;
-        if (saved.is_kept() || was_handed_off(&saved)) && self.table.get_live(id).is_some() {
-            // Whatever it runs next has a profile of its own.
-            self.marks.insert(id, SavedWorkload { members: Vec::new(), throwaway: None, ..saved });
-            self.save_soon();
+        if !(saved.is_kept() || was_handed_off(&saved)) || self.table.get_live(id).is_none() {
+            return;
         }
+        if self.marks.values().filter(|it| it.uid == saved.uid).count() >= MAX_WORKLOADS_PER_USER {
+            self.sight.untracked += 1;
+            return;
+        }
+        // Whatever it runs next has a profile of its own.
+        self.marks.insert(id, SavedWorkload { members: Vec::new(), throwaway: None, ..saved });
+        self.save_soon();
     }
 
     pub(super) fn forget_marks(&mut self, id: ProcessId) {

@@ -196,10 +196,12 @@ impl Warden {
         if sentence == Sentence::Reap && self.now < saved_by {
             return self.look_again(id, saved_by.since(self.now), Trial { attempts: 1, ..trial });
         }
-        let visiting_owner = workload
-            .launch
-            .owner_id()
-            .filter(|owner| self.table.is_well(*owner) && visits.iter().any(|visit| visit.visitor == Some(*owner)));
+        // An owner that polls has lost only a wrapper. After a clean exit the hand-off stands.
+        let visiting_owner = workload.launch.owner_id().filter(|owner| {
+            matches!(trial.cause, Cause::LauncherEnded { abandons: true, .. })
+                && self.table.is_well(*owner)
+                && visits.iter().any(|visit| visit.visitor == Some(*owner))
+        });
         let heir = (channels.as_ref().ok().filter(|_| verdict.rule == Rule::ClientRemains))
             .and_then(|it| visiting_owner.or_else(|| self.heir(workload, &it.clients)));
         if let (Cause::LauncherEnded { death, .. }, Some((_, subject))) = (&trial.cause, &trial.death) {

@@ -177,3 +177,23 @@ fn a_keep_mark_or_protect_covers_the_profile() {
         }
     });
 }
+
+#[test]
+fn a_profile_that_waits_is_not_removed_once_the_catalogue_no_longer_names_it() {
+    isolated(|| {
+        let mut daemon = Daemon::setup().config("[catalogue]\nprofiles = ['browser-profile-*']").start();
+        let mut owner = Puppet::start("script");
+        let [renamed, plain] = [Browser::new().profile("/tmp/browser-profile-alice"), Browser::new()].map(|plan| {
+            let browser = owner.open(&plan);
+            wait_found(&daemon, &browser);
+            close(&mut owner, &browser);
+            browser
+        });
+        daemon.barrier();
+        daemon.reload("");
+        owner.exit(0);
+        daemon.profile_removed(&plain.profile);
+        daemon.let_removals_finish();
+        assert!(is_whole(&renamed.profile));
+    });
+}

@@ -65,19 +65,25 @@ fn a_worker_of_the_owner_counts_only_if_it_outlives_the_owner() {
 }
 
 #[test]
-fn an_owner_that_polls_keeps_its_browser_when_the_wrapper_is_killed() {
+fn an_owner_that_polls_keeps_its_browser_when_the_wrapper_is_killed_and_a_clean_exit_still_hands_off() {
     isolated(|| {
         let daemon = Daemon::start();
         let mut owner = Puppet::start("script");
         let browser = owner.open_as(&Browser::new(), |launch| launch.in_shell(r#""$@"; :"#));
+        let exiting = r#"trap 'exit 0' USR1; "$@" & wait"#;
+        let handed_off = owner.open_as(&Browser::new(), |launch| launch.in_shell(exiting));
         daemon.barrier();
         visit_through_curl(&mut owner, browser.port);
+        visit_through_curl(&mut owner, handed_off.port);
+        process::signal(process::parent(handed_off.pid).unwrap(), Signal::SIGUSR1);
+        daemon.on_workload("workload-detached", handed_off.pid);
         process::signal(process::parent(browser.pid).unwrap(), Signal::SIGKILL);
         assert_eq!(daemon.on_workload("owner-died", browser.pid).rule(), 5);
         daemon.expect_spared(&browser);
 
         owner.kill();
         daemon.expect_reaped(&browser, 7);
+        daemon.expect_spared(&handed_off);
     });
 }
 
