@@ -131,7 +131,7 @@ impl Warden {
         }
         let was_joined: bool = workload.last_accept >= asked_at;
         if let Ok(channels) = &mut channels {
-            channels.clients.retain(|client| !client.holder.is_some_and(|holder| self.is_condemned(holder)));
+            channels.clients.retain(|client| !client.holder.is_some_and(|holder| self.is_doomed_driver(holder)));
         }
         let visits = self.recent_visits(workload, &trial);
         let is_stale: bool = !self.has_seen_since(trial.opened)

@@ -5,6 +5,7 @@ use crate::model::role::Role;
 use crate::model::visits::Visit;
 use crate::model::workload::{Cause, Trial, Workload};
 use crate::policy::Warden;
+use crate::report::event::WorkloadKind;
 
 /// How far above a caller the workload's launchers are looked for.
 const MAX_GENERATIONS: usize = 32;
@@ -33,27 +34,28 @@ impl Warden {
             workload.launchers.contains(&id)
                 && self.table.get(id).is_some_and(|it| matches!(it.role(), Role::Wrapper | Role::Detacher))
         };
-        let counts =
-            |id| self.table.is_well(id) && !workload.members.contains(&id) && !is_wrapper(id) && !self.is_condemned(id);
+        let counts = |id| {
+            self.table.is_well(id) && !workload.members.contains(&id) && !is_wrapper(id) && !self.is_doomed_driver(id)
+        };
         let died = trial.death.as_ref().map_or(trial.opened, |(at, _)| *at);
         workload.visits.recent(died, counts)
     }
 
-    /// Whether it is in a workload that is being reaped, or would be but for a dry run.
-    pub(super) fn is_condemned(&self, id: ProcessId) -> bool {
-        self.workload_of(id).is_some_and(Workload::is_doomed)
+    /// Whether it is in a driver that is being reaped, or would be but for a dry run.
+    pub(super) fn is_doomed_driver(&self, id: ProcessId) -> bool {
+        self.driver_of(id).is_some_and(Workload::is_doomed)
     }
 
-    /// Whether a client may be about to go with the same death: its own workload waits for a verdict, or it has just
+    /// Whether a client may be about to go with the same death: it is a driver that waits for a verdict, or it has just
     /// been sent the signal that ended the launcher.
     pub(super) fn may_go_too(&self, client: ProcessId, trial: &Trial) -> bool {
         let Cause::LauncherEnded { death, .. } = &trial.cause else { return false };
         let signal_to = |id| self.table.get(id)?.last_signal.as_deref();
-        self.workload_of(client).is_some_and(|it| it.trial.is_some())
+        self.driver_of(client).is_some_and(|it| it.trial.is_some())
             || (signal_to(client).is_some() && signal_to(client) == signal_to(death.process.id))
     }
 
-    fn workload_of(&self, id: ProcessId) -> Option<&Workload> {
-        self.workloads.get(&self.table.get(id)?.workload?)
+    fn driver_of(&self, id: ProcessId) -> Option<&Workload> {
+        self.workloads.get(&self.table.get(id)?.workload?).filter(|it| it.kind() == WorkloadKind::Driver)
     }
 }

@@ -1,6 +1,6 @@
 //! Runs the policy on a made-up kernel as the engine does on a real one, with each answer as late as a test likes.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,8 +34,9 @@ pub struct Host {
     /// What every workload is found to listen on.
     pub ports: Vec<Port>,
     pub inspections: usize,
-    /// The workloads whose last trial found no client.
-    pub found_unused: BTreeSet<ProcessId>,
+    /// The client that each workload's last trial found.
+    pub found_client: BTreeMap<ProcessId, Option<ProcessId>>,
+    /// Also the helpers that were left to exit with their browser.
     pub signalled: Vec<ProcessId>,
     pub removed: Vec<ProcessId>,
     pub events: Vec<Event>,
@@ -65,7 +66,7 @@ impl Host {
             activity: BTreeMap::new(),
             ports: Vec::new(),
             inspections: 0,
-            found_unused: BTreeSet::new(),
+            found_client: BTreeMap::new(),
             signalled: Vec::new(),
             removed: Vec::new(),
             events: Vec::new(),
@@ -130,10 +131,10 @@ impl Host {
                 true if strike.force() == Some(Force::LetExit) => Blow::Withheld { memory_bytes: 1 },
                 true => Blow::Dealt { memory_bytes: 1 },
             };
-            if let (Blow::Dealt { .. }, Some(force)) = (blow, strike.force()) {
+            if let (Blow::Dealt { .. } | Blow::Withheld { .. }, Some(force)) = (blow, strike.force()) {
                 self.signalled.push(victim);
-                // Every other process ignores SIGTERM.
-                if force == Force::Kill || victim.pid % 2 == 0 {
+                // Every other process ignores a signal that it can.
+                if force == Force::Kill || (force != Force::LetExit && victim.pid % 2 == 0) {
                     self.world.kill(victim, self.own);
                 }
             }
@@ -196,7 +197,7 @@ impl Host {
         let holder = self.clients.get(&id).copied().filter(|&client| self.world.is_alive(client));
         let holder = holder.filter(|client| request.trial.as_ref().is_some_and(|query| !query.dying.contains(client)));
         if request.trial.is_some() {
-            _ = if holder.is_none() { self.found_unused.insert(id) } else { self.found_unused.remove(&id) };
+            self.found_client.insert(id, holder);
         }
         let clients = holder.map(|_| Client { holder, channel: Text::new("port 1"), is_pipe: false });
         let profile = request.profile.clone().map(|ProfileQuery { path, singleton_folder, .. }| Throwaway {

@@ -20,7 +20,7 @@ fn a_client_that_comes_unheard_to_a_port_which_only_the_trial_found_saves_the_br
         host.ports.push(PORT);
         host.world.exit(owner, FAILED);
         host.work_until_inspected();
-        assert!(host.found_unused.contains(&browser));
+        assert_eq!(host.found_client.get(&browser), Some(&None));
         host.clients.extend(has_client.then_some((browser, client)));
         host.run_for(MINUTE);
         assert_eq!(host.signalled.is_empty(), has_client);

@@ -205,7 +205,16 @@ impl History {
             assert!(case.may_die, "{victim} of {root} was not doomed: {case:?}");
             // A sweep takes an orphaned fork of a main process for a workload of its own.
             let is_its = |id: &ProcessId| self.truths[id].root == Some(root);
-            assert!(self.host.found_unused.iter().any(is_its), "{victim} of {root} had a client");
+            let is_doomed_driver = |client: &ProcessId| {
+                self.truths[client]
+                    .root
+                    .is_some_and(|it| self.cases[&it].kind == Kind::Driver && self.cases[&it].may_die)
+            };
+            let mut found = self.host.found_client.iter().filter(|(id, _)| is_its(id));
+            assert!(
+                found.any(|(_, client)| client.as_ref().is_none_or(is_doomed_driver)),
+                "{victim} of {root} had a client"
+            );
             assert!(
                 case.kind != Kind::Untouchable || !world.is_well(root) && !was_seen,
                 "{victim} of {root}: {case:?}"
