@@ -10,6 +10,9 @@ use crate::model::profile::GeneratedName;
 use crate::model::program::Program;
 use crate::report::event::WorkloadKind;
 
+/// A one-off sweep has to be over within a minute.
+const LONGEST_WAIT_TO_SAVE: Duration = Duration::from_secs(30);
+
 /// Patterns that each match a whole name.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Vec<String>")]
@@ -72,7 +75,7 @@ pub struct Closing {
     /// For the main process alone.
     pub signal: CloseSignal,
     /// How long it is first left alone, to write what it holds in memory.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, deserialize_with = "short_wait")]
     pub after: Duration,
 }
 
@@ -155,6 +158,12 @@ fn chromium_profile_args() -> Vec<String> {
 
 fn chromium_pipe_args() -> Globs {
     Globs::of(&["--remote-debugging-pipe", "--remote-debugging-pipe=*"])
+}
+
+fn short_wait<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    Some(humantime_serde::deserialize(deserializer)?)
+        .filter(|wait| *wait <= LONGEST_WAIT_TO_SAVE)
+        .ok_or_else(|| serde::de::Error::custom("`after` can be at most \"30s\""))
 }
 
 /// Refuses a pattern that would make every program a workload, or every directory a throwaway profile.

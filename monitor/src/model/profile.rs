@@ -1,6 +1,7 @@
 //! What the path of a browser's profile says about it.
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::model::catalogue::{Catalogue, Entry};
 use crate::model::program::Program;
@@ -36,12 +37,29 @@ pub enum Naming {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct GeneratedName {
+    #[serde(deserialize_with = "specific_prefix")]
     prefix: String,
     /// Those that can follow the prefix.
     characters: String,
     /// The fewest and the most of them.
+    #[serde(deserialize_with = "ordered_bounds")]
     length: (usize, usize),
     private: bool,
+}
+
+/// Without a prefix, any short name in a temporary folder would be a throwaway profile.
+fn specific_prefix<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Some(String::deserialize(deserializer)?)
+        .filter(|prefix| prefix.contains(char::is_alphanumeric) && !prefix.starts_with('/'))
+        .ok_or_else(|| {
+            Error::custom("`prefix` must be the start of a name, such as \"my-profile-\", and no absolute path")
+        })
+}
+
+fn ordered_bounds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<(usize, usize), D::Error> {
+    Some(<(usize, usize)>::deserialize(deserializer)?)
+        .filter(|(fewest, most)| fewest <= most)
+        .ok_or_else(|| Error::custom("`length` must be the fewest characters and then the most, such as [4, 8]"))
 }
 
 impl GeneratedName {

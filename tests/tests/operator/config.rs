@@ -24,7 +24,7 @@ fn reload(daemon: &Daemon, config: &str, outcome: &str) {
 #[test]
 fn check_config_names_the_line_of_each_mistake() {
     isolated(|| {
-        let mistakes: [(&[u8], &str, &str); 10] = [
+        let mistakes: [(&[u8], &str, &str); _] = [
             (b"[policy]\n\nidle_afer = '1h'", "line 3", "idle_after"),
             (b"# a comment\r\n[polcy]\r\n", "line 2", "polcy"),
             (b"[policy]\nidle_after = 60", "line 2", "\"30s\""),
@@ -38,6 +38,9 @@ fn check_config_names_the_line_of_each_mistake() {
                 "`token_file` or `token_env`",
             ),
             (b"[catalogue]\nprofiles = ['*']", "line 2", "wildcards"),
+            (b"[[catalogue.generated_profiles]]\nprefix = ''", "line 2", "the start of a name"),
+            (b"[[catalogue.generated_profiles]]\nlength = [8, 4]", "line 2", "the fewest"),
+            (b"[[catalogue.workload]]\nclosing = { signal = 'SIGTERM', after = '1h' }", "line 2", "at most"),
             (b"\n# caf\xe9", "line 2", "UTF-8"),
         ];
         for (content, line, hint) in mistakes {
