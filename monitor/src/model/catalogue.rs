@@ -120,6 +120,9 @@ pub struct Entry {
     pub headless_variables: Vec<String>,
     #[serde(default)]
     pub closing: Option<Closing>,
+    /// With one of these it writes out a page and then exits by itself.
+    #[serde(default = "one_shot_args")]
+    pub one_shot_args: Globs,
     /// A file of such a name is open for as long as a download lasts.
     #[serde(default = "partial_downloads")]
     pub partial_downloads: Arc<Globs>,
@@ -146,6 +149,10 @@ fn chromium_helper_args() -> Globs {
 
 fn headless_args() -> Globs {
     Globs::of(&["--headless", "--headless=*", "-headless", "--ozone-platform=headless"])
+}
+
+fn one_shot_args() -> Globs {
+    Globs::of(&["--screenshot", "--screenshot=*", "-screenshot", "--print-to-pdf", "--print-to-pdf=*", "--dump-dom"])
 }
 
 fn partial_downloads() -> Arc<Globs> {
@@ -203,6 +210,7 @@ impl Entry {
             always_headless: false,
             headless_variables: Vec::new(),
             closing: None,
+            one_shot_args: Globs::default(),
             partial_downloads: Arc::default(),
             saves_on_close_with: Vec::new(),
             profile_args: Vec::new(),

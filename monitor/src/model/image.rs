@@ -29,6 +29,8 @@ pub fn has_keep_mark(environment: &[u8]) -> bool {
 pub struct Traits {
     pub entry: Arc<Entry>,
     pub headless: bool,
+    /// It writes out a page, such as a screenshot, and then exits by itself.
+    pub is_one_shot: bool,
     pub profile: Option<Text>,
     pub temporary_profile: Option<(TemporaryPath, Naming)>,
     /// None for a program that is no browser.
@@ -53,6 +55,7 @@ impl Traits {
     pub fn bare(entry: Arc<Entry>) -> Traits {
         Traits {
             headless: entry.always_headless,
+            is_one_shot: false,
             profile: None,
             temporary_profile: None,
             closing: None,
@@ -237,12 +240,15 @@ impl Classifier {
             let is_piped = program.has_argument(&entry.pipe_args);
             traits.headless |= program.has_argument(&entry.headless_args)
                 || entry.headless_variables.iter().any(|name| get(name).is_some());
+            traits.is_one_shot = program.has_argument(&entry.one_shot_args);
             traits.profile = path.map(Text::new);
             traits.temporary_profile =
                 path.and_then(|path| profile::temporary(&self.catalogue, path, &traits.temporary_folder));
-            // The launchers that generate those names use a port. Playwright uses a pipe, and makes whatever directory
-            // its user names in just the way that `mkdtemp` does.
-            if is_piped && traits.has_ambiguous_profile() {
+            // The launchers that generate ambiguous names drive a browser over a port. Playwright uses a pipe, and makes
+            // whatever directory its user names in just the way that `mkdtemp` does.
+            let is_users_choice = get("AGENT_BROWSER_PROFILE").map(str::as_bytes) == path
+                || (traits.has_ambiguous_profile() && (is_piped || traits.is_one_shot));
+            if is_users_choice {
                 traits.temporary_profile = None;
             }
             traits.from_agent_browser = daemon_environment

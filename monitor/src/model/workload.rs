@@ -18,10 +18,12 @@ use crate::model::pulse::Pulse;
 use crate::model::visits::Visits;
 use crate::report::event::{Subject, WorkloadFacts, WorkloadKind};
 use crate::report::redact::Text;
-use crate::report::verdict::{Death, Ending, Party, Verdict};
+use crate::report::verdict::{Death, Ending, Party, Rule, Verdict};
 
 /// An agent-browser daemon has this many of its own idle timeouts in which to leave by itself.
 const OWN_TIMEOUTS: u32 = 20;
+/// As long as Puppeteer and Playwright wait for a page. A browser run from the command line waits for ever.
+const ONE_SHOT_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -280,6 +282,14 @@ impl Workload {
     pub fn gentle_closing(&self) -> Option<Closing> {
         let may_be_used_again = self.throwaway.is_none() || self.traits.has_ambiguous_profile();
         self.traits.closing.filter(|_| may_be_used_again && self.main_ending.is_none())
+    }
+
+    /// How long it is left alone before a reap under this rule, to write what it has not yet.
+    pub fn time_to_finish(&self, rule: Rule) -> Duration {
+        if self.traits.is_one_shot && rule == Rule::OwnerDied {
+            return ONE_SHOT_WAIT;
+        }
+        self.gentle_closing().map_or(Duration::ZERO, |closing| closing.after)
     }
 
     /// As in "chromium (pid 4242)".

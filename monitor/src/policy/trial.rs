@@ -133,7 +133,7 @@ impl Warden {
         if let Ok(channels) = &mut channels {
             channels.clients.retain(|client| !client.holder.is_some_and(|holder| self.is_doomed_driver(holder)));
         }
-        let visits = self.recent_visits(workload, &trial);
+        let mut visits = self.recent_visits(workload, &trial);
         let is_stale: bool = !self.has_seen_since(trial.opened)
             || trial
                 .relatives
@@ -147,13 +147,16 @@ impl Warden {
                     (true, true) => was_joined,
                     _ => {
                         channels.clients.iter().all(|it| it.holder.is_some_and(|id| is_dead(id) || may_go(id)))
-                            && visits.iter().all(|it| it.visitor.is_some_and(may_go))
+                            && visits
+                                .iter()
+                                .all(|it| it.visitor.is_some_and(|id| may_go(id) || self.only_waits(id, workload)))
                     }
                 }
             });
         if is_stale && (trial.attempts < MAX_ATTEMPTS || !self.has_seen_since(trial.opened)) {
             return self.look_again(id, FIRST_RETRY * (1 << trial.attempts.min(MAX_ATTEMPTS)), trial);
         }
+        visits.retain(|visit| !visit.visitor.is_some_and(|id| self.only_waits(id, workload)));
         if let Some(channels) =
             channels.as_mut().ok().filter(|it| was_joined && visits.is_empty() && it.clients.is_empty())
         {
@@ -191,10 +194,10 @@ impl Warden {
         });
         let case = Case { recent_clients: recent_clients.collect(), ..self.case(workload, &trial.cause, channels) };
         let (sentence, verdict) = rules::judge(&case);
-        // A browser that saves only when left alone is judged again afterwards, since a client may come meanwhile.
-        let saved_by = trial.opened + workload.gentle_closing().map_or(Duration::ZERO, |closing| closing.after);
-        if sentence == Sentence::Reap && self.now < saved_by {
-            return self.look_again(id, saved_by.since(self.now), Trial { attempts: 1, ..trial });
+        // A browser that is first left alone is judged again afterwards, since a client may come meanwhile.
+        let finished_by = trial.opened + workload.time_to_finish(verdict.rule);
+        if sentence == Sentence::Reap && self.now < finished_by {
+            return self.look_again(id, finished_by.since(self.now), Trial { attempts: 1, ..trial });
         }
         // An owner that polls has lost only a wrapper. After a clean exit the hand-off stands.
         let visiting_owner = workload.launch.owner_id().filter(|owner| {

@@ -2,6 +2,7 @@
 
 use crate::model::identity::{Moment, ProcessId};
 use crate::model::role::Role;
+use crate::model::table::Process;
 use crate::model::visits::Visit;
 use crate::model::workload::{Cause, Trial, Workload};
 use crate::policy::Warden;
@@ -29,16 +30,22 @@ impl Warden {
         if !matches!(trial.cause, Cause::LauncherEnded { .. }) {
             return Vec::new();
         }
-        // A wrapper that checked on the workload while it started is no user of it.
-        let is_wrapper = |id| {
-            workload.launchers.contains(&id)
-                && self.table.get(id).is_some_and(|it| matches!(it.role(), Role::Wrapper | Role::Detacher))
-        };
-        let counts = |id| {
-            self.table.is_well(id) && !workload.members.contains(&id) && !is_wrapper(id) && !self.is_doomed_driver(id)
-        };
+        let counts = |id| self.table.is_well(id) && !workload.members.contains(&id) && !self.is_doomed_driver(id);
         let died = trial.death.as_ref().map_or(trial.opened, |(at, _)| *at);
         workload.visits.recent(died, counts)
+    }
+
+    /// Whether it is a wrapper that runs nothing but workloads and their displays. It may have checked that one was up,
+    /// but is no user of it. A script between two commands looks the same, so one look is not enough.
+    pub(super) fn only_waits(&self, id: ProcessId, workload: &Workload) -> bool {
+        let is_wrapper = |process: &Process| matches!(process.role(), Role::Wrapper | Role::Detacher);
+        let is_other_work = |process: &Process| {
+            process.workload.is_none() && !process.image.as_ref().is_some_and(|it| it.is_virtual_display)
+        };
+        let is_command = |id: ProcessId| self.table.get_live(id).is_some_and(|it| !is_wrapper(it));
+        workload.launchers.contains(&id)
+            && self.table.get(id).is_some_and(is_wrapper)
+            && !self.table.descendants(id, is_other_work).into_iter().any(is_command)
     }
 
     /// Whether it is in a driver that is being reaped, or would be but for a dry run.

@@ -110,6 +110,23 @@ fn a_profile_with_a_name_of_the_users_choice_stays_from_run_to_run() {
 }
 
 #[test]
+fn a_profile_that_its_user_gave_to_agent_browser_stays_whatever_its_name() {
+    isolated(|| {
+        let (daemon, site) = (Daemon::start(), Site::start());
+        for version in ["old", "new"] {
+            let profile = Path::new("/tmp").join(format!("agent-browser-profile-{version}"));
+            let mut script = on_profile(&agent_browser(version), &profile, site::LOGIN);
+            site.wait_for_login();
+            script.tell("close");
+            process::wait_gone(&[script.pid, script.owner]);
+            chromium::wait_all_gone();
+            daemon.let_removals_finish();
+            assert!(site::has_saved_login(&profile), "{version}");
+        }
+    });
+}
+
+#[test]
 fn an_idle_agent_browser_that_saves_its_session_only_on_close_is_left_to_do_so() {
     isolated(|| {
         let (daemon, site) = (Daemon::setup().checking_often(&[r#"idle_after = "2s""#]).start(), Site::start());

@@ -1,6 +1,8 @@
 //! Ordinary jobs whose browser is still wanted after its launcher has ended.
 
 use std::fs;
+use std::io::Write;
+use std::net::TcpListener;
 use std::path::Path;
 use std::time::Duration;
 
@@ -111,5 +113,27 @@ fn a_detached_browser_is_not_idle_until_its_download_is_over() {
         site.finish_download();
         assert_eq!(daemon.on_workload("workload-reaped", browser).rule(), 10);
         assert_eq!(fs::metadata(downloads.join("report.bin")).unwrap().len(), site::DOWNLOAD_BYTES as u64);
+    });
+}
+
+#[test]
+fn a_browser_that_prints_a_page_may_finish_after_its_owner_is_killed_and_one_that_hangs_is_reaped() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let mut owner = Puppet::start("script");
+        let [(_, mut slow_request), (hanging, _unanswered)] = ["slow", "hanging"].map(|name| {
+            let site = TcpListener::bind("127.0.0.1:0").unwrap();
+            let print = chromium::unsandboxed(&format!("/tmp/{name}")).arg(format!("--print-to-pdf=/tmp/{name}.pdf"));
+            let browser = owner.spawn(print.arg(format!("http://{}/", site.local_addr().unwrap())));
+            (browser, site.accept().unwrap().0)
+        });
+        let ordinary = owner.open(&Browser::new());
+        owner.kill();
+        daemon.expect_reaped(&ordinary, 7);
+
+        slow_request.write_all(b"HTTP/1.0 200 OK\r\nContent-Length: 5\r\n\r\nhello").unwrap();
+        wait_until("the PDF", || fs::read("/tmp/slow.pdf").is_ok_and(|pdf| pdf.trim_ascii_end().ends_with(b"%%EOF")));
+        assert_eq!(daemon.on_workload("workload-reaped", hanging).rule(), 7);
+        chromium::wait_all_gone();
     });
 }

@@ -103,11 +103,11 @@ fn a_browser_with_no_control_channel_has_no_client() {
     isolated(|| {
         let daemon = Daemon::start();
         let mut owner = Puppet::start("script");
-        let screenshot = owner.open(&Browser::new().without("--remote-debugging-port").arg("--screenshot"));
+        let portless = owner.open(&Browser::new().without("--remote-debugging-port"));
         let worker = owner.fork();
         owner.kill();
 
-        daemon.expect_reaped(&screenshot, 7);
+        daemon.expect_reaped(&portless, 7);
         assert!(process::is_alive(worker.pid));
     });
 }

@@ -84,12 +84,16 @@ fn a_name_that_a_person_might_type_counts_only_as_its_launcher_makes_it() {
             used_before,
         ];
         let (generated, typed) = (generated.map(|it| owner.open(&it)), typed.map(|it| owner.open(&it)));
+        let one_shot = owner.open(&made_beforehand("browser-profile-k3_9xq2b", 0o700).arg("--dump-dom"));
+        daemon.barrier();
+        owner.signal(one_shot.pid, Signal::SIGKILL);
         owner.kill();
 
         generated.iter().for_each(|browser| drop(daemon.profile_removed(&browser.profile)));
         typed.iter().for_each(|browser| drop(daemon.expect_reaped(browser, 7)));
+        process::wait_gone(&one_shot.pids());
         daemon.let_removals_finish();
-        typed.iter().for_each(|browser| assert!(is_whole(&browser.profile), "{browser:?}"));
+        typed.iter().chain([&one_shot]).for_each(|browser| assert!(is_whole(&browser.profile), "{browser:?}"));
     });
 }
 

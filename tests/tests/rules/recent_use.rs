@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use procwarden_tests::scene::{self, Selenium};
-use procwarden_tests::{Browser, Daemon, Group, Launch, Order, Puppet, Signal, isolated, process};
+use procwarden_tests::{Browser, Daemon, Group, Order, Puppet, Signal, isolated, process};
 
 fn visit(client: &mut Puppet, port: u16) {
     client.connect(port);
@@ -107,19 +107,24 @@ fn neither_a_drivers_dead_owner_nor_a_driver_that_goes_with_the_same_death_is_a_
 }
 
 #[test]
-fn a_wrappers_check_that_the_browser_is_up_is_no_use() {
+fn a_script_that_has_called_its_browser_keeps_it_unless_it_only_waits_for_it() {
     isolated(|| {
         let daemon = Daemon::start();
         let mut owner = Puppet::start("script");
         let check = Puppet::launch("curl").argv.remove(0);
-        let plan = Browser::new();
-        let script = format!(r#""$@" & {check}; wait"#);
-        let mut curl = owner.spawn_puppet(Launch::in_shell(plan.launch(), &script));
-        let browser = plan.running();
-        daemon.barrier();
-        visit(&mut curl, browser.port);
-        curl.exit(0);
+        let [waited_for, in_use] = ["wait", "while sleep 0.01; do :; done"].map(|afterwards| {
+            let plan = Browser::new();
+            let mut curl = owner.spawn_puppet(plan.launch().in_shell(&format!(r#""$@" & {check}; {afterwards}"#)));
+            let browser = plan.running();
+            daemon.barrier();
+            visit(&mut curl, browser.port);
+            curl.exit(0);
+            browser
+        });
         owner.kill();
-        daemon.expect_reaped(&browser, 7);
+
+        daemon.expect_reaped(&waited_for, 7);
+        let verdict = daemon.expect_detached(&in_use, 5);
+        assert_eq!(verdict.evidence("recent-client")["pid"], process::parent(in_use.pid).unwrap());
     });
 }
