@@ -18,7 +18,7 @@ const MAX_WRAPPERS: usize = 16;
 pub struct Link {
     pub process: Party,
     pub is_wrapper: bool,
-    /// It was a shell running a command string when it started the next in line.
+    /// It was a subshell or a shell running a command string when it started the next in line.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ran_command_string: bool,
 }

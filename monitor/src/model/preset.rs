@@ -54,7 +54,7 @@ fn runs_automation(runtime: Program<'_>) -> bool {
     let script = runtime.script();
     let is_editor = has_component(runtime.executable, &EDITORS)
         || script.is_some_and(|it| has_component(it.executable, &EDITORS) || holds(it.executable, "/bin/idle"));
-    !is_editor && (runtime.arguments().any(is_browser_flag) || script.is_some_and(is_of_a_library))
+    !is_editor && (runtime.arguments().any(is_browser_flag) || script.is_some_and(|it| is_of_a_library(it, runtime)))
 }
 
 fn is_browser_flag(argument: &[u8]) -> bool {
@@ -64,7 +64,7 @@ fn is_browser_flag(argument: &[u8]) -> bool {
 }
 
 /// By the script's own name or by its package. Folders further up are named after projects and users.
-fn is_of_a_library(script: Program<'_>) -> bool {
+fn is_of_a_library(script: Program<'_>, runtime: Program<'_>) -> bool {
     let has_library_word = |name: &[u8]| {
         let mut words = name.split(|byte| !byte.is_ascii_alphanumeric());
         words.any(|word| LIBRARIES.iter().any(|library| library.as_bytes() == word))
@@ -75,6 +75,7 @@ fn is_of_a_library(script: Program<'_>) -> bool {
     let parts: Vec<&[u8]> = script.executable.split(|byte| *byte == b'/').collect();
     let is_in_package = match parts.iter().rposition(|part| PACKAGE_FOLDERS.contains(part)) {
         Some(folder) => parts.get(folder + 1).is_some_and(|package| has_library_word(package)),
+        None if may_be_an_options_value(script, runtime) => return false,
         None => match parts[..] {
             [.., b"home", _, _] => false,
             [.., folder, _] => has_component(folder, &LIBRARIES) || folder == b"ms-playwright",
@@ -82,6 +83,15 @@ fn is_of_a_library(script: Program<'_>) -> bool {
         },
     };
     is_in_package || has_library_word(base_name(script.executable))
+}
+
+/// Runtimes keep gaining options, so in `node --some-option playwright.env server.js` either operand could be the script.
+fn may_be_an_options_value(script: Program<'_>, runtime: Program<'_>) -> bool {
+    let before = runtime.words().take(runtime.words().count() - script.words().count()).last().unwrap_or_default();
+    before.starts_with(b"--")
+        && !before.starts_with(b"--no-")
+        && !before.contains(&b'=')
+        && script.arguments().any(|argument| !argument.starts_with(b"-"))
 }
 
 /// An init, a supervisor or a coding agent. The preset takes neither it nor its ancestors, whatever their arguments.

@@ -27,7 +27,7 @@ pub struct Process {
     /// Dead generations between it and `creator` were dropped.
     pub spliced: bool,
     pub has_executed: bool,
-    /// Its creator was a shell running a command string, whatever that has executed since.
+    /// Its creator was a subshell or a shell running a command string, whatever that has executed since.
     pub forked_by_command_string: bool,
     /// It was a member of a workload, and it or an ancestor went on to run something else.
     pub has_left: bool,

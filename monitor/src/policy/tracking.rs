@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::model::identity::{Moment, ProcessId};
 use crate::model::image::Image;
 use crate::model::observation::{Context, Sender};
+use crate::model::role::Role;
 use crate::model::table::Process;
 use crate::policy::{Action, Warden};
 use crate::report::event::{Detail, Event};
@@ -33,7 +34,9 @@ impl Warden {
         let mut workload: Option<ProcessId> = None;
         if let Some(creator) = creator.and_then(|id: ProcessId| self.table.get(id)) {
             (process.image, process.has_left, workload) = (creator.image.clone(), creator.has_left, creator.workload);
-            process.forked_by_command_string = creator.image.as_ref().is_some_and(|image| image.runs_command_string);
+            let is_subshell = creator.seen_born && !creator.has_executed && creator.role() == Role::Wrapper;
+            process.forked_by_command_string =
+                is_subshell || creator.image.as_ref().is_some_and(|image| image.runs_command_string);
         }
         if !self.admit(child, process) {
             return;

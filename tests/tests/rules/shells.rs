@@ -49,6 +49,21 @@ fn the_status_of_a_command_string_says_nothing_about_its_background_job_but_that
 }
 
 #[test]
+fn a_subshell_that_fails_leaves_its_job_to_the_script_and_one_that_is_killed_abandons_it() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let mut owner = Puppet::start("agent");
+        let in_subshell = |text| script_file(format!("({text}; exit $?); sleep 600"));
+        let (of_failing, mut failing) = beside_a_command(&mut owner, in_subshell);
+        let (of_killed, _command) = beside_a_command(&mut owner, in_subshell);
+        failing.exit(1);
+        process::signal(process::parent(of_killed.pid).unwrap(), Signal::SIGKILL);
+        daemon.expect_reaped(&of_killed, 7);
+        daemon.expect_detached(&of_failing, 9);
+    });
+}
+
+#[test]
 fn a_command_string_abandons_its_job_when_it_is_killed_or_fails_after_its_callers_death() {
     isolated(|| {
         let daemon = Daemon::start();
