@@ -246,9 +246,7 @@ impl Classifier {
                 path.and_then(|path| profile::temporary(&self.catalogue, path, &traits.temporary_folder));
             // The launchers that generate ambiguous names drive a browser over a port. Playwright uses a pipe, and makes
             // whatever directory its user names in just the way that `mkdtemp` does.
-            let is_users_choice = get("AGENT_BROWSER_PROFILE").map(str::as_bytes) == path
-                || (traits.has_ambiguous_profile() && (is_piped || traits.is_one_shot));
-            if is_users_choice {
+            if traits.has_ambiguous_profile() && (is_piped || traits.is_one_shot) {
                 traits.temporary_profile = None;
             }
             traits.from_agent_browser = daemon_environment

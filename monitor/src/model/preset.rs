@@ -85,13 +85,10 @@ fn is_of_a_library(script: Program<'_>, runtime: Program<'_>) -> bool {
     is_in_package || has_library_word(base_name(script.executable))
 }
 
-/// Runtimes keep gaining options, so in `node --some-option playwright.env server.js` either operand could be the script.
+/// Runtimes keep gaining options, so in `node --some-option playwright` the last word may be no script.
 fn may_be_an_options_value(script: Program<'_>, runtime: Program<'_>) -> bool {
     let before = runtime.words().take(runtime.words().count() - script.words().count()).last().unwrap_or_default();
-    before.starts_with(b"--")
-        && !before.starts_with(b"--no-")
-        && !before.contains(&b'=')
-        && script.arguments().any(|argument| !argument.starts_with(b"-"))
+    before.starts_with(b"--") && !before.starts_with(b"--no-") && !before.contains(&b'=')
 }
 
 /// An init, a supervisor or a coding agent. The preset takes neither it nor its ancestors, whatever their arguments.

@@ -225,10 +225,13 @@ impl Warden {
             && !self.litter.values().any(litter::Litter::is_under_way)
     }
 
-    /// Settled, and with nothing that has happened so far still to be judged.
+    /// Settled, and with nothing that has happened so far still to be judged, nor a new port still to be found.
     pub fn has_caught_up(&self) -> bool {
         let awaits_verdict = |it: &Workload| it.leftovers_at.is_some() && !it.leftovers_spared && !it.is_doomed();
-        self.is_settled() && !self.sight.is_waiting() && !self.workloads.values().any(awaits_verdict)
+        let awaits_port = |it: &Workload| it.ports.is_empty() && (it.refresh_due || it.refreshing);
+        self.is_settled()
+            && !self.sight.is_waiting()
+            && !self.workloads.values().any(|it| awaits_verdict(it) || awaits_port(it))
     }
 
     pub fn table(&self) -> &Table {

@@ -91,6 +91,14 @@ impl Warden {
         let Some(workload) = self.listed(id).filter(|it: &&Workload| !it.is_doomed()) else {
             return Vec::new();
         };
+        if let Some(Trial { cause, opened, .. }) = &workload.trial {
+            let (sentence, verdict) = rules::judge(&self.case(workload, cause, &Ok(Channels::default())));
+            let due_in = (*opened + workload.time_to_finish(verdict.rule)).since(now);
+            if sentence == Sentence::Reap && !due_in.is_zero() {
+                let condition = "if it has not finished, and no client has come";
+                return vec![Forecast { condition, due_in: Some(due_in), reaps: true, verdict }];
+            }
+        }
         let mut causes: Vec<(&'static str, Option<Duration>, Cause)> = Vec::new();
         if let Some(Link { process, is_wrapper, .. }) = workload.launch.links.last() {
             let ended = |ending: Ending, abandons: bool| -> Cause {

@@ -35,12 +35,13 @@ impl Warden {
         workload.visits.recent(died, counts)
     }
 
-    /// Whether it is a wrapper that runs nothing but workloads and their displays. It may have checked that one was up,
-    /// but is no user of it. A script between two commands looks the same, so one look is not enough.
+    /// Whether it is a wrapper that runs nothing but lasting workloads and their displays. It may have checked that one
+    /// was up, but is no user of it. A script between two commands looks the same, so one look is not enough.
     pub(super) fn only_waits(&self, id: ProcessId, workload: &Workload) -> bool {
         let is_wrapper = |process: &Process| matches!(process.role(), Role::Wrapper | Role::Detacher);
-        let is_other_work = |process: &Process| {
-            process.workload.is_none() && !process.image.as_ref().is_some_and(|it| it.is_virtual_display)
+        let is_other_work = |process: &Process| match process.workload.and_then(|id| self.workloads.get(&id)) {
+            Some(other) => other.traits.is_one_shot,
+            None => !process.image.as_ref().is_some_and(|image| image.is_virtual_display),
         };
         let is_command = |id: ProcessId| self.table.get_live(id).is_some_and(|it| !is_wrapper(it));
         workload.launchers.contains(&id)

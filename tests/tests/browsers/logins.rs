@@ -110,7 +110,7 @@ fn a_profile_with_a_name_of_the_users_choice_stays_from_run_to_run() {
 }
 
 #[test]
-fn a_profile_that_its_user_gave_to_agent_browser_stays_whatever_its_name() {
+fn a_profile_that_its_user_gave_to_agent_browser_stays() {
     isolated(|| {
         let (daemon, site) = (Daemon::start(), Site::start());
         for version in ["old", "new"] {

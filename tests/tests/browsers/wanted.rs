@@ -130,6 +130,8 @@ fn a_browser_that_prints_a_page_may_finish_after_its_owner_is_killed_and_one_tha
         let ordinary = owner.open(&Browser::new());
         owner.kill();
         daemon.expect_reaped(&ordinary, 7);
+        let explained = daemon.ask(&["explain", &hanging.to_string()]);
+        assert!(explained.contains("if it has not finished") && !explained.contains("spared"), "{explained}");
 
         slow_request.write_all(b"HTTP/1.0 200 OK\r\nContent-Length: 5\r\n\r\nhello").unwrap();
         wait_until("the PDF", || fs::read("/tmp/slow.pdf").is_ok_and(|pdf| pdf.trim_ascii_end().ends_with(b"%%EOF")));

@@ -77,6 +77,7 @@ fn a_name_that_a_person_might_type_counts_only_as_its_launcher_makes_it() {
             made_beforehand("browser-profile-Shopping", 0o700),
             made_beforehand("browser-profile-worker_1", 0o755),
             made_beforehand("browser-profile-personal", 0o700).piped(),
+            made_beforehand("agent-browser-profile-1", 0o755),
             made_beforehand("uc_my-login", 0o700),
             made_beforehand("lighthouse.old", 0o700),
             made_beforehand("karma-login", 0o755),

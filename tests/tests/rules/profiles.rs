@@ -43,7 +43,7 @@ fn removes_each_launchers_temporary_profile_and_reports_what_that_freed() {
         let browsers = [
             "/tmp/puppeteer_dev_profile-Ab3dEf",
             "/tmp/playwright_chromiumdev_profile-Ab3dEf",
-            "/tmp/agent-browser-profile-6f1c",
+            "/tmp/agent-browser-profile-6f1c0b52-7d0e-4c1a-9a53-0c8e2f4b7d11",
             "/tmp/.org.chromium.Chromium.scoped_dir.Ab3dEf",
             "/tmp/.com.google.Chrome.Ab3dEf",
             "/tmp/rust_mozprofileAb3dEf",

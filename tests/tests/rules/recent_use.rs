@@ -112,18 +112,24 @@ fn a_script_that_has_called_its_browser_keeps_it_unless_it_only_waits_for_it() {
         let daemon = Daemon::start();
         let mut owner = Puppet::start("script");
         let check = Puppet::launch("curl").argv.remove(0);
-        let [waited_for, in_use] = ["wait", "while sleep 0.01; do :; done"].map(|afterwards| {
-            let plan = Browser::new();
-            let mut curl = owner.spawn_puppet(plan.launch().in_shell(&format!(r#""$@" & {check}; {afterwards}"#)));
-            let browser = plan.running();
-            daemon.barrier();
-            visit(&mut curl, browser.port);
-            curl.exit(0);
-            browser
-        });
+        let printing = Browser::new().without("--remote-debugging-port").arg("--print-to-pdf");
+        let print = format!("{}; :", printing.launch().argv.join(" "));
+        let [waited_for, in_use, used_after_printing] =
+            ["wait", "while sleep 0.01; do :; done", &print].map(|afterwards| {
+                let plan = Browser::new();
+                let mut curl = owner.spawn_puppet(plan.launch().in_shell(&format!(r#""$@" & {check}; {afterwards}"#)));
+                let browser = plan.running();
+                daemon.barrier();
+                visit(&mut curl, browser.port);
+                curl.exit(0);
+                browser
+            });
+        let printing = printing.running();
         owner.kill();
 
         daemon.expect_reaped(&waited_for, 7);
+        assert_eq!(daemon.on_workload("workload-detached", used_after_printing.pid).rule(), 5);
+        process::signal(printing.pid, Signal::SIGKILL);
         let verdict = daemon.expect_detached(&in_use, 5);
         assert_eq!(verdict.evidence("recent-client")["pid"], process::parent(in_use.pid).unwrap());
     });

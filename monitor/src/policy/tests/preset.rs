@@ -36,7 +36,7 @@ fn automation_dies_at_4000_seconds_and_lives_at_30() {
         "node -r dotenv/config /srv/node_modules/@playwright/mcp/cli.js",
         "node /usr/bin/npx -y @playwright/mcp",
         "bun run scrape-puppeteer.ts",
-        "node --enable-source-maps scrape-puppeteer.js --fast",
+        "node --max-old-space-size=4096 scrape-puppeteer.js --fast",
         "node --enable-source-maps /srv/node_modules/playwright/cli.js run-server",
     ] {
         assert_eq!(victims(&[line], 4000), [line]);
@@ -60,7 +60,7 @@ fn what_only_resembles_automation_lives_for_two_hours() {
         "node -e require('puppeteer')",
         "node --env-file playwright.env server.js",
         "node --env-file-if-exists playwright.env server.js",
-        "node --test-reporter ./playwright-reporter.js --watch server.js",
+        "node --test --test-name-pattern playwright",
         "node /home/playwright/server.js",
         "node /srv/playwright-demo/server.js",
         "node /srv/playwright/node_modules/vite/bin/vite.js",
