@@ -21,7 +21,10 @@ pub struct Globs(Vec<Glob>);
 #[derive(Clone, Debug, PartialEq)]
 struct Glob {
     text: String,
-    /// How much of `text` comes before its first wildcard. Every exec meets every glob, and this rejects nearly all.
+    /// The first and last bytes of `text`, where they are no wildcards.
+    first: Option<u8>,
+    last: Option<u8>,
+    /// How much of `text` comes before its first wildcard.
     literal: usize,
     pattern: WildMatch,
 }
@@ -29,7 +32,10 @@ struct Glob {
 impl From<Vec<String>> for Globs {
     fn from(texts: Vec<String>) -> Globs {
         let compile = |text: String| -> Glob {
-            Glob { literal: text.find(['*', '?']).unwrap_or(text.len()), pattern: WildMatch::new(&text), text }
+            let unless_wild = |byte: Option<u8>| byte.filter(|byte| !b"*?".contains(byte));
+            let (first, last) = (unless_wild(text.bytes().next()), unless_wild(text.bytes().next_back()));
+            let literal = text.find(['*', '?']).unwrap_or(text.len());
+            Glob { first, last, literal, pattern: WildMatch::new(&text), text }
         };
         Globs(texts.into_iter().map(compile).collect())
     }
@@ -41,7 +47,7 @@ impl Globs {
     }
 
     pub fn matches(&self, name: &[u8]) -> bool {
-        self.0.iter().any(|glob: &Glob| glob.matches(name))
+        self.0.iter().any(|glob| glob.has_ends_of(name) && glob.matches(name))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -60,6 +66,12 @@ impl Globs {
 }
 
 impl Glob {
+    /// Every exec meets every glob, and the first and last bytes reject nearly all.
+    fn has_ends_of(&self, name: &[u8]) -> bool {
+        self.first.is_none_or(|byte| name.first() == Some(&byte))
+            && self.last.is_none_or(|byte| name.last() == Some(&byte))
+    }
+
     fn matches(&self, name: &[u8]) -> bool {
         if self.literal == self.text.len() {
             return name == self.text.as_bytes();
