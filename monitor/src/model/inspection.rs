@@ -99,6 +99,8 @@ pub struct ProfileQuery {
     pub naming: Naming,
     /// Where its singleton directory would be.
     pub singleton_folder: String,
+    /// When its driver started, if it has one. A driver makes folders in the profile before it starts the browser.
+    pub driver_started: Option<Moment>,
 }
 
 #[derive(Clone, Debug)]

@@ -271,7 +271,12 @@ impl Workload {
             _ => self.throwaway.as_ref().is_none_or(|known| known.singleton.is_none()),
         };
         let naming = if self.reuses_throwaway { Naming::Launcher } else { naming };
-        is_needed.then(|| ProfileQuery { path, naming, singleton_folder: self.traits.temporary_folder.clone() })
+        is_needed.then(|| ProfileQuery {
+            path,
+            naming,
+            singleton_folder: self.traits.temporary_folder.clone(),
+            driver_started: None,
+        })
     }
 
     pub fn has_window(&self) -> bool {

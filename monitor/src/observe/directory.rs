@@ -97,7 +97,7 @@ pub fn throwaway(browser: &ProcDir, query: &ProfileQuery, started: Moment) -> Op
     if let Naming::Ambiguous { private } = query.naming {
         let is_as_generated = born.is_some_and(|born| born <= started + CLOCK_TICK)
             && (!private || profile.mode & (Mode::RWXG | Mode::RWXO) == Mode::empty())
-            && !was_used_before(&profile, started).ok()?;
+            && !was_used_before(&profile, query.driver_started.map_or(started, clock::wall_time)).ok()?;
         if !is_as_generated {
             return None;
         }

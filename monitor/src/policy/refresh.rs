@@ -7,7 +7,7 @@ use monitor_common::Port;
 
 use crate::model::identity::{Moment, ProcessId};
 use crate::model::inspection::{
-    ClientQuery, Inspection, InspectionRequest, KnownSockets, Throwaway, Window, WindowQuery,
+    ClientQuery, Inspection, InspectionRequest, KnownSockets, ProfileQuery, Throwaway, Window, WindowQuery,
 };
 use crate::model::profile::Naming;
 use crate::model::role::Role;
@@ -161,12 +161,13 @@ impl Warden {
         // A launcher may give its browser an environment of its own, and the probes read only so much of it.
         let others = workload.members.iter().copied().filter(|_: &ProcessId| workload.traits.entry.is_ad_hoc());
         let marked = std::iter::once(workload.id()).chain(workload.launch.link_ids()).chain(others);
+        let driver_started = workload.launch.owner_id().and_then(|id| self.driver_of(id)).map(|driver| driver.started);
         Action::Inspect(Box::new(InspectionRequest {
             workload: workload.id(),
             uid: workload.main.uid,
             started: workload.started,
             plan: workload.channel_plan(),
-            profile: workload.profile_to_examine(),
+            profile: workload.profile_to_examine().map(|query| ProfileQuery { driver_started, ..query }),
             window: workload.has_window().then(|| self.window_query(trial.as_ref())),
             trial,
             environments: marked.filter(|_: &ProcessId| !workload.inspected).collect(),

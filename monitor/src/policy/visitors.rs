@@ -63,7 +63,7 @@ impl Warden {
             || (signal_to(client).is_some() && signal_to(client) == signal_to(death.process.id))
     }
 
-    fn driver_of(&self, id: ProcessId) -> Option<&Workload> {
+    pub(super) fn driver_of(&self, id: ProcessId) -> Option<&Workload> {
         self.workloads.get(&self.table.get(id)?.workload?).filter(|it| it.kind() == WorkloadKind::Driver)
     }
 }

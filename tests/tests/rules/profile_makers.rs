@@ -59,6 +59,31 @@ fn a_profile_that_a_live_owner_forgot_goes_after_idle_after() {
 }
 
 #[test]
+fn a_folder_that_a_slow_driver_made_in_the_profile_is_no_sign_of_earlier_use() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let prepare = |name| {
+            let plan = made_beforehand(name, 0o700);
+            DirBuilder::new().create(plan.profile.join("Default")).unwrap();
+            wait_to_age(Puppet::start("clock").pid);
+            plan
+        };
+        let mut script = Puppet::start("script");
+        wait_to_age(script.pid);
+        let used = prepare("browser-profile-account1");
+        let mut driver = script.spawn_puppet(Puppet::launch("chromedriver"));
+        let fresh = prepare("browser-profile-k3_9xq2a");
+        let [used, fresh] = [used, fresh].map(|plan| driver.open(&plan));
+        script.kill();
+
+        daemon.profile_removed(&fresh.profile);
+        daemon.expect_reaped(&used, 7);
+        daemon.let_removals_finish();
+        assert!(is_whole(&used.profile));
+    });
+}
+
+#[test]
 fn a_name_that_a_person_might_type_counts_only_as_its_launcher_makes_it() {
     isolated(|| {
         let daemon = Daemon::start();

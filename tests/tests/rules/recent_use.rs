@@ -129,7 +129,7 @@ fn a_script_that_has_called_its_browser_keeps_it_unless_it_only_waits_for_it() {
 
         daemon.expect_reaped(&waited_for, 7);
         assert_eq!(daemon.on_workload("workload-detached", used_after_printing.pid).rule(), 5);
-        process::signal(printing.pid, Signal::SIGKILL);
+        printing.pids().into_iter().for_each(|pid| process::signal(pid, Signal::SIGKILL));
         let verdict = daemon.expect_detached(&in_use, 5);
         assert_eq!(verdict.evidence("recent-client")["pid"], process::parent(in_use.pid).unwrap());
     });
