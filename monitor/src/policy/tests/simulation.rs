@@ -62,6 +62,9 @@ const PROGRAMS: [(Kind, &str, usize); 14] = [
 struct Truth {
     kind: Kind,
     was_nohup: bool,
+    has_executed: bool,
+    /// Its creator was a fork of a shell, whose status says nothing about it.
+    is_subshells_job: bool,
     /// The workload that it is a member of.
     root: Option<ProcessId>,
     /// How many disturbances came before its birth.
@@ -118,13 +121,15 @@ impl History {
 
     fn fork(&mut self, creator: ProcessId) -> Option<ProcessId> {
         // Unless its birth is seen, a lasting fork of a main process cannot be told from a second browser.
-        let Truth { kind, root, .. } = self.truths[&creator];
+        let Truth { kind, root, has_executed, .. } = self.truths[&creator];
         if !self.is_calm && kind.is_main() && root != Some(creator) {
             return None;
         }
         let child = self.host.world.fork(creator)?;
         self.story.extend([("parent", creator, None), ("  forks", child, Some(self.truths[&creator].kind))]);
-        self.truths.insert(child, Truth { was_nohup: false, born_in: self.disturbances, ..self.truths[&creator] });
+        let (is_subshells_job, born_in) = (kind == Kind::Wrapper && !has_executed, self.disturbances);
+        self.truths
+            .insert(child, Truth { kind, root, was_nohup: false, has_executed: false, is_subshells_job, born_in });
         Some(child)
     }
 
@@ -158,7 +163,8 @@ impl History {
         self.host.world.exec(id, &image);
         self.host.world.is_full = was_full;
         let root = if is_main { Some(id) } else { before.root.filter(|_| kind == Kind::Helper) };
-        self.truths.insert(id, Truth { kind, root, was_nohup: before.was_nohup || kind == Kind::Nohup, ..before });
+        let was_nohup = before.was_nohup || kind == Kind::Nohup;
+        self.truths.insert(id, Truth { kind, root, was_nohup, has_executed: true, ..before });
         // The oracle follows no change of role. It only stops insisting.
         for (root, case) in &mut self.cases {
             case.is_excused |= case.launchers.contains(&id) || (before.root == Some(*root) && kind != Kind::Helper);
@@ -191,7 +197,10 @@ impl History {
             let may_die = !world.is_well(root)
                 || then.iter().chain(&now).any(|&id| self.ended_badly(id) || self.host.signalled.contains(&id));
             let failed = then.iter().any(|&id| self.ended_badly(id));
-            let left = then.iter().any(|id| world.tasks[id].status == Some(0));
+            let left = then.iter().zip([&root].into_iter().chain(then)).any(|(id, below)| {
+                let status = world.tasks[id].status;
+                status == Some(0) || (status == Some(FAILED) && self.truths[below].is_subshells_job)
+            });
             let case = self.cases.get_mut(&root).unwrap();
             case.may_die |= may_die;
             case.must_die |= failed && !left;
@@ -342,7 +351,8 @@ impl Drop for History {
 /// Returns how many signals were sent, and how many workloads had to die.
 fn live_through(seed: u64, classifier: &Arc<Classifier>, programs: &[(Kind, &str)]) -> (usize, usize) {
     let mut host = Host::with(Arc::clone(classifier), Settings::default(), PID_MAX);
-    let truth = |kind| Truth { kind, was_nohup: false, root: None, born_in: 0 };
+    let truth =
+        |kind| Truth { kind, was_nohup: false, has_executed: true, is_subshells_job: false, root: None, born_in: 0 };
     let truths = [(host.world.init, truth(Kind::Supervisor)), (host.own, truth(Kind::Plain))].into();
     host.start();
     host.run_for(Duration::from_millis(20));
