@@ -185,12 +185,15 @@ fn short_wait<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Durat
         .ok_or_else(|| serde::de::Error::custom("`after` can be at most \"30s\""))
 }
 
+/// Neither an absolute path, nor wildcards and punctuation alone.
+pub(super) fn is_specific(text: &str) -> bool {
+    !text.starts_with('/') && text.contains(char::is_alphanumeric)
+}
+
 /// Refuses a pattern that would make every program a workload, or every directory a throwaway profile.
 fn specific<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Globs, D::Error> {
     let globs: Globs = Globs::deserialize(deserializer)?;
-    let vague: Option<&str> = globs
-        .texts()
-        .find(|text: &&str| text.starts_with('/') || !text.contains(|letter: char| letter.is_alphanumeric()));
+    let vague: Option<&str> = globs.texts().find(|text| !is_specific(text));
     match vague {
         Some(text) => Err(serde::de::Error::custom(format!(
             "{text:?} cannot be used: give a name such as \"my-browser*\", not an absolute path or wildcards alone"

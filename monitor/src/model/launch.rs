@@ -134,7 +134,7 @@ pub fn launchers(table: &Table, root: ProcessId) -> Vec<ProcessId> {
             break;
         }
         found.push(id);
-        let acts_for_another = matches!(process.role(), Role::Wrapper | Role::Detacher)
+        let acts_for_another = process.role().wraps()
             || process.image.as_ref().is_some_and(|image| image.is_relay || image.traits.is_some());
         if !acts_for_another {
             break;

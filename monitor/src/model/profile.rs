@@ -3,7 +3,7 @@
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::model::catalogue::{Catalogue, Entry};
+use crate::model::catalogue::{Catalogue, Entry, is_specific};
 use crate::model::program::Program;
 use crate::report::redact::Text;
 
@@ -49,11 +49,9 @@ pub struct GeneratedName {
 
 /// Without a prefix, any short name in a temporary folder would be a throwaway profile.
 fn specific_prefix<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    Some(String::deserialize(deserializer)?)
-        .filter(|prefix| prefix.contains(char::is_alphanumeric) && !prefix.starts_with('/'))
-        .ok_or_else(|| {
-            Error::custom("`prefix` must be the start of a name, such as \"my-profile-\", and no absolute path")
-        })
+    Some(String::deserialize(deserializer)?).filter(|prefix| is_specific(prefix)).ok_or_else(|| {
+        Error::custom("`prefix` must be the start of a name, such as \"my-profile-\", and no absolute path")
+    })
 }
 
 fn ordered_bounds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<(usize, usize), D::Error> {

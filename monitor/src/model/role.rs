@@ -22,6 +22,13 @@ pub enum ShellInput {
     Script,
 }
 
+impl Role {
+    /// It only stands between an owner and what that one runs.
+    pub fn wraps(self) -> bool {
+        matches!(self, Role::Wrapper | Role::Detacher)
+    }
+}
+
 pub fn role(catalogue: &Catalogue, program: Program<'_>) -> Role {
     let name = program.applet().name();
     if goes_by(catalogue, program, &catalogue.inits) {

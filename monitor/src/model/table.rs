@@ -80,6 +80,10 @@ impl Process {
         self.image.as_ref().map_or(Role::Plain, |image: &Arc<Image>| image.role)
     }
 
+    pub fn is_virtual_display(&self) -> bool {
+        self.image.as_ref().is_some_and(|image| image.is_virtual_display)
+    }
+
     pub fn command(&self) -> Arc<Command> {
         self.image.as_deref().map(Image::command).unwrap_or_default()
     }

@@ -139,7 +139,7 @@ impl Warden {
     pub(super) fn changed_program(&mut self, id: ProcessId) {
         let Some(Process { image: Some(image), workload, watched, .. }) = self.table.get(id) else { return };
         let (image, workload): (Arc<Image>, Option<ProcessId>) = (Arc::clone(image), *workload);
-        if *watched && !matches!(image.role, Role::Wrapper | Role::Detacher) {
+        if *watched && !image.role.wraps() {
             self.promote_wrapper(id, image.role);
         }
         let Some(workload) = workload.and_then(|workload: ProcessId| self.workloads.get_mut(&workload)) else { return };

@@ -176,7 +176,7 @@ impl Warden {
     }
 
     fn window_query(&self, trial: Option<&ClientQuery>) -> WindowQuery {
-        let displays = self.table.live().filter(|(_, it)| it.image.as_ref().is_some_and(|it| it.is_virtual_display));
+        let displays = self.table.live().filter(|(_, it)| it.is_virtual_display());
         let browsers = self.workloads.values().filter(|it| it.kind() == WorkloadKind::Browser && !it.traits.headless);
         let not_viewers =
             |query: &ClientQuery| browsers.flat_map(|it| &it.members).chain(&query.dying).copied().collect();

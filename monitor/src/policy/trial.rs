@@ -5,7 +5,6 @@ use std::time::Duration;
 use crate::model::identity::{Moment, ProcessId};
 use crate::model::inspection::{Channels, Client, ClientQuery};
 use crate::model::launch::Link;
-use crate::model::role::Role;
 use crate::model::table::Process;
 use crate::model::visits::Visit;
 use crate::model::workload::{Cause, Reap, State, Trial, Workload};
@@ -62,8 +61,7 @@ impl Warden {
     /// The status of `bash -c 'chromium … & curl …'` is that of `curl`, which bash may also have become by an exec. It
     /// says nothing about the browser, which whoever ran the shell may want for a next command.
     fn is_status_of_another_command(&self, link: &Link) -> bool {
-        let is_wrapper =
-            |id: &ProcessId| self.table.get(*id).is_some_and(|it| matches!(it.role(), Role::Wrapper | Role::Detacher));
+        let is_wrapper = |id: &ProcessId| self.table.get(*id).is_some_and(|it| it.role().wraps());
         // The owner above a wrapper is a link too, and would have been judged first if it had ended first.
         let caller_lives = link.is_wrapper
             || self.table.ancestors(link.process.id).find(|id| !is_wrapper(id)).is_none_or(|id| self.table.is_well(id));

@@ -1,7 +1,6 @@
 //! Rule 5 for connections that have closed again: whose they were, and which of them count at a death.
 
 use crate::model::identity::{Moment, ProcessId};
-use crate::model::role::Role;
 use crate::model::table::Process;
 use crate::model::visits::Visit;
 use crate::model::workload::{Cause, Trial, Workload};
@@ -38,14 +37,13 @@ impl Warden {
     /// Whether it is a wrapper that runs nothing but lasting workloads and their displays. It may have checked that one
     /// was up, but is no user of it. A script between two commands looks the same, so one look is not enough.
     pub(super) fn only_waits(&self, id: ProcessId, workload: &Workload) -> bool {
-        let is_wrapper = |process: &Process| matches!(process.role(), Role::Wrapper | Role::Detacher);
         let is_other_work = |process: &Process| match process.workload.and_then(|id| self.workloads.get(&id)) {
             Some(other) => other.traits.is_one_shot,
-            None => !process.image.as_ref().is_some_and(|image| image.is_virtual_display),
+            None => !process.is_virtual_display(),
         };
-        let is_command = |id: ProcessId| self.table.get_live(id).is_some_and(|it| !is_wrapper(it));
+        let is_command = |id: ProcessId| self.table.get_live(id).is_some_and(|it| !it.role().wraps());
         workload.launchers.contains(&id)
-            && self.table.get(id).is_some_and(is_wrapper)
+            && self.table.get(id).is_some_and(|it| it.role().wraps())
             && !self.table.descendants(id, is_other_work).into_iter().any(is_command)
     }
 
