@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::model::catalogue::{CloseSignal, Closing};
 use crate::model::identity::{Moment, ProcessId};
 use crate::model::image::Traits;
-use crate::model::inspection::{ChannelPlan, KnownSockets, ProfileQuery, Throwaway, Window};
+use crate::model::inspection::{ChannelPlan, KnownSockets, Throwaway, Window};
 use crate::model::launch::Launch;
-use crate::model::profile::Naming;
+use crate::model::profile::{Naming, TemporaryPath};
 use crate::model::pulse::Pulse;
 use crate::model::visits::Visits;
 use crate::report::event::{Subject, WorkloadFacts, WorkloadKind};
@@ -264,19 +264,14 @@ impl Workload {
     }
 
     /// Its temporary profile, until that and its singleton directory have both been found.
-    pub fn profile_to_examine(&self) -> Option<ProfileQuery> {
+    pub fn profile_to_examine(&self) -> Option<(TemporaryPath, Naming)> {
         let (path, naming) = self.traits.temporary_profile.clone()?;
         let is_needed = match naming {
             Naming::Bare => self.has_window() && !self.has_bare_profile,
             _ => self.throwaway.as_ref().is_none_or(|known| known.singleton.is_none()),
         };
         let naming = if self.reuses_throwaway { Naming::Launcher } else { naming };
-        is_needed.then(|| ProfileQuery {
-            path,
-            naming,
-            singleton_folder: self.traits.temporary_folder.clone(),
-            driver_started: None,
-        })
+        is_needed.then_some((path, naming))
     }
 
     pub fn has_window(&self) -> bool {

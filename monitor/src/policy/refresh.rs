@@ -161,18 +161,23 @@ impl Warden {
         // A launcher may give its browser an environment of its own, and the probes read only so much of it.
         let others = workload.members.iter().copied().filter(|_: &ProcessId| workload.traits.entry.is_ad_hoc());
         let marked = std::iter::once(workload.id()).chain(workload.launch.link_ids()).chain(others);
-        let driver_started = workload.launch.owner_id().and_then(|id| self.driver_of(id)).map(|driver| driver.started);
         Action::Inspect(Box::new(InspectionRequest {
             workload: workload.id(),
             uid: workload.main.uid,
             started: workload.started,
             plan: workload.channel_plan(),
-            profile: workload.profile_to_examine().map(|query| ProfileQuery { driver_started, ..query }),
+            profile: self.profile_query(workload),
             window: workload.has_window().then(|| self.window_query(trial.as_ref())),
             trial,
             environments: marked.filter(|_: &ProcessId| !workload.inspected).collect(),
             wants_placement: !workload.inspected,
         }))
+    }
+
+    fn profile_query(&self, workload: &Workload) -> Option<ProfileQuery> {
+        let (path, naming) = workload.profile_to_examine()?;
+        let driver_started = workload.launch.owner_id().and_then(|id| self.driver_of(id)).map(|driver| driver.started);
+        Some(ProfileQuery { path, naming, singleton_folder: workload.traits.temporary_folder.clone(), driver_started })
     }
 
     fn window_query(&self, trial: Option<&ClientQuery>) -> WindowQuery {
