@@ -77,13 +77,17 @@ impl Browser {
     #[track_caller]
     pub fn running(&self) -> Running {
         let is_helper = |pid: u32| process::words(pid).iter().any(|word| word.starts_with("--type="));
+        // The process that started the crash handler loses its command line while it is still the handler's parent.
+        let is_adopted = |crash_handler: u32, main: u32| {
+            process::parent(crash_handler).and_then(process::parent).is_some_and(|grandparent| grandparent != main)
+        };
         wait_for("the stand-in browser to start", || {
             let tagged = process::find(|pid| process::words(pid).contains(&self.tag));
             let named = |name: &str| tagged.iter().copied().filter(|&pid| process::name(pid) == name).collect();
             let (crash_handlers, own): (Vec<u32>, Vec<u32>) = (named("chrome_crashpad_handler"), named(&self.name));
             let (helpers, mains): (Vec<u32>, Vec<u32>) = own.into_iter().partition(|&pid| is_helper(pid));
             match (&mains[..], &helpers[..], &crash_handlers[..]) {
-                (&[pid], &[first, second], &[crash_handler]) => {
+                (&[pid], &[first, second], &[crash_handler]) if is_adopted(crash_handler, pid) => {
                     let (port, profile) = (self.port, self.profile.clone());
                     Some(Running { pid, helpers: [first, second], crash_handler, port, profile })
                 }

@@ -52,6 +52,14 @@ fn without_the_daemon_a_stand_in_browser_outlives_its_owner() {
 }
 
 #[test]
+fn a_stand_in_browser_is_up_only_once_its_crash_handler_has_been_adopted() {
+    isolated(|| {
+        let browser = Puppet::start("script").open(&Browser::new().arg("--stand-in-slow-fork"));
+        assert_eq!(process::parent(browser.crash_handler), Some(1));
+    });
+}
+
+#[test]
 fn the_barrier_waits_for_another_users_timed_verdict_and_slow_reap() {
     isolated(|| {
         let daemon = Daemon::start();

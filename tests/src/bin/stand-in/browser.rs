@@ -7,6 +7,7 @@
 //! | `--stand-in-obey` | the main process is a puppet too |
 //! | `--stand-in-note-signals` | on SIGINT or SIGTERM, writes `got-SIGINT` or `got-SIGTERM` in the profile and carries on |
 //! | `--stand-in-hop=MICROSECONDS` | one more helper, which moves to a new pid that often and keeps `/run/work/hop` locked |
+//! | `--stand-in-slow-fork` | the process that starts the crash handler takes 300 ms to exit, as on a busy machine |
 //! | `--stand-in-tag=N` | is passed on to every helper, so that a test can find them |
 //!
 //! The crash handler is the file `chrome_crashpad_handler` beside the executable, if there is one.
@@ -75,11 +76,23 @@ fn start_helpers(args: &[&str]) -> Result<()> {
         let Some(go_between) = sys::fork()? else {
             setsid()?;
             Command::new(crash_handler).arg("idle").args(only("--stand-in-tag=")).spawn()?;
+            if args.contains(&"--stand-in-slow-fork") {
+                exit_slowly();
+            }
             std::process::exit(0);
         };
         waitpid(Pid::from_raw(go_between as i32), None)?;
     }
     Ok(())
+}
+
+/// An exiting process loses its command line first and its children last. So does one whose main thread ends early.
+fn exit_slowly() {
+    std::thread::spawn(|| {
+        std::thread::sleep(Duration::from_millis(300));
+        std::process::exit(0)
+    });
+    sys::end_this_thread();
 }
 
 /// No scan of procfs can tell that the last copy is gone, but the inherited lock can.
