@@ -28,8 +28,10 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
 }
 
-/// Runs `body`, while another thread does `chore` every `period`.
+/// Does `chore`, then runs `body` while another thread repeats it every `period`. The first comes before `body`, so
+/// the time that a test took to set up never adds to the gap between two.
 pub fn meanwhile<T>(period: Duration, mut chore: impl FnMut() + Send, body: impl FnOnce() -> T) -> T {
+    chore();
     std::thread::scope(|scope| {
         let (_running, ended) = mpsc::channel::<()>();
         scope.spawn(move || {

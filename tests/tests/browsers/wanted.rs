@@ -30,7 +30,6 @@ fn a_browser_that_another_program_polls_outlives_its_launcher() {
         let script = Script::start(&launcher("chrome-launcher.js", "stay"));
         let browser = chromium::main();
         daemon.barrier();
-        assert!(answers(&script.endpoint));
         let poll = || assert!(answers(&script.endpoint));
         meanwhile(Duration::from_secs(1), poll, || {
             process::signal(script.owner, Signal::SIGKILL);

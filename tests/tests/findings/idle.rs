@@ -49,27 +49,32 @@ fn commands_count_on_a_connection_that_the_browser_was_slow_to_accept() {
     isolated(|| {
         let daemon = impatient();
         let [mut busy, mut silent] = [(); 2].map(|()| Puppet::start("script"));
-        // The one in use goes first, so it would be flagged first if its commands went unseen.
-        let [used, unused] = [&mut busy, &mut silent].map(|owner| {
+        let connect_while_stopped = |owner: &mut Puppet| {
             // With a throwaway profile it would be looked at again anyway, in search of a singleton directory.
             let browser = owner.open(&Browser::new().profile_worth_keeping());
             daemon.let_checks_pass();
             process::stop(browser.pid);
             owner.connect(browser.port);
-            daemon.let_checks_pass();
-            process::signal(browser.pid, Signal::SIGCONT);
             browser
+        };
+        let resume = |pid| {
+            daemon.let_checks_pass();
+            process::signal(pid, Signal::SIGCONT);
+        };
+
+        // The one in use goes first, so it would be flagged first if its commands went unseen. They start with its
+        // connection, since the steps below can take longer than `idle_after`.
+        let used = connect_while_stopped(&mut busy);
+        let traffic = || _ = busy.order(COMMAND);
+        meanwhile(OFTEN, traffic, || {
+            resume(used.pid);
+            let earlier = daemon.subjects("workload-idle").len();
+            let unused = connect_while_stopped(&mut silent);
+            resume(unused.pid);
+            daemon.about("workload-idle", unused.pid);
+            daemon.let_checks_pass();
+            assert!(!daemon.subjects("workload-idle")[earlier..].contains(&used.pid));
         });
-        let earlier = daemon.subjects("workload-idle").len();
-        meanwhile(
-            OFTEN,
-            || _ = busy.order(COMMAND),
-            || {
-                daemon.about("workload-idle", unused.pid);
-                daemon.let_checks_pass();
-            },
-        );
-        assert!(!daemon.subjects("workload-idle")[earlier..].contains(&used.pid));
     });
 }
 

@@ -189,10 +189,10 @@ fn visits_still_count_after_another_browser_on_the_same_port_number_has_ended() 
             browser
         });
         daemon.barrier();
-        owner.exit(0);
 
         let visit = || drop(std::net::TcpStream::connect("127.0.0.1:9222"));
         meanwhile(Duration::from_millis(500), visit, || {
+            owner.exit(0);
             daemon.on_workload("workload-detached", twin.pid);
             process::signal(twin.pid, Signal::SIGKILL);
             daemon.on_workload("workload-ended", twin.pid);
