@@ -89,10 +89,7 @@ pub const NAME_KEY_BYTES: usize = 5;
 /// The key in the map of executables whose start wakes the daemon.
 #[inline(always)]
 pub fn name_key(name: &[u8]) -> u64 {
-    name.iter()
-        .take(NAME_KEY_BYTES)
-        .take_while(|byte: &&u8| **byte != 0)
-        .fold(0, |key: u64, byte: &u8| key << 8 | u64::from(*byte))
+    name.iter().take(NAME_KEY_BYTES).take_while(|byte| **byte != 0).fold(0, |key, byte| key << 8 | u64::from(*byte))
 }
 
 macro_rules! layout {

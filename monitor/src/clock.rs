@@ -2,12 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
-use rustix::time::{ClockId, Timespec, clock_gettime};
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::model::identity::Moment;
 
 pub fn now() -> Moment {
-    let time: Timespec = clock_gettime(ClockId::Boottime);
+    let time = clock_gettime(ClockId::Boottime);
     Moment(0) + Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 

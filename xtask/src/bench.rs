@@ -1,10 +1,8 @@
 //! Builds and runs the benchmarks, which are a binary of the tests package.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
 use anyhow::{Context, Result};
-use tempfile::TempDir;
 
 use crate::host::{self, Run};
 use crate::{debian, qemu, suite, vm};
@@ -17,12 +15,12 @@ pub fn table(rows: &[String]) -> Result<()> {
     debian::install(&["busybox-static", "cpio", "libbpf-tools", "qemu-system-x86"])?;
     host::cargo().args(["build", "--locked", "--release", "--package", "monitor"]).run()?;
     host::cargo().args(["build", "--locked", "--workspace", "--bin", "bench", "--bin", "stand-in"]).run()?;
-    let target: PathBuf = host::target_dir()?;
+    let target = host::target_dir()?;
 
     println!("| Measure | Figure | Target | Met |\n|---|---|---|---|");
-    let native: Vec<&String> = rows.iter().filter(|row: &&String| *row != KERNELS).collect();
+    let native: Vec<&String> = rows.iter().filter(|row| *row != KERNELS).collect();
     if rows.is_empty() || !native.is_empty() {
-        let mut bench: Command = host::as_root("env");
+        let mut bench = host::as_root("env");
         // sudo resets PATH, where Node.js may be.
         bench.arg(format!("PATH={}", std::env::var("PATH")?));
         bench.arg(format!("PROCWARDEN_BIN={}", target.join("release/procwarden").display()));
@@ -37,15 +35,15 @@ pub fn table(rows: &[String]) -> Result<()> {
 
 fn on_other_kernels(target: &Path) -> Result<()> {
     for series in ["6.1", "6.12"] {
-        let scratch: TempDir = tempfile::tempdir()?;
-        let root: PathBuf = vm::bare_root(scratch.path())?;
+        let scratch = tempfile::tempdir()?;
+        let root = vm::bare_root(scratch.path())?;
         host::place(&host::script("vm-bench.sh"), &root.join("opt/tests/bench"))?;
         for program in ["release/procwarden", "debug/stand-in", "debug/bench"] {
-            let name: &str = program.rsplit('/').next().unwrap_or(program);
+            let name = program.rsplit('/').next().unwrap_or(program);
             host::place_program(&target.join(program), &root, &format!("opt/{name}"))?;
         }
-        let console: String = vm::machine(series, &qemu::kernel(series)?, &root, "")?.read()?;
-        let row: Option<&str> = console.lines().find(|line: &&str| line.starts_with("| "));
+        let console = vm::machine(series, &qemu::kernel(series)?, &root, "")?.read()?;
+        let row = console.lines().find(|line| line.starts_with("| "));
         println!("{}", row.with_context(|| format!("nothing was measured on {series}:\n{console}"))?.trim_end());
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! Installs and fetches Debian packages.
 
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,13 +13,13 @@ const LOCK_POLL: Duration = Duration::from_secs(1);
 
 /// Installs those of `packages` that are missing. With none missing it needs neither root nor a network.
 pub fn install(packages: &[&str]) -> Result<()> {
-    let listing: Output = Command::new("dpkg-query")
+    let listing = Command::new("dpkg-query")
         .args(["--show", "--showformat=${Package} ${db:Status-Status}\n"])
         .output()
         .with_context(|| format!("this task installs Debian packages, so run it on Debian: {}", packages.join(" ")))?;
-    let listing: String = String::from_utf8_lossy(&listing.stdout).into_owned();
-    let installed: Vec<&str> = listing.lines().filter_map(|line: &str| line.strip_suffix(" installed")).collect();
-    let missing: Vec<&str> = packages.iter().copied().filter(|package: &&str| !installed.contains(package)).collect();
+    let listing = String::from_utf8_lossy(&listing.stdout).into_owned();
+    let installed: Vec<&str> = listing.lines().filter_map(|line| line.strip_suffix(" installed")).collect();
+    let missing: Vec<&str> = packages.iter().copied().filter(|package| !installed.contains(package)).collect();
     if missing.is_empty() {
         return Ok(());
     }

@@ -19,8 +19,8 @@ const OBJECT: &str = "monitor/probes.bpf.o";
 
 pub fn rebuild(check: bool) -> Result<()> {
     cargo_for_probes("build")?.run()?;
-    let linked: PathBuf = build_dir()?.join(TARGET).join("release/probes");
-    let stripped: PathBuf = linked.with_extension("bpf.o");
+    let linked = build_dir()?.join(TARGET).join("release/probes");
+    let stripped = linked.with_extension("bpf.o");
     // DWARF goes, and BTF stays.
     Command::new(Path::new(LLVM_PREFIX).join("bin/llvm-strip"))
         .arg("-g")
@@ -29,9 +29,9 @@ pub fn rebuild(check: bool) -> Result<()> {
         .arg(&stripped)
         .run()?;
 
-    let built: Vec<u8> = fs::read(&stripped)?;
-    let committed: PathBuf = host::checkout().join(OBJECT);
-    if fs::read(&committed).is_ok_and(|bytes: Vec<u8>| bytes == built) {
+    let built = fs::read(&stripped)?;
+    let committed = host::checkout().join(OBJECT);
+    if fs::read(&committed).is_ok_and(|bytes| bytes == built) {
         println!("{OBJECT} matches its source ({} bytes)", built.len());
         return Ok(());
     }
@@ -55,18 +55,18 @@ fn build_dir() -> Result<PathBuf> {
 }
 
 fn cargo_for_probes(subcommand: &str) -> Result<Command> {
-    let version: String = Command::new("rustc").arg("--version").read()?;
+    let version = Command::new("rustc").arg("--version").read()?;
     ensure!(
         version.split(' ').nth(1) == Some(RUST_VERSION),
         "the probes are built with Rust {RUST_VERSION}, and this is {version}; \
          run `rustup toolchain install {RUST_VERSION}`, then use `cargo +{RUST_VERSION} xtask`"
     );
-    let library_source: PathBuf = install_library_source()?;
-    let linker_dir: PathBuf = install_linker()?;
-    let cargo_home: PathBuf = env::var_os("CARGO_HOME").map_or(host::home()?.join(".cargo"), PathBuf::from);
+    let library_source = install_library_source()?;
+    let linker_dir = install_linker()?;
+    let cargo_home = env::var_os("CARGO_HOME").map_or(host::home()?.join(".cargo"), PathBuf::from);
 
     // BTF holds source paths, so each folder whose name depends on the machine gets a fixed one. The last match wins.
-    let mut folders: Vec<(PathBuf, &str)> = vec![(host::checkout().into(), "/procwarden"), (library_source, "/rust")];
+    let mut folders = vec![(host::checkout().into(), "/procwarden"), (library_source, "/rust")];
     for registry in fs::read_dir(cargo_home.join("registry/src"))? {
         folders.push((registry?.path(), "/crates"));
     }
@@ -79,7 +79,7 @@ fn cargo_for_probes(subcommand: &str) -> Result<Command> {
         flags.push(format!("--remap-path-prefix={}={name}", folder.display()));
     }
 
-    let mut cargo: Command = host::cargo();
+    let mut cargo = host::cargo();
     cargo
         .current_dir(crate_dir())
         .args([subcommand, "--release", "--locked", "--target", TARGET, "-Zbuild-std=core", "--target-dir"])
@@ -95,12 +95,12 @@ fn cargo_for_probes(subcommand: &str) -> Result<Command> {
 /// Puts the source of `core` where cargo looks for it, and returns that folder.
 fn install_library_source() -> Result<PathBuf> {
     const PLACE: &str = "lib/rustlib/src/rust";
-    let source: PathBuf = Path::new(&Command::new("rustc").args(["--print", "sysroot"]).read()?).join(PLACE);
+    let source = Path::new(&Command::new("rustc").args(["--print", "sysroot"]).read()?).join(PLACE);
     if source.exists() || Command::new("rustup").args(["component", "add", "rust-src"]).run().is_ok() {
         return Ok(source);
     }
     eprintln!("rustup cannot add rust-src, so it is taken from conda-forge");
-    let prefix: PathBuf = host::cache_dir()?.join(format!("rust-src-{RUST_VERSION}"));
+    let prefix = host::cache_dir()?.join(format!("rust-src-{RUST_VERSION}"));
     if !prefix.join(PLACE).exists() {
         host::install_from_conda_forge(&prefix, &["--no-deps", &format!("rust-src={RUST_VERSION}")])
             .context("the probes need rust-src, from either rustup or micromamba")?;
@@ -113,7 +113,7 @@ fn install_library_source() -> Result<PathBuf> {
 /// Returns the folder that holds `bpf-linker`.
 fn install_linker() -> Result<PathBuf> {
     debian::install(&["llvm-22"])?;
-    let root: PathBuf = host::cache_dir()?.join(format!("bpf-linker-{LINKER_VERSION}"));
+    let root = host::cache_dir()?.join(format!("bpf-linker-{LINKER_VERSION}"));
     if !root.join("bin/bpf-linker").exists() {
         debian::install(&["llvm-22-dev", "libpolly-22-dev"])?;
         host::cargo()

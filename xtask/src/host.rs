@@ -4,8 +4,8 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Output, Stdio};
-use std::thread::{self, Scope, ScopedJoinHandle};
+use std::process::{Command, Stdio};
+use std::thread::{self};
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
@@ -22,11 +22,11 @@ pub fn target_dir() -> Result<PathBuf> {
 
 /// Holds downloads and tools, which outlive `cargo clean` and are shared between checkouts.
 pub fn cache_dir() -> Result<PathBuf> {
-    let base: PathBuf = match env::var_os("XDG_CACHE_HOME") {
+    let base = match env::var_os("XDG_CACHE_HOME") {
         Some(directory) => directory.into(),
         None => home()?.join(".cache"),
     };
-    let directory: PathBuf = base.join("procwarden");
+    let directory = base.join("procwarden");
     fs::create_dir_all(&directory).with_context(|| format!("cannot create {}", directory.display()))?;
     Ok(directory)
 }
@@ -37,16 +37,16 @@ pub fn home() -> Result<PathBuf> {
 
 /// `PATH` with `directories` in front.
 pub fn path_with(directories: &[&Path]) -> Result<OsString> {
-    let inherited: OsString = env::var_os("PATH").unwrap_or_default();
+    let inherited = env::var_os("PATH").unwrap_or_default();
     Ok(env::join_paths(directories.iter().map(PathBuf::from).chain(env::split_paths(&inherited)))?)
 }
 
 pub fn cargo() -> Command {
-    let mut command: Command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(checkout());
     // `cargo run` describes xtask in these. Build scripts that watch them would rebuild at every other call.
     for (name, _) in env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix: &&str| name.to_string_lossy().starts_with(prefix)) {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             command.env_remove(name);
         }
     }
@@ -57,7 +57,7 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Command {
     if geteuid().is_root() {
         return Command::new(program);
     }
-    let mut command: Command = Command::new("sudo");
+    let mut command = Command::new("sudo");
     command.arg(program);
     command
 }
@@ -68,7 +68,7 @@ pub fn shell(script: &str, directory: impl AsRef<Path>) -> Result<()> {
 
 /// Runs one of xtask/scripts as root, and as pid 1 of new PID, mount and network namespaces.
 pub fn isolated_script(name: &str) -> Command {
-    let mut command: Command = as_root("unshare");
+    let mut command = as_root("unshare");
     command.args(["--pid", "--fork", "--mount-proc", "--net", "--kill-child", "bash"]).arg(script(name));
     command
 }
@@ -95,8 +95,8 @@ pub fn place(source: &Path, destination: &Path) -> Result<()> {
 /// Copies a program to `place_in_root` below `root`, and the shared libraries that it loads to their usual places.
 pub fn place_program(program: &Path, root: &Path, place_in_root: &str) -> Result<()> {
     place(program, &root.join(place_in_root))?;
-    let libraries: String = Command::new("ldd").arg(program).read()?;
-    for library in libraries.split_whitespace().filter_map(|word: &str| word.strip_prefix('/')) {
+    let libraries = Command::new("ldd").arg(program).read()?;
+    for library in libraries.split_whitespace().filter_map(|word| word.strip_prefix('/')) {
         place(&Path::new("/").join(library), &root.join(library))?;
     }
     Ok(())
@@ -104,9 +104,9 @@ pub fn place_program(program: &Path, root: &Path, place_in_root: &str) -> Result
 
 /// Installing mostly waits for the network and the disk, so a build can go on meanwhile.
 pub fn while_installing(install: impl FnOnce() -> Result<()> + Send, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    thread::scope(|scope: &Scope<'_, '_>| {
-        let installing: ScopedJoinHandle<'_, Result<()>> = scope.spawn(install);
-        let worked: Result<()> = work();
+    thread::scope(|scope| {
+        let installing = scope.spawn(install);
+        let worked = work();
         installing.join().expect("no panic").and(worked)
     })
 }
@@ -120,13 +120,13 @@ pub trait Run {
 
 impl Run for Command {
     fn run(&mut self) -> Result<()> {
-        let status: ExitStatus = self.status().with_context(|| not_started(self))?;
+        let status = self.status().with_context(|| not_started(self))?;
         ensure!(status.success(), "{self:?} failed with {status}");
         Ok(())
     }
 
     fn read(&mut self) -> Result<String> {
-        let output: Output = self.stderr(Stdio::inherit()).output().with_context(|| not_started(self))?;
+        let output = self.stderr(Stdio::inherit()).output().with_context(|| not_started(self))?;
         ensure!(output.status.success(), "{self:?} failed with {}", output.status);
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }

@@ -12,7 +12,7 @@ mod vm;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -87,7 +87,7 @@ fn perform(task: Task) -> Result<()> {
 
 fn run_daemon(arguments: &[OsString]) -> Result<()> {
     host::cargo().args(["build", "--release", "--package", "monitor"]).run()?;
-    let mut daemon: Command = host::as_root(host::target_dir()?.join("release/procwarden"));
+    let mut daemon = host::as_root(host::target_dir()?.join("release/procwarden"));
     // Replacing this process lets signals and the exit status pass straight through.
     Err(daemon.arg("run").args(arguments).exec()).context("cannot start the daemon as root")
 }

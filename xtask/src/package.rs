@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use tempfile::TempDir;
 
 use crate::debian;
 use crate::host::{self, Run};
@@ -22,28 +21,28 @@ pub struct Packages {
 
 pub fn build() -> Result<Packages> {
     debian::install(&["dpkg-dev"])?;
-    let directory: PathBuf = host::target_dir()?.join("package");
+    let directory = host::target_dir()?.join("package");
     if directory.exists() {
         fs::remove_dir_all(&directory)?;
     }
     fs::create_dir_all(&directory)?;
-    let packages: Packages = Packages { deb: deb(&directory)?, tarball: tarball(&directory)? };
+    let packages = Packages { deb: deb(&directory)?, tarball: tarball(&directory)? };
     println!("{}\n{}", packages.deb.display(), packages.tarball.display());
     Ok(packages)
 }
 
 /// Its binary uses the system's glibc, and so gets the system's security updates.
 fn deb(directory: &Path) -> Result<PathBuf> {
-    let root: TempDir = tempfile::tempdir_in(directory)?;
-    let packaging: PathBuf = host::checkout().join("packaging");
+    let root = tempfile::tempdir_in(directory)?;
+    let packaging = host::checkout().join("packaging");
     fill_prefix(&root.path().join("usr"), &[], "zsh/vendor-completions")?;
     host::place(&packaging.join("config.toml"), &root.path().join("etc/procwarden/config.toml"))?;
     for file in ["conffiles", "postinst", "prerm", "postrm"] {
         host::place(&packaging.join("debian").join(file), &root.path().join("DEBIAN").join(file))?;
     }
-    let architecture: String = Command::new("dpkg").arg("--print-architecture").read()?;
-    let usage: String = Command::new("du").args(["--summarize", "--apparent-size", "-k"]).arg(root.path()).read()?;
-    let control: String = fs::read_to_string(packaging.join("debian/control"))?
+    let architecture = Command::new("dpkg").arg("--print-architecture").read()?;
+    let usage = Command::new("du").args(["--summarize", "--apparent-size", "-k"]).arg(root.path()).read()?;
+    let control = fs::read_to_string(packaging.join("debian/control"))?
         .replace("@VERSION@", VERSION)
         .replace("@ARCHITECTURE@", &architecture)
         .replace("@KIBIBYTES@", usage.split('\t').next().unwrap_or_default())
@@ -52,27 +51,26 @@ fn deb(directory: &Path) -> Result<PathBuf> {
     host::shell("find usr -type f -print0 | sort -z | xargs -0 md5sum > DEBIAN/md5sums", &root)?;
     settle_modes(root.path())?;
 
-    let deb: PathBuf = directory.join(format!("procwarden_{VERSION}_{architecture}.deb"));
+    let deb = directory.join(format!("procwarden_{VERSION}_{architecture}.deb"));
     Command::new("dpkg-deb").args(["--root-owner-group", "-Zxz", "--build"]).arg(root.path()).arg(&deb).read()?;
     Ok(deb)
 }
 
 fn libraries_needed(program: &Path) -> Result<String> {
     // dpkg-shlibdeps runs only in a source package, but an empty one will do.
-    let source: TempDir = tempfile::tempdir()?;
+    let source = tempfile::tempdir()?;
     fs::create_dir(source.path().join("debian"))?;
     fs::write(source.path().join("debian/control"), "")?;
-    let line: String =
-        Command::new("dpkg-shlibdeps").args(["-O", "--warnings=0"]).arg(program).current_dir(&source).read()?;
+    let line = Command::new("dpkg-shlibdeps").args(["-O", "--warnings=0"]).arg(program).current_dir(&source).read()?;
     line.strip_prefix("shlibs:Depends=").map(String::from).context("dpkg-shlibdeps named no library")
 }
 
 /// Laid out like /usr/local. The unpacked folder stays, as the Containerfile's build context.
 fn tarball(directory: &Path) -> Result<PathBuf> {
-    let name: String = format!("procwarden-{VERSION}");
+    let name = format!("procwarden-{VERSION}");
     fill_prefix(&directory.join(&name), &["-Ctarget-feature=+crt-static"], "zsh/site-functions")?;
     settle_modes(&directory.join(&name))?;
-    let tarball: PathBuf = directory.join(format!("{name}-{ARCH}-linux.tar.gz"));
+    let tarball = directory.join(format!("{name}-{ARCH}-linux.tar.gz"));
     Command::new("tar")
         .args(["--create", "--gzip", "--sort=name", "--owner=0", "--group=0", "--numeric-owner", "--file"])
         .arg(&tarball)
@@ -93,12 +91,12 @@ fn fill_prefix(prefix: &Path, rustc_flags: &[&str], zsh_folder: &str) -> Result<
         .args(["rustc", "--locked", "--release", "--package", "monitor", "--bin", "procwarden", "--"])
         .args(rustc_flags)
         .run()?;
-    let program: PathBuf = prefix.join("bin/procwarden");
+    let program = prefix.join("bin/procwarden");
     host::place(&host::target_dir()?.join("release/procwarden"), &program)?;
 
-    let checkout: &Path = host::checkout();
+    let checkout = host::checkout();
     host::place(&checkout.join("packaging/procwarden.service"), &prefix.join("lib/systemd/system/procwarden.service"))?;
-    let docs: PathBuf = prefix.join(DOCS);
+    let docs = prefix.join(DOCS);
     host::place(&checkout.join("packaging/config.toml"), &docs.join("examples/config.toml"))?;
     Command::new("cp")
         .args(["--recursive", "README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"])
@@ -107,7 +105,7 @@ fn fill_prefix(prefix: &Path, rustc_flags: &[&str], zsh_folder: &str) -> Result<
         .run()?;
     fs::write(docs.join("copyright"), copyright()?)?;
 
-    let pages: PathBuf = prefix.join("share/man/man1");
+    let pages = prefix.join("share/man/man1");
     Command::new(&program).arg("man").arg(&pages).run()?;
     Command::new("gzip").args(["--best", "--no-name", "--recursive"]).arg(pages).run()?;
     for (shell, folder, file) in [
@@ -115,7 +113,7 @@ fn fill_prefix(prefix: &Path, rustc_flags: &[&str], zsh_folder: &str) -> Result<
         ("fish", "fish/vendor_completions.d", "procwarden.fish"),
         ("zsh", zsh_folder, "_procwarden"),
     ] {
-        let folder: PathBuf = prefix.join("share").join(folder);
+        let folder = prefix.join("share").join(folder);
         fs::create_dir_all(&folder)?;
         fs::write(folder.join(file), Command::new(&program).args(["completions", shell]).read()? + "\n")?;
     }
@@ -123,12 +121,12 @@ fn fill_prefix(prefix: &Path, rustc_flags: &[&str], zsh_folder: &str) -> Result<
 }
 
 fn copyright() -> Result<String> {
-    let listing: String = host::cargo()
+    let listing = host::cargo()
         .args(["tree", "--locked", "--package=monitor", "--edges=normal,no-proc-macro", "--prefix=none"])
         .arg("--format={p}: {l}")
         .read()?;
     // Brackets mark the project's own crates, by their path, and repeats.
-    let is_third_party = |line: &&str| -> bool { !line.contains(" (/") && !line.ends_with("(*)") };
+    let is_third_party = |line: &&str| !line.contains(" (/") && !line.ends_with("(*)");
     let crates: BTreeSet<&str> = listing.lines().filter(is_third_party).collect();
     Ok(format!(
         "procwarden is under {}: see LICENSE-MIT and LICENSE-APACHE. Its probes are under MIT or GPL-2.0.\n\

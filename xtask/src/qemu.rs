@@ -3,10 +3,9 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use tempfile::TempDir;
 
 use crate::debian;
 use crate::host::{self, Run};
@@ -26,21 +25,21 @@ const UNPACK_KERNEL: &str = r"set -e
 
 /// A folder with Debian's newest kernel in `series` as `vmlinuz`, and its socket table `modules`. Downloaded once.
 pub fn kernel(series: &str) -> Result<PathBuf> {
-    let folder: PathBuf = host::cache_dir()?.join(format!("linux-{series}"));
+    let folder = host::cache_dir()?.join(format!("linux-{series}"));
     if folder.exists() {
         return Ok(folder);
     }
     debian::install(&["xz-utils"])?;
     debian::update_lists()?;
-    let pattern: String = format!(r"^linux-image-{}\.[0-9].*-cloud-amd64-unsigned$", series.replace('.', r"\."));
-    let listing: String = Command::new("apt-cache").args(["search", "--names-only", &pattern]).read()?;
-    let package: &str = listing
+    let pattern = format!(r"^linux-image-{}\.[0-9].*-cloud-amd64-unsigned$", series.replace('.', r"\."));
+    let listing = Command::new("apt-cache").args(["search", "--names-only", &pattern]).read()?;
+    let package = listing
         .lines()
-        .filter_map(|line: &str| line.split(' ').next())
-        .max_by_key(|name: &&str| numbers_in(name))
+        .filter_map(|line| line.split(' ').next())
+        .max_by_key(|name| numbers_in(name))
         .with_context(|| format!("apt knows no cloud kernel of series {series}; add a suite that has one"))?;
 
-    let scratch: TempDir = tempfile::tempdir_in(host::cache_dir()?)?;
+    let scratch = tempfile::tempdir_in(host::cache_dir()?)?;
     Command::new("apt-get").args(["-qq", "download", package]).current_dir(&scratch).run()?;
     host::shell(UNPACK_KERNEL, &scratch)?;
     fs::rename(scratch.path().join("kept"), &folder)?;
@@ -58,7 +57,7 @@ fn numbers_in(name: &str) -> Vec<u32> {
 
 /// A machine that lacks only its root file system.
 pub fn machine(kernel: &Path, kernel_arguments: &str) -> Command {
-    let mut qemu: Command = Command::new("timeout");
+    let mut qemu = Command::new("timeout");
     qemu.args(["--foreground", TIME_LIMIT, "qemu-system-x86_64", "-accel", "tcg", "-smp", "2", "-m", "2G"])
         .args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot", "-kernel"])
         .arg(kernel.join("vmlinuz"))
@@ -68,11 +67,11 @@ pub fn machine(kernel: &Path, kernel_arguments: &str) -> Command {
 
 /// Shows the console until the machine is off.
 pub fn boot(label: &str, machine: &mut Command) -> Result<()> {
-    let mut qemu: Child = machine.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-    let console: ChildStdout = qemu.stdout.take().context("QEMU has no console")?;
-    let mut passed: bool = false;
+    let mut qemu = machine.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+    let console = qemu.stdout.take().context("QEMU has no console")?;
+    let mut passed = false;
     for line in BufReader::new(console).split(b'\n') {
-        let line: String = String::from_utf8_lossy(&line?).trim_end().to_owned();
+        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
         passed |= line == PASSED;
         println!("[{label}] {line}");
     }

@@ -3,13 +3,13 @@
 use std::env;
 use std::ffi::OsString;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::thread;
 
 use anyhow::{Context, Result};
 use nix::unistd::geteuid;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::debian;
 use crate::host::{self, Run};
@@ -57,21 +57,21 @@ pub fn test(arguments: &[OsString]) -> Result<()> {
     let build = || -> Result<()> { host::cargo().args(["build", "--locked", "--workspace", "--all-targets"]).run() };
     host::while_installing(install, build)?;
 
-    let mut cargo: Command = host::cargo();
+    let mut cargo = host::cargo();
     if env::var_os("RUST_TEST_THREADS").is_none() {
         // Most tests spend much of their time waiting.
         cargo.env("RUST_TEST_THREADS", (thread::available_parallelism()?.get() + 1).to_string());
     }
     if !geteuid().is_root() {
         // Only the test binaries run as root. sudo resets PATH, where Node.js may be.
-        let runner: Value = json!(["sudo", "--preserve-env", "env", format!("PATH={}", env::var("PATH")?)]);
+        let runner = json!(["sudo", "--preserve-env", "env", format!("PATH={}", env::var("PATH")?)]);
         cargo.arg("--config").arg(format!("target.'cfg(all())'.runner={runner}"));
     }
     cargo.args(["test", "--locked", "--workspace", "--no-fail-fast"]).args(arguments).run()
 }
 
 fn install_launchers() -> Result<()> {
-    let launchers: PathBuf = host::checkout().join("tests/launchers");
+    let launchers = host::checkout().join("tests/launchers");
     if Command::new("npm").arg("--version").read().is_err() {
         debian::install(&["nodejs", "npm"])?;
     }
@@ -79,7 +79,7 @@ fn install_launchers() -> Result<()> {
         Command::new("npm").args(["ci", "--no-audit", "--no-fund"]).current_dir(&launchers).run()
     })?;
 
-    let (requirements, venv): (PathBuf, PathBuf) = (launchers.join("requirements.txt"), launchers.join(".venv"));
+    let (requirements, venv) = (launchers.join("requirements.txt"), launchers.join(".venv"));
     install_if_changed(&requirements, &venv, || {
         // Debian's own Python, because tests also run as users who cannot read one in a home directory.
         Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(&venv).run()?;
@@ -89,9 +89,9 @@ fn install_launchers() -> Result<()> {
 
 /// Calls `install` unless `directory` was last filled from a list equal to `list`.
 fn install_if_changed(list: &Path, directory: &Path, install: impl FnOnce() -> Result<()>) -> Result<()> {
-    let wanted: Vec<u8> = fs::read(list).with_context(|| format!("cannot read {}", list.display()))?;
-    let stamp: PathBuf = directory.join(".installed-from");
-    if !fs::read(&stamp).is_ok_and(|installed: Vec<u8>| installed == wanted) {
+    let wanted = fs::read(list).with_context(|| format!("cannot read {}", list.display()))?;
+    let stamp = directory.join(".installed-from");
+    if !fs::read(&stamp).is_ok_and(|installed| installed == wanted) {
         install()?;
         fs::write(&stamp, wanted)?;
     }

@@ -2,10 +2,8 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result};
-use tempfile::TempDir;
 
 use crate::host::{self, Run};
 use crate::package::Packages;
@@ -19,19 +17,19 @@ const GUEST_ARGUMENTS: &str = "root=/dev/nvme0n1 rootwait rw systemd.show_status
 
 pub fn installations(packages: &Packages) -> Result<()> {
     debian::install(&["e2fsprogs", "git", "iproute2", "jq", "mmdebstrap", "openssl", "qemu-system-x86", "util-linux"])?;
-    let scratch: TempDir = tempfile::tempdir_in(host::target_dir()?)?;
-    let payload: PathBuf = scratch.path().join("payload");
+    let scratch = tempfile::tempdir_in(host::target_dir()?)?;
+    let payload = scratch.path().join("payload");
     host::place(&packages.deb, &payload.join("procwarden.deb"))?;
     host::place(&packages.tarball, &payload.join("procwarden.tar.gz"))?;
     host::place(&host::checkout().join("packaging/Containerfile"), &payload.join("Containerfile"))?;
     host::place(&host::script("verify-guest.sh"), &payload.join("verify-guest.sh"))?;
     fs::write(payload.join("accepted.json"), submit_manifest()?)?;
     install_from_git(&payload.join("cargo"))?;
-    let kernel: PathBuf = qemu::kernel("6.1")?;
+    let kernel = qemu::kernel("6.1")?;
     qemu::place_modules(&kernel, &payload)?;
     host::shell("tar --create --owner=0 --group=0 --file ../payload.tar *", &payload)?;
 
-    let mut machine: Command = qemu::machine(&kernel, GUEST_ARGUMENTS);
+    let mut machine = qemu::machine(&kernel, GUEST_ARGUMENTS);
     // Debian's cloud kernels have NVMe built in, so they need no initramfs.
     machine.args(["-snapshot", "-device", "nvme,serial=disks"]);
     for (name, disk) in [("root", guest_image()?), ("payload", scratch.path().join("payload.tar"))] {
@@ -43,7 +41,7 @@ pub fn installations(packages: &Packages) -> Result<()> {
 
 /// Returns the DaemonSet and its ConfigMap as a real API server stored them.
 fn submit_manifest() -> Result<String> {
-    let prefix: PathBuf = host::cache_dir()?.join("kubernetes");
+    let prefix = host::cache_dir()?.join("kubernetes");
     if !prefix.join("bin/kube-apiserver").exists() {
         host::install_from_conda_forge(&prefix, &["etcd", "kubernetes-client", "kubernetes-server"])
             .context("kube-apiserver comes from conda-forge, through micromamba")?;
@@ -65,10 +63,10 @@ fn install_from_git(root: &Path) -> Result<()> {
 
 /// A Debian root file system, built once.
 fn guest_image() -> Result<PathBuf> {
-    let image: PathBuf = host::cache_dir()?.join("guest.ext4");
+    let image = host::cache_dir()?.join("guest.ext4");
     if !image.exists() {
-        let scratch: TempDir = tempfile::tempdir_in(host::cache_dir()?)?;
-        let unfinished: PathBuf = scratch.path().join("image");
+        let scratch = tempfile::tempdir_in(host::cache_dir()?)?;
+        let unfinished = scratch.path().join("image");
         fs::File::create(&unfinished)?.set_len(3 << 30)?;
         host::as_root("mmdebstrap")
             .args(["--quiet", "--mode=unshare", "--variant=minbase", "--include", GUEST_PACKAGES])

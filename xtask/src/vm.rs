@@ -7,7 +7,6 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use tempfile::TempDir;
 
 use crate::host::{self, Run};
 use crate::{debian, qemu};
@@ -27,21 +26,21 @@ pub fn test(options: &Options) -> Result<()> {
     debian::install(&["busybox-static", "cpio", "qemu-system-x86", "util-linux"])?;
     let kernels: Vec<PathBuf> =
         options.kernels.iter().map(|series: &String| qemu::kernel(series)).collect::<Result<_>>()?;
-    let scratch: TempDir = tempfile::tempdir()?;
-    let root: PathBuf = furnish(scratch.path())?;
-    let filter: &str = options.filter.as_deref().unwrap_or_default();
+    let scratch = tempfile::tempdir()?;
+    let root = furnish(scratch.path())?;
+    let filter = options.filter.as_deref().unwrap_or_default();
     thread::scope(|scope: &Scope<'_, '_>| {
         let mut machines: Vec<ScopedJoinHandle<'_, Result<()>>> = Vec::new();
         for (series, kernel) in options.kernels.iter().zip(&kernels) {
             machines.push(scope.spawn(|| boot(series, kernel, &root, filter)));
         }
-        machines.into_iter().try_for_each(|machine: ScopedJoinHandle<'_, Result<()>>| machine.join().expect("no panic"))
+        machines.into_iter().try_for_each(|machine| machine.join().expect("no panic"))
     })
 }
 
 /// A root file system whose init runs each program in `opt/tests`.
 pub fn bare_root(scratch: &Path) -> Result<PathBuf> {
-    let root: PathBuf = scratch.join("root");
+    let root = scratch.join("root");
     host::place(&host::script("vm-init.sh"), &root.join("init"))?;
     host::place(Path::new("/bin/busybox"), &root.join("bin/busybox"))?;
     host::place_program(Path::new("/usr/bin/unshare"), &root, "usr/bin/unshare")?;
@@ -50,9 +49,9 @@ pub fn bare_root(scratch: &Path) -> Result<PathBuf> {
 
 /// What every machine's root file system holds.
 fn furnish(scratch: &Path) -> Result<PathBuf> {
-    let root: PathBuf = bare_root(scratch)?;
+    let root = bare_root(scratch)?;
     host::cargo().args(["build", "--locked", "--workspace"]).run()?;
-    let built: PathBuf = host::target_dir()?.join("debug");
+    let built = host::target_dir()?.join("debug");
     for program in ["procwarden", "stand-in"] {
         host::place_program(&built.join(program), &root, &format!("opt/{program}"))?;
     }
@@ -63,7 +62,7 @@ fn furnish(scratch: &Path) -> Result<PathBuf> {
 }
 
 fn test_binary(name: &str) -> Result<PathBuf> {
-    let messages: String = host::cargo()
+    let messages = host::cargo()
         .args([
             "test",
             "--locked",
@@ -76,9 +75,9 @@ fn test_binary(name: &str) -> Result<PathBuf> {
         .read()?;
     messages
         .lines()
-        .filter_map(|line: &str| serde_json::from_str::<Value>(line).ok())
-        .filter(|message: &Value| message["target"]["name"] == name)
-        .find_map(|message: Value| message["executable"].as_str().map(PathBuf::from))
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter(|message| message["target"]["name"] == name)
+        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
         .with_context(|| format!("cargo built no test binary named {name}"))
 }
 
@@ -89,16 +88,16 @@ fn boot(series: &str, kernel: &Path, root: &Path, filter: &str) -> Result<()> {
 pub fn machine(series: &str, kernel: &Path, root: &Path, filter: &str) -> Result<Command> {
     // The kernel unpacks archives that follow one another into one tree.
     const ARCHIVE: &str = "cpio --create --quiet --format=newc --owner=0:0";
-    let initramfs: PathBuf = root.with_file_name(format!("initramfs-{series}"));
+    let initramfs = root.with_file_name(format!("initramfs-{series}"));
     for (folder, content) in [(root, "."), (kernel, "modules")] {
-        let archive: File = File::options().create(true).append(true).open(&initramfs)?;
+        let archive = File::options().create(true).append(true).open(&initramfs)?;
         Command::new("sh")
             .args(["-c", &format!("find {content} | {ARCHIVE}")])
             .current_dir(folder)
             .stdout(archive)
             .run()?;
     }
-    let mut machine: Command = qemu::machine(kernel, &format!("-- {filter}"));
+    let mut machine = qemu::machine(kernel, &format!("-- {filter}"));
     machine.arg("-initrd").arg(initramfs);
     Ok(machine)
 }

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex};
 
-use rustix::fs::{FileType, Mode, OFlags, Stat, fstat, openat};
+use rustix::fs::{FileType, Mode, OFlags, fstat, openat};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
 
@@ -24,14 +24,14 @@ const PATH_BYTES: usize = 4096;
 pub fn user_of(directories: Vec<Directory>, owner_uid: u32) -> io::Result<Option<u32>> {
     // What `mountinfo` shows depends on the namespace and on the root directory.
     let views: Mutex<HashSet<(u64, Vec<u8>)>> = Mutex::default();
-    let users: Vec<u32> = patience::look_at_all(move |pid: u32| {
-        let process: Arc<ProcDir> = Arc::new(ProcDir::of_pid(pid)?.living_thread()?);
+    let users = patience::look_at_all(move |pid| {
+        let process = Arc::new(ProcDir::of_pid(pid)?.living_thread()?);
         if pid != std::process::id() && uses(&process, &directories, owner_uid)? {
             return Ok(Some(pid));
         }
-        let view: (u64, Vec<u8>) = (process.namespace("mnt")?, process.link("root").unwrap_or_default());
-        let is_new: bool = !lock(&views).contains(&view);
-        let has_it_mounted: bool = is_new && mounts(&process, &directories)?;
+        let view = (process.namespace("mnt")?, process.link("root").unwrap_or_default());
+        let is_new = !lock(&views).contains(&view);
+        let has_it_mounted = is_new && mounts(&process, &directories)?;
         lock(&views).insert(view);
         Ok(has_it_mounted.then_some(pid))
     })?;
@@ -41,13 +41,13 @@ pub fn user_of(directories: Vec<Directory>, owner_uid: u32) -> io::Result<Option
 /// The fourth field of a mount is the path, within its file system, of what was bound.
 fn mounts(process: &ProcDir, directories: &[Directory]) -> io::Result<bool> {
     // The file cannot be opened once the process has left its namespace, on its way out.
-    let file: OwnedFd = process
+    let file = process
         .open("mountinfo", OFlags::RDONLY)
-        .map_err(|error: io::Error| if error.kind() == ErrorKind::InvalidInput { Errno::SRCH.into() } else { error })?;
+        .map_err(|error| if error.kind() == ErrorKind::InvalidInput { Errno::SRCH.into() } else { error })?;
     for line in BufReader::new(File::from(file)).split(b'\n') {
-        let line: Vec<u8> = line?;
-        let source: &[u8] = line.split(|byte: &u8| *byte == b' ').nth(3).unwrap_or_default();
-        if directories.iter().any(|it: &Directory| mentions(source, it.path.relative.as_bytes())) {
+        let line = line?;
+        let source = line.split(|byte| *byte == b' ').nth(3).unwrap_or_default();
+        if directories.iter().any(|it| mentions(source, it.path.relative.as_bytes())) {
             return Ok(true);
         }
     }
@@ -56,18 +56,14 @@ fn mounts(process: &ProcDir, directories: &[Directory]) -> io::Result<bool> {
 
 /// The name alone is matched, since the rest of the path differs between mount namespaces.
 fn uses(process: &Arc<ProcDir>, directories: &[Directory], owner_uid: u32) -> io::Result<bool> {
-    let uid: u32 = process.user()?.0;
-    let names_one = |text: &[u8], link: Option<&dyn Fn() -> String>| -> bool {
-        directories.iter().filter(|it: &&Directory| mentions(text, it.path.relative.as_bytes())).any(
-            |ours: &Directory| {
-                let (process, ours, link): (Arc<ProcDir>, Directory, Option<String>) =
-                    (Arc::clone(process), ours.clone(), link.map(|name: &dyn Fn() -> String| name()));
-                !patience::read_files_of(uid, move || means_a_namesake(&process, &ours, link.as_deref()))
-                    .unwrap_or(false)
-            },
-        )
+    let uid = process.user()?.0;
+    let names_one = |text: &[u8], link: Option<&dyn Fn() -> String>| {
+        directories.iter().filter(|it| mentions(text, it.path.relative.as_bytes())).any(|ours| {
+            let (process, ours, link) = (Arc::clone(process), ours.clone(), link.map(|name| name()));
+            !patience::read_files_of(uid, move || means_a_namesake(&process, &ours, link.as_deref())).unwrap_or(false)
+        })
     };
-    let args: Vec<u8> = match process.read_memory("cmdline", ARGS_BYTES) {
+    let args = match process.read_memory("cmdline", ARGS_BYTES) {
         // Otherwise one user's hung process would keep everyone's profiles.
         Err(error) if error.kind() == ErrorKind::TimedOut && uid != owner_uid => Vec::new(),
         other => other?,
@@ -75,7 +71,7 @@ fn uses(process: &Arc<ProcDir>, directories: &[Directory], owner_uid: u32) -> io
     if names_one(&args, None) || names_one(&process.link("cwd").unwrap_or_default(), Some(&|| "cwd".to_owned())) {
         return Ok(true);
     }
-    let (descriptors, mut buffer): (Descriptors, [u8; PATH_BYTES]) = (Descriptors::of(process)?, [0; PATH_BYTES]);
+    let (descriptors, mut buffer) = (Descriptors::of(process)?, [0; PATH_BYTES]);
     for number in descriptors.numbers()? {
         if names_one(descriptors.target(number, &mut buffer)?, Some(&|| format!("fd/{number}"))) {
             return Ok(true);
@@ -86,20 +82,19 @@ fn uses(process: &Arc<ProcDir>, directories: &[Directory], owner_uid: u32) -> io
 
 /// A container can have a directory of its own at the same path. An open `link` must also lead to another device.
 fn means_a_namesake(process: &ProcDir, ours: &Directory, link: Option<&str>) -> io::Result<bool> {
-    let theirs: Opened = directory::open(&process.open("root", OFlags::PATH)?, &ours.path)?;
-    let target: Option<Stat> =
-        link.map(|link: &str| io::Result::Ok(fstat(process.open(link, OFlags::PATH)?)?)).transpose()?;
-    Ok(theirs.identity != *ours && target.is_none_or(|target: Stat| target.st_dev != ours.device))
+    let theirs = directory::open(&process.open("root", OFlags::PATH)?, &ours.path)?;
+    let target = link.map(|link| io::Result::Ok(fstat(process.open(link, OFlags::PATH)?)?)).transpose()?;
+    Ok(theirs.identity != *ours && target.is_none_or(|target| target.st_dev != ours.device))
 }
 
 fn mentions(text: &[u8], name: &[u8]) -> bool {
-    let ends_there = |at: usize| -> bool { !text.get(at + name.len()).is_some_and(u8::is_ascii_alphanumeric) };
-    text.windows(name.len()).enumerate().any(|(at, window): (usize, &[u8])| window == name && ends_there(at))
+    let ends_there = |at: usize| !text.get(at + name.len()).is_some_and(u8::is_ascii_alphanumeric);
+    text.windows(name.len()).enumerate().any(|(at, window)| window == name && ends_there(at))
 }
 
 /// A browser holds its singleton socket by no path. Only an attempt to connect shows whether one is listening.
 pub fn has_listener(singleton: &Opened) -> io::Result<bool> {
-    let file: OwnedFd = match openat(
+    let file = match openat(
         &singleton.directory,
         "SingletonSocket",
         OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
@@ -111,7 +106,7 @@ pub fn has_listener(singleton: &Opened) -> io::Result<bool> {
     if FileType::from_raw_mode(fstat(&file)?.st_mode) != FileType::Socket {
         return Ok(false);
     }
-    let caller: OwnedFd =
+    let caller =
         socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC, None)?;
     Ok(connect(caller, &SocketAddrUnix::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?) != Err(Errno::CONNREFUSED))
 }

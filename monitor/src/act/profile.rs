@@ -3,10 +3,10 @@
 use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::thread::{self, Scope};
+use std::thread::{self};
 
 use nix::unistd::{Gid, Uid, geteuid, setfsgid, setfsuid};
-use rustix::fs::{AtFlags, Dir, DirEntry, FileType, Stat, fstat, statat, unlinkat};
+use rustix::fs::{AtFlags, Dir, FileType, fstat, statat, unlinkat};
 use rustix::io::Errno;
 
 use crate::act::in_use;
@@ -27,39 +27,38 @@ struct Freed {
 /// A browser closes its singleton socket only some time after its end is known. While `just_ended`, a listener there is
 /// waited for. Later it is taken for another browser's, and its directory is left alone.
 pub fn remove(throwaway: &Throwaway, just_ended: bool) -> Removal {
-    attempt(throwaway, just_ended).unwrap_or_else(|error: io::Error| Removal::TryAgain(error.to_string()))
+    attempt(throwaway, just_ended).unwrap_or_else(|error| Removal::TryAgain(error.to_string()))
 }
 
 fn attempt(throwaway: &Throwaway, just_ended: bool) -> io::Result<Removal> {
-    let mut roots: Roots = Roots::default();
-    let Some(root): Option<&OwnedFd> = roots.leading_to(throwaway)? else { return Ok(Removal::Nothing) };
-    let is_theirs = |opened: &Opened| -> bool { opened.uid == throwaway.uid };
-    let profile: Option<Opened> = directory::reopen(root, &throwaway.profile)?.filter(is_theirs);
-    let singleton: Option<Opened> = match (&throwaway.singleton, &profile) {
+    let mut roots = Roots::default();
+    let Some(root) = roots.leading_to(throwaway)? else { return Ok(Removal::Nothing) };
+    let is_theirs = |opened: &Opened| opened.uid == throwaway.uid;
+    let profile = directory::reopen(root, &throwaway.profile)?.filter(is_theirs);
+    let singleton = match (&throwaway.singleton, &profile) {
         (Some(known), _) => directory::reopen(root, known)?.filter(is_theirs),
         (None, Some(profile)) => directory::singleton(root, profile, &throwaway.singleton_folder),
         (None, None) => None,
     };
-    if let Some(pid) = in_use::user_of(
-        profile.iter().chain(&singleton).map(|it: &Opened| it.identity.clone()).collect(),
-        throwaway.uid,
-    )? {
+    if let Some(pid) =
+        in_use::user_of(profile.iter().chain(&singleton).map(|it| it.identity.clone()).collect(), throwaway.uid)?
+    {
         return Ok(Removal::TryAgain(format!("pid {pid} uses it")));
     }
     as_user(throwaway.uid, throwaway.gid, || {
         let mut doomed: Vec<&Opened> = profile.iter().collect();
         if let Some(singleton) = &singleton {
-            let is_singleton_file = |name: &CString| -> bool { name.as_bytes().starts_with(b"Singleton") };
+            let is_singleton_file = |name: &CString| name.as_bytes().starts_with(b"Singleton");
             match in_use::has_listener(singleton)? {
                 true if just_ended => return Ok(Removal::TryAgain("its singleton socket is still open".to_owned())),
                 false if names_in(&singleton.directory)?.iter().all(is_singleton_file) => doomed.push(singleton),
                 _ => {}
             }
         }
-        let Some(path): Option<String> = doomed.first().map(|it: &&Opened| it.identity.path.full()) else {
+        let Some(path) = doomed.first().map(|it| it.identity.path.full()) else {
             return Ok(Removal::Nothing);
         };
-        let mut freed: Freed = Freed::default();
+        let mut freed = Freed::default();
         // The profile goes last, since it holds the link by which a second attempt would find the other.
         for opened in doomed.into_iter().rev() {
             remove_directory(&opened.parent, &CString::new(opened.name.as_str())?, &opened.directory, 0, &mut freed)?;
@@ -71,18 +70,18 @@ fn attempt(throwaway: &Throwaway, just_ended: bool) -> io::Result<Removal> {
 /// Only the file system ids change, and on a thread that ends afterwards. With more, the user could signal the daemon.
 fn as_user(uid: u32, gid: u32, work: impl FnOnce() -> io::Result<Removal> + Send) -> io::Result<Removal> {
     let become_and_work = || -> io::Result<Removal> {
-        let (uid, gid): (Uid, Gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+        let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
         if uid != geteuid() {
             rustix::thread::set_thread_groups(&[])?;
             // Neither call reports failure. Each returns the id that was in force before it.
-            let _: (Gid, Uid) = (setfsgid(gid), setfsuid(uid));
+            let _ = (setfsgid(gid), setfsuid(uid));
             if (setfsgid(gid), setfsuid(uid)) != (gid, uid) {
                 return Err(io::Error::other("acting as its user needs CAP_SETUID and CAP_SETGID"));
             }
         }
         work()
     };
-    thread::scope(|scope: &Scope<'_, '_>| {
+    thread::scope(|scope| {
         thread::Builder::new()
             .spawn_scoped(scope, become_and_work)?
             .join()
@@ -91,10 +90,8 @@ fn as_user(uid: u32, gid: u32, work: impl FnOnce() -> io::Result<Removal> + Send
 }
 
 fn names_in(directory: &OwnedFd) -> io::Result<Vec<CString>> {
-    let names = Dir::read_from(directory)?.map(|entry: Result<DirEntry, Errno>| Ok(entry?.file_name().to_owned()));
-    names
-        .filter(|name: &io::Result<CString>| !matches!(name.as_ref().map(CString::as_bytes), Ok(b"." | b"..")))
-        .collect()
+    let names = Dir::read_from(directory)?.map(|entry| Ok(entry?.file_name().to_owned()));
+    names.filter(|name| !matches!(name.as_ref().map(CString::as_bytes), Ok(b"." | b".."))).collect()
 }
 
 /// Removes all that it can, and then fails with the first thing that it could not.
@@ -105,11 +102,11 @@ fn remove_directory(
     depth: usize,
     freed: &mut Freed,
 ) -> io::Result<()> {
-    let own: Stat = fstat(directory)?;
-    let mut outcome: io::Result<()> = Ok(());
+    let own = fstat(directory)?;
+    let mut outcome = Ok(());
     for entry in names_in(directory)? {
         // It may have been moved out of the profile to be saved.
-        let there: Stat = statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let there = statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
         if (there.st_dev, there.st_ino) != (own.st_dev, own.st_ino) {
             return Err(Errno::STALE.into());
         }
@@ -122,7 +119,7 @@ fn remove_directory(
 }
 
 fn remove_entry(parent: &OwnedFd, name: &CStr, uid: u32, depth: usize, freed: &mut Freed) -> io::Result<()> {
-    let found: Stat = statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
+    let found = statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
     if FileType::from_raw_mode(found.st_mode) != FileType::Directory {
         unlinkat(parent, name, AtFlags::empty())?;
         if found.st_nlink == 1 {
@@ -130,7 +127,7 @@ fn remove_entry(parent: &OwnedFd, name: &CStr, uid: u32, depth: usize, freed: &m
         }
         return Ok(());
     }
-    let directory: OwnedFd = directory::open_below(parent, name)?;
+    let directory = directory::open_below(parent, name)?;
     if fstat(&directory)?.st_uid != uid || depth >= MAX_DEPTH {
         return Err(io::Error::other("it holds another user's directory, or is nested too deeply"));
     }

@@ -24,9 +24,9 @@ pub struct Verified {
 impl Verified {
     /// Fails with ESRCH or ENOENT if the process has ended, whoever has its pid now.
     pub fn open(id: ProcessId, read_name: bool) -> io::Result<Verified> {
-        let (pidfd, process): (OwnedFd, ProcDir) = ProcDir::with_pidfd(id)?;
+        let (pidfd, process) = ProcDir::with_pidfd(id)?;
         let pages: StatM = process.parse("statm")?;
-        let memory_bytes: u64 = pages.resident.saturating_sub(pages.shared) * procfs::page_size();
+        let memory_bytes = pages.resident.saturating_sub(pages.shared) * procfs::page_size();
         let (process, name) = if read_name {
             let thread = process.living_thread()?;
             let name = base_name(&thread.executable()?.0).to_vec();

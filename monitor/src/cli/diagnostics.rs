@@ -1,7 +1,7 @@
 //! Writes `tracing`'s lines to standard error on a thread of their own, so that a stalled journal cannot delay a kill.
 
 use std::io::{self, Write};
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub struct Diagnostics(SyncSender<Job>);
 
 impl Diagnostics {
     pub fn start(verbose: bool) -> io::Result<Diagnostics> {
-        let (queue, jobs): (SyncSender<Job>, Receiver<Job>) = mpsc::sync_channel(BACKLOG);
+        let (queue, jobs) = mpsc::sync_channel(BACKLOG);
         thread::Builder::new().name("diagnostics".to_owned()).spawn(move || {
             for job in jobs {
                 match job {
@@ -31,7 +31,7 @@ impl Diagnostics {
                 }
             }
         })?;
-        let writer: Diagnostics = Diagnostics(queue.clone());
+        let writer = Diagnostics(queue.clone());
         tracing_subscriber::fmt()
             .with_writer(move || writer.clone())
             .with_max_level(if verbose { Level::DEBUG } else { Level::INFO })
@@ -44,9 +44,9 @@ impl Diagnostics {
 
     /// Waits, but not for long, until every line so far is written.
     pub fn finish(self) {
-        let (mark, reached): (SyncSender<()>, Receiver<()>) = mpsc::sync_channel(0);
+        let (mark, reached) = mpsc::sync_channel(0);
         drop(self.0.try_send(Job::Mark(mark)));
-        let _: Result<(), mpsc::RecvTimeoutError> = reached.recv_timeout(FLUSH_LIMIT);
+        let _ = reached.recv_timeout(FLUSH_LIMIT);
     }
 }
 

@@ -10,7 +10,7 @@ use clap_complete::Shell;
 use crate::cli::arguments::Arguments;
 
 pub fn completions(shell: Shell) -> String {
-    let mut script: Vec<u8> = Vec::new();
+    let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "procwarden", &mut script);
     String::from_utf8_lossy(&script).into_owned()
 }

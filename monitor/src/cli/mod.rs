@@ -4,7 +4,7 @@ mod arguments;
 mod diagnostics;
 mod manual;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -23,16 +23,15 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<ReaderLeft>() => ExitCode::SUCCESS,
         Err(error) => {
-            let _: io::Result<()> =
-                writeln!(anstream::stderr(), "{} {}", paint(BAD, "error:"), output::error_text(&error));
+            let _ = writeln!(anstream::stderr(), "{} {}", paint(BAD, "error:"), output::error_text(&error));
             ExitCode::FAILURE
         }
     }
 }
 
 fn run(arguments: Arguments) -> Result<()> {
-    let diagnostics: Diagnostics = Diagnostics::start(arguments.verbose)?;
-    let outcome: Result<()> = dispatch(arguments.subcommand);
+    let diagnostics = Diagnostics::start(arguments.verbose)?;
+    let outcome = dispatch(arguments.subcommand);
     diagnostics.finish();
     outcome
 }

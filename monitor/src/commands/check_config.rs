@@ -26,15 +26,15 @@ struct Outcome {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let loaded: Result<Config> = Config::load(options.file.as_deref(), &Overrides::default());
-    let file: PathBuf = options.file.clone().unwrap_or(DEFAULT_PATH.into());
-    let uses_defaults: bool = loaded.as_ref().is_ok_and(|config: &Config| config.path.is_none());
-    let outcome: Outcome = Outcome {
+    let loaded = Config::load(options.file.as_deref(), &Overrides::default());
+    let file = options.file.clone().unwrap_or(DEFAULT_PATH.into());
+    let uses_defaults = loaded.as_ref().is_ok_and(|config| config.path.is_none());
+    let outcome = Outcome {
         file: (!uses_defaults).then(|| Text::new(file.as_os_str().as_encoded_bytes())),
         valid: loaded.is_ok(),
         error: loaded.as_ref().err().map(super::output::error_text),
     };
-    let shown: Result<()> = options.style.show(&outcome, |outcome: &Outcome| match &outcome.file {
+    let shown = options.style.show(&outcome, |outcome| match &outcome.file {
         _ if !outcome.valid => Vec::new(),
         Some(file) => vec![format!("{file} is valid.")],
         None => vec![format!("There is no {DEFAULT_PATH}, so the defaults apply.")],

@@ -1,10 +1,6 @@
 //! Who holds a workload's control channel at this moment. The command looks, with its own user's rights, because
 //! that reads every process's descriptors.
 
-use std::io;
-
-use procfs::process::Stat;
-
 use crate::control::view::{ChannelHint, ClientView, PartyView, WorkloadView};
 use crate::model::identity::ProcessId;
 use crate::model::inspection::{ChannelPlan, Client, ClientQuery, InspectionRequest};
@@ -16,8 +12,8 @@ use crate::report::redact::Text;
 /// None if the workload cannot be inspected from here.
 pub fn look(workload: &WorkloadView, hint: ChannelHint) -> Option<Vec<ClientView>> {
     ProcDir::of(*hint.servers.first()?).ok()?;
-    let ChannelHint { servers, control_fds, unix_listeners, ports }: ChannelHint = hint;
-    let request: InspectionRequest = InspectionRequest {
+    let ChannelHint { servers, control_fds, unix_listeners, ports } = hint;
+    let request = InspectionRequest {
         workload: workload.id,
         uid: workload.uid,
         started: workload.id.started(),
@@ -33,8 +29,7 @@ pub fn look(workload: &WorkloadView, hint: ChannelHint) -> Option<Vec<ClientView
 }
 
 fn party(id: ProcessId) -> Option<PartyView> {
-    let executable: io::Result<(Vec<u8>, bool)> =
-        ProcDir::of(id).and_then(|(process, _): (ProcDir, Stat)| process.executable());
+    let executable = ProcDir::of(id).and_then(|(process, _)| process.executable());
     Some(PartyView {
         id,
         pid: id.pid,

@@ -30,7 +30,7 @@ pub fn describe(explanation: &Explanation) -> Vec<String> {
     let mut section = |title: &str, body: Vec<String>| {
         lines.extend((!lines.is_empty()).then(String::new));
         lines.push(paint(HEADING, title));
-        lines.extend(body.into_iter().map(|line: String| format!("  {line}")));
+        lines.extend(body.into_iter().map(|line| format!("  {line}")));
     };
     section("Started through", explanation.lineage.iter().enumerate().map(ancestor).collect());
     let Some(workload) = &explanation.workload else {
@@ -46,7 +46,7 @@ pub fn describe(explanation: &Explanation) -> Vec<String> {
         section(&format!("Verdict: {}", wording::rule(verdict)), grounds);
     }
     if !explanation.history.is_empty() {
-        let line = |past: &Happening| -> String { format!("{} ago\t{}", wording::span(past.age_ms), past.message) };
+        let line = |past: &Happening| format!("{} ago\t{}", wording::span(past.age_ms), past.message);
         section("What happened", explanation.history.iter().map(line).collect());
     }
     if !explanation.outlook.is_empty() {
@@ -56,20 +56,19 @@ pub fn describe(explanation: &Explanation) -> Vec<String> {
 }
 
 fn facts(workload: &WorkloadView) -> Vec<String> {
-    let state: String = paint(tree::colour_of(workload), wording::state(workload));
-    let mut lines: Vec<String> = vec![
+    let state = paint(tree::colour_of(workload), wording::state(workload));
+    let mut lines = vec![
         format!("{}: {state}", paint(HEADING, wording::workload(workload))),
         format!("  Id\t{}", workload.id),
         format!("  User\t{}", workload.uid),
     ];
-    let mut fact =
-        |label: &str, value: Option<String>| lines.extend(value.map(|text: String| format!("  {label}\t{text}")));
+    let mut fact = |label: &str, value: Option<String>| lines.extend(value.map(|text| format!("  {label}\t{text}")));
     fact("Age", workload.age_ms.map(wording::span));
     fact("Idle", workload.idle_ms.map(wording::span));
     fact("Processes", workload.state.is_some().then(|| workload.members.len().to_string()));
     fact("Memory", workload.memory_bytes.map(wording::size));
-    let worth: &str = if workload.profile_is_throwaway { "throwaway" } else { "worth keeping" };
-    fact("Profile", workload.profile.as_ref().map(|profile: &Text| format!("{profile} ({worth})")));
+    let worth = if workload.profile_is_throwaway { "throwaway" } else { "worth keeping" };
+    fact("Profile", workload.profile.as_ref().map(|profile| format!("{profile} ({worth})")));
     fact("Unit", workload.unit.as_ref().map(Text::to_string));
     fact("Container", workload.container_id.as_ref().map(Text::to_string));
     fact("Pod", workload.pod_uid.as_ref().map(Text::to_string));
@@ -77,30 +76,29 @@ fn facts(workload: &WorkloadView) -> Vec<String> {
 }
 
 fn ancestor((generation, ancestor): (usize, &Ancestor)) -> String {
-    let branch: String =
-        if generation == 0 { String::new() } else { format!("{}└─ ", "   ".repeat(generation - 1)) };
-    let role: &str = match ancestor.role {
+    let branch = if generation == 0 { String::new() } else { format!("{}└─ ", "   ".repeat(generation - 1)) };
+    let role = match ancestor.role {
         Some(Role::Owner) => ", the owner",
         Some(Role::Wrapper) => ", a wrapper",
         None => "",
     };
-    let earlier: String = match ancestor.earlier_programs.as_slice() {
+    let earlier = match ancestor.earlier_programs.as_slice() {
         [] => String::new(),
         programs => format!(", by way of {}", wording::list(programs, ", ")),
     };
-    let whole: &str = ancestor.process.command_line.as_ref().map_or("", Text::as_str);
-    let mark: &str = if whole.chars().count() > COMMAND_LINE_CHARS { CUT_MARK } else { "" };
-    let command_line: String = paint(FAINT, format!("{whole:.COMMAND_LINE_CHARS$}{mark}"));
+    let whole = ancestor.process.command_line.as_ref().map_or("", Text::as_str);
+    let mark = if whole.chars().count() > COMMAND_LINE_CHARS { CUT_MARK } else { "" };
+    let command_line = paint(FAINT, format!("{whole:.COMMAND_LINE_CHARS$}{mark}"));
     format!("{branch}{}{role}{earlier}\t{command_line}", wording::party(&ancestor.process))
 }
 
 fn client(client: &ClientView) -> String {
-    let holder: String = client.holder.as_ref().map_or_else(|| "a client".to_owned(), wording::party);
+    let holder = client.holder.as_ref().map_or_else(|| "a client".to_owned(), wording::party);
     format!("{holder} holds {}", client.channel)
 }
 
 fn prospect(prospect: &Prospect) -> [String; 2] {
-    let when: String = prospect.due_in_ms.map(|due: u64| format!(", in {}", wording::span(due))).unwrap_or_default();
-    let outcome: String = if prospect.reaps { paint(BAD, "reaped") } else { paint(GOOD, "spared") };
+    let when = prospect.due_in_ms.map(|due| format!(", in {}", wording::span(due))).unwrap_or_default();
+    let outcome = if prospect.reaps { paint(BAD, "reaped") } else { paint(GOOD, "spared") };
     [format!("{}{when}:", prospect.condition), format!("  {outcome} under {}", wording::rule(&prospect.verdict))]
 }

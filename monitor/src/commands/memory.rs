@@ -1,6 +1,6 @@
 //! How much memory a workload holds. A browser's processes share most of their pages, so summed RSS would overstate it.
 
-use procfs::process::{MemoryMap, Process};
+use procfs::process::Process;
 
 use crate::control::view::WorkloadView;
 use crate::model::identity::ProcessId;
@@ -12,11 +12,11 @@ pub fn measure(workload: &mut WorkloadView) {
 }
 
 fn proportional_set_size(id: ProcessId) -> Option<u64> {
-    let process: Process = Process::new(id.pid.try_into().ok()?).ok()?;
+    let process = Process::new(id.pid.try_into().ok()?).ok()?;
     // The pid may have been reused, or mean another process here than in the daemon's namespace.
     if process.stat().ok()?.starttime != id.start_ticks {
         return None;
     }
-    let rollup: MemoryMap = process.smaps_rollup().ok()?.memory_map_rollup.into_iter().next()?;
+    let rollup = process.smaps_rollup().ok()?.memory_map_rollup.into_iter().next()?;
     rollup.extension.map.get("Pss").copied()
 }

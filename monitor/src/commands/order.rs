@@ -7,7 +7,7 @@ use crate::control::protocol::Request;
 use crate::control::view::Order;
 
 pub fn keep(subject: &Subject, keep: bool) -> Result<()> {
-    give(subject, Request::Keep { target: subject.target, keep }, |order: &Order, name: &str| {
+    give(subject, Request::Keep { target: subject.target, keep }, |order, name| {
         if order.workload.kept {
             format!("Keeping {name}. To undo it: procwarden keep --undo {}", order.workload.id)
         } else {
@@ -17,7 +17,7 @@ pub fn keep(subject: &Subject, keep: bool) -> Result<()> {
 }
 
 pub fn reap(subject: &Subject) -> Result<()> {
-    give(subject, Request::Reap { target: subject.target }, |order: &Order, name: &str| {
+    give(subject, Request::Reap { target: subject.target }, |order, name| {
         if order.dry_run {
             format!("The daemon is in a dry run, so {name} will only be logged as reaped.")
         } else {
@@ -28,5 +28,5 @@ pub fn reap(subject: &Subject) -> Result<()> {
 
 fn give(subject: &Subject, request: Request, confirm: impl FnOnce(&Order, &str) -> String) -> Result<()> {
     let order: Order = subject.query.client.ask(request)?;
-    subject.query.style.show(&order, |order: &Order| vec![confirm(order, &wording::workload(&order.workload))])
+    subject.query.style.show(&order, |order| vec![confirm(order, &wording::workload(&order.workload))])
 }

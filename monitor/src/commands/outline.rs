@@ -10,22 +10,22 @@ const DEEPEST: usize = 32;
 /// Orders `nodes`, given as (id, parent), depth first. Returns the index of each and the lines to draw before it.
 /// A node whose parent is not among them is a root.
 pub fn draw(nodes: &[(ProcessId, Option<ProcessId>)]) -> Vec<(usize, String)> {
-    let known: BTreeSet<ProcessId> = nodes.iter().map(|node: &(ProcessId, Option<ProcessId>)| node.0).collect();
+    let known: BTreeSet<ProcessId> = nodes.iter().map(|node| node.0).collect();
     let mut children: BTreeMap<Option<ProcessId>, Vec<usize>> = BTreeMap::new();
     for (index, (_, parent)) in nodes.iter().enumerate() {
-        children.entry(parent.filter(|parent: &ProcessId| known.contains(parent))).or_default().push(index);
+        children.entry(parent.filter(|parent| known.contains(parent))).or_default().push(index);
     }
-    let roots: Vec<usize> = children.remove(&None).unwrap_or_default();
+    let roots = children.remove(&None).unwrap_or_default();
     // The node, its branch, and what its descendants' branches start with.
     let mut pending: Vec<(usize, String, String)> =
-        roots.into_iter().rev().map(|index: usize| (index, String::new(), String::new())).collect();
-    let mut rows: Vec<(usize, String)> = Vec::new();
+        roots.into_iter().rev().map(|index| (index, String::new(), String::new())).collect();
+    let mut rows = Vec::new();
     while let Some((index, branch, trunk)) = pending.pop() {
         rows.push((index, branch));
-        let below: Vec<usize> = children.remove(&Some(nodes[index].0)).unwrap_or_default();
+        let below = children.remove(&Some(nodes[index].0)).unwrap_or_default();
         for (from_last, child) in below.into_iter().rev().enumerate() {
-            let (twig, stem): (&str, &str) = if from_last == 0 { ("└─ ", "   ") } else { ("├─ ", "│  ") };
-            let stem: &str = if trunk.chars().count() < DEEPEST * stem.chars().count() { stem } else { "" };
+            let (twig, stem) = if from_last == 0 { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+            let stem = if trunk.chars().count() < DEEPEST * stem.chars().count() { stem } else { "" };
             pending.push((child, format!("{trunk}{twig}"), format!("{trunk}{stem}")));
         }
     }

@@ -1,7 +1,7 @@
 //! Standard output. `anstream` drops the colours when it is no terminal, or when `NO_COLOR` is set.
 
 use std::fmt::{self, Display};
-use std::io::{self, ErrorKind, Write};
+use std::io::{ErrorKind, Write};
 
 use anstyle::AnsiColor;
 use anyhow::{Context, Result};
@@ -43,7 +43,7 @@ impl Style {
 }
 
 pub fn print(text: &str) -> Result<()> {
-    let mut stdout: anstream::Stdout = anstream::stdout();
+    let mut stdout = anstream::stdout();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
         written => written.context("cannot write to standard output"),
@@ -56,15 +56,15 @@ pub fn paint(style: anstyle::Style, text: impl Display) -> String {
 
 /// A table's first row, from titles separated by tabs.
 pub fn titles(row: &str) -> String {
-    row.split('\t').map(|title: &str| paint(HEADING, title)).collect::<Vec<String>>().join("\t")
+    row.split('\t').map(|title| paint(HEADING, title)).collect::<Vec<String>>().join("\t")
 }
 
 /// Joins the lines. Where neighbours have cells separated by tabs, those are lined up in columns.
 pub fn aligned(lines: &[String]) -> String {
-    let mut table: TabWriter<Vec<u8>> = TabWriter::new(Vec::new()).minwidth(0).ansi(true);
-    let written: io::Result<()> = lines.iter().try_for_each(|line: &String| writeln!(table, "{line}"));
-    let bytes: Vec<u8> = written.ok().and_then(|()| table.into_inner().ok()).expect("memory takes every write");
-    String::from_utf8_lossy(&bytes).lines().flat_map(|line: &str| [line.trim_end(), "\n"]).collect()
+    let mut table = TabWriter::new(Vec::new()).minwidth(0).ansi(true);
+    let written = lines.iter().try_for_each(|line| writeln!(table, "{line}"));
+    let bytes = written.ok().and_then(|()| table.into_inner().ok()).expect("memory takes every write");
+    String::from_utf8_lossy(&bytes).lines().flat_map(|line| [line.trim_end(), "\n"]).collect()
 }
 
 /// An error with its causes. It can quote a file or another process, so each line is made safe to show.

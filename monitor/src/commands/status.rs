@@ -8,7 +8,6 @@ use crate::control::protocol::Request;
 use crate::control::view::Status;
 use crate::report::Health;
 use crate::report::event::Source;
-use crate::report::redact::Text;
 
 pub fn run(query: &Query) -> Result<()> {
     query.style.show(&query.client.ask(Request::Status)?, describe)
@@ -23,12 +22,12 @@ pub fn health(status: &Status) -> &'static str {
 }
 
 fn describe(status: &Status) -> Vec<String> {
-    let colour: anstyle::Style = match (status.healthy, status.source) {
+    let colour = match (status.healthy, status.source) {
         (false, _) => BAD,
         (true, Source::Procfs) => NOTABLE,
         (true, Source::Ebpf) => GOOD,
     };
-    let mut lines: Vec<String> = vec![
+    let mut lines = vec![
         format!("Health\t{}", paint(colour, health(status))),
         format!("Daemon\tprocwarden {}, pid {}, up {}", status.version, status.pid, wording::span(status.uptime_ms)),
         match &status.degraded_because {
@@ -42,8 +41,8 @@ fn describe(status: &Status) -> Vec<String> {
     lines.extend(status.log.iter().flat_map(delivery));
     lines.push(format!("Processes\t{}", status.processes));
     let states: Vec<String> = (status.workloads.iter())
-        .filter(|(_, count): &(&Text, &u64)| **count > 0)
-        .map(|(state, count): (&Text, &u64)| format!("{count} {state}"))
+        .filter(|(_, count)| **count > 0)
+        .map(|(state, count)| format!("{count} {state}"))
         .collect();
     lines.push(format!("Workloads\t{}", if states.is_empty() { "none".to_owned() } else { states.join(", ") }));
     lines.push(format!("Findings\t{} open", status.open_findings));
@@ -52,7 +51,7 @@ fn describe(status: &Status) -> Vec<String> {
         lines.extend([String::new(), paint(HEADING, "Open findings")]);
     }
     for finding in &status.findings {
-        let age: String = wording::span(finding.age_ms);
+        let age = wording::span(finding.age_ms);
         lines.push(format!("  {}\t{age}\t{}", paint(NOTABLE, &finding.action), finding.message));
     }
     if let unlisted @ 1.. = status.open_findings.saturating_sub(status.findings.len() as u64) {
@@ -62,11 +61,11 @@ fn describe(status: &Status) -> Vec<String> {
 }
 
 fn delivery(log: &Health) -> Vec<String> {
-    let state: String = match &log.write_error {
+    let state = match &log.write_error {
         None => "writable".to_owned(),
         Some(error) => paint(BAD, error),
     };
-    let mut lines: Vec<String> = vec![format!("Log\t{state}, {} dropped", wording::count(log.dropped_events, "event"))];
+    let mut lines = vec![format!("Log\t{state}, {} dropped", wording::count(log.dropped_events, "event"))];
     for forwarder in &log.forwarders {
         lines.push(format!(
             "Forwarder\t{} to {}: {}, {} delivered, {} refused, {}, {} behind",
@@ -78,7 +77,7 @@ fn delivery(log: &Health) -> Vec<String> {
             wording::count(forwarder.gaps, "gap"),
             wording::size(forwarder.lag_bytes)
         ));
-        lines.extend(forwarder.error.iter().map(|error: &Text| format!("\t{}", paint(BAD, error))));
+        lines.extend(forwarder.error.iter().map(|error| format!("\t{}", paint(BAD, error))));
     }
     lines
 }

@@ -9,7 +9,7 @@ use crate::commands::output::{BAD, FAINT, GOOD, NOTABLE, paint, titles};
 use crate::commands::{Query, memory, outline, wording};
 use crate::control::client::Client;
 use crate::control::protocol::Request;
-use crate::control::view::{PartyView, ProcessView, WorkloadView};
+use crate::control::view::{ProcessView, WorkloadView};
 use crate::model::identity::ProcessId;
 use crate::model::workload::State;
 
@@ -59,10 +59,10 @@ impl Row<'_> {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let client: &Client = &options.query.client;
-    let processes = || client.ask_for_all(|after: Option<ProcessId>| Request::Processes { after });
-    let tree: Tree = Tree { workloads: workloads(client)?, processes: options.all.then(processes).transpose()? };
-    options.query.style.show(&tree, |tree: &Tree| match &tree.processes {
+    let client = &options.query.client;
+    let processes = || client.ask_for_all(|after| Request::Processes { after });
+    let tree = Tree { workloads: workloads(client)?, processes: options.all.then(processes).transpose()? };
+    options.query.style.show(&tree, |tree| match &tree.processes {
         None => describe_workloads(&tree.workloads),
         Some(processes) => describe_processes(processes),
     })
@@ -70,24 +70,23 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// With their memory measured.
 pub fn workloads(client: &Client) -> Result<Vec<WorkloadView>> {
-    let mut workloads: Vec<WorkloadView> =
-        client.ask_for_all(|after: Option<ProcessId>| Request::Workloads { after })?;
+    let mut workloads: Vec<WorkloadView> = client.ask_for_all(|after| Request::Workloads { after })?;
     workloads.iter_mut().for_each(memory::measure);
     Ok(workloads)
 }
 
 /// Each workload under its owner. A driver is both.
 pub fn rows(workloads: &[WorkloadView]) -> Vec<Row<'_>> {
-    let mut listed: BTreeSet<ProcessId> = workloads.iter().map(|workload: &WorkloadView| workload.id).collect();
-    let mut unordered: Vec<Row<'_>> = Vec::new();
-    let mut nodes: Vec<(ProcessId, Option<ProcessId>)> = Vec::new();
+    let mut listed: BTreeSet<ProcessId> = workloads.iter().map(|workload| workload.id).collect();
+    let mut unordered = Vec::new();
+    let mut nodes = Vec::new();
     for workload in workloads {
-        if let Some(owner) = workload.owner.as_ref().filter(|owner: &&PartyView| listed.insert(owner.id)) {
+        if let Some(owner) = workload.owner.as_ref().filter(|owner| listed.insert(owner.id)) {
             unordered.push(Row { id: owner.id, label: wording::party(owner), workload: None });
             nodes.push((owner.id, None));
         }
         unordered.push(Row { id: workload.id, label: workload.name.to_string(), workload: Some(workload) });
-        nodes.push((workload.id, workload.owner.as_ref().map(|owner: &PartyView| owner.id)));
+        nodes.push((workload.id, workload.owner.as_ref().map(|owner| owner.id)));
     }
     let with_branch =
         |(index, branch): (usize, String)| Row { label: branch + &unordered[index].label, ..unordered[index] };
@@ -95,11 +94,11 @@ pub fn rows(workloads: &[WorkloadView]) -> Vec<Row<'_>> {
 }
 
 pub fn memory_held(workloads: &[WorkloadView]) -> u64 {
-    workloads.iter().filter_map(|workload: &WorkloadView| workload.memory_bytes).sum()
+    workloads.iter().filter_map(|workload| workload.memory_bytes).sum()
 }
 
 pub fn totals(workloads: &[WorkloadView]) -> String {
-    let processes: usize = workloads.iter().map(|workload: &WorkloadView| workload.members.len()).sum();
+    let processes: usize = workloads.iter().map(|workload| workload.members.len()).sum();
     format!(
         "{}, {}, {}",
         wording::count(workloads.len() as u64, "workload"),
@@ -119,12 +118,12 @@ pub fn colour_of(workload: &WorkloadView) -> anstyle::Style {
 
 fn describe_workloads(workloads: &[WorkloadView]) -> Vec<String> {
     if workloads.is_empty() {
-        let scope: &str = if nix::unistd::geteuid().is_root() { "" } else { " of yours; root sees everyone's" };
+        let scope = if nix::unistd::geteuid().is_root() { "" } else { " of yours; root sees everyone's" };
         return vec![format!("No workloads{scope}.")];
     }
-    let mut lines: Vec<String> = vec![titles(&COLUMNS.join("\t"))];
+    let mut lines = vec![titles(&COLUMNS.join("\t"))];
     for row in rows(workloads) {
-        let mut cells: [String; 7] = row.cells();
+        let mut cells = row.cells();
         if let Some(workload) = row.workload {
             cells[2] = paint(colour_of(workload), &cells[2]);
         }
@@ -140,11 +139,11 @@ fn describe_workloads(workloads: &[WorkloadView]) -> Vec<String> {
 
 fn describe_processes(processes: &[ProcessView]) -> Vec<String> {
     let nodes: Vec<(ProcessId, Option<ProcessId>)> =
-        processes.iter().map(|process: &ProcessView| (process.id, process.living_ancestor)).collect();
-    let mut lines: Vec<String> = vec![titles("PID\tPPID\tUID\tAGE\tWORKLOAD\tPROGRAM\tCOMMAND LINE")];
+        processes.iter().map(|process| (process.id, process.living_ancestor)).collect();
+    let mut lines = vec![titles("PID\tPPID\tUID\tAGE\tWORKLOAD\tPROGRAM\tCOMMAND LINE")];
     for (index, branch) in outline::draw(&nodes) {
-        let process: &ProcessView = &processes[index];
-        let workload: String = process.workload.as_ref().map_or_else(|| wording::UNKNOWN.into(), ProcessId::to_string);
+        let process = &processes[index];
+        let workload = process.workload.as_ref().map_or_else(|| wording::UNKNOWN.into(), ProcessId::to_string);
         lines.push(format!(
             "{}\t{}\t{}\t{}\t{workload}\t{branch}{}\t{}",
             process.pid,

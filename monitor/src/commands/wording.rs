@@ -10,7 +10,7 @@ pub const UNKNOWN: &str = "-";
 
 /// In its two largest units, to suit a column.
 pub fn span(milliseconds: u64) -> String {
-    let seconds: u64 = milliseconds / 1000;
+    let seconds = milliseconds / 1000;
     match seconds {
         ..60 => format!("{seconds}s"),
         60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
@@ -28,7 +28,7 @@ pub fn or_unknown(amount: Option<u64>, word: fn(u64) -> String) -> String {
 }
 
 pub fn count(number: u64, noun: &str) -> String {
-    let ending: &str = match number {
+    let ending = match number {
         1 => "",
         _ if noun.ends_with('s') => "es",
         _ => "s",

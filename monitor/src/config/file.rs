@@ -52,9 +52,9 @@ pub struct PolicySection {
 
 /// Zero is refused: to some it means "never", and it would mean "kill at once".
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    let value: toml::Value = toml::Value::deserialize(deserializer)?;
-    let span: Option<Duration> = value.as_str().and_then(|text: &str| humantime::parse_duration(text).ok());
-    span.filter(|span: &Duration| (SHORTEST..=LONGEST).contains(span)).map(Some).ok_or_else(|| {
+    let value = toml::Value::deserialize(deserializer)?;
+    let span = value.as_str().and_then(|text| humantime::parse_duration(text).ok());
+    span.filter(|span| (SHORTEST..=LONGEST).contains(span)).map(Some).ok_or_else(|| {
         serde::de::Error::custom(format!(
             "{value} is not a duration from 10ms to 10 years; write one such as \"30s\" or \"1h 30m\""
         ))
@@ -63,19 +63,17 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duratio
 
 impl ConfigFile {
     pub fn read(path: &Path) -> Result<ConfigFile> {
-        let mut bytes: Vec<u8> = Vec::new();
+        let mut bytes = Vec::new();
         File::open(path)
-            .and_then(|file: File| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
             .with_context(|| format!("cannot read {}", path.display()))?;
         ensure!(bytes.len() as u64 <= MAX_BYTES, "{} is larger than 1 MiB, the limit for a config", path.display());
-        let fault = |offset: usize, what: &str| -> anyhow::Error {
-            let line: usize = 1 + bytes.iter().take(offset).filter(|byte: &&u8| **byte == b'\n').count();
+        let fault = |offset: usize, what: &str| {
+            let line = 1 + bytes.iter().take(offset).filter(|byte| **byte == b'\n').count();
             anyhow!("{}, line {line}: {}", path.display(), Text::new(what))
         };
-        let text: &str = str::from_utf8(&bytes).map_err(|error: std::str::Utf8Error| {
-            fault(error.valid_up_to(), "this is not UTF-8; save the file as UTF-8")
-        })?;
-        toml::from_str(text)
-            .map_err(|error: toml::de::Error| fault(error.span().unwrap_or_default().start, error.message()))
+        let text = str::from_utf8(&bytes)
+            .map_err(|error| fault(error.valid_up_to(), "this is not UTF-8; save the file as UTF-8"))?;
+        toml::from_str(text).map_err(|error| fault(error.span().unwrap_or_default().start, error.message()))
     }
 }

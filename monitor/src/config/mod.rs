@@ -11,7 +11,7 @@ use anyhow::Result;
 use nix::unistd::geteuid;
 use serde::Deserialize;
 
-use crate::config::file::{ConfigFile, PolicySection};
+use crate::config::file::ConfigFile;
 use crate::model::catalogue::Catalogue;
 use crate::model::image::Classifier;
 use crate::report::event::Level;
@@ -74,18 +74,17 @@ impl Config {
     /// With no `path`, the default file is read if it exists.
     pub fn load(path: Option<&Path>, flags: &Overrides) -> Result<Config> {
         // One that may exist but cannot be read is an error, since it may protect something.
-        let path: Option<&Path> =
-            path.or(Some(Path::new(DEFAULT_PATH)).filter(|it: &&Path| it.try_exists().unwrap_or(true)));
-        let file: ConfigFile = path.map(ConfigFile::read).transpose()?.unwrap_or_default();
-        let headless_server: bool = flags.preset.or(file.preset) == Some(Preset::HeadlessServer);
-        let log: LogSettings = LogSettings {
+        let path = path.or(Some(Path::new(DEFAULT_PATH)).filter(|it| it.try_exists().unwrap_or(true)));
+        let file = path.map(ConfigFile::read).transpose()?.unwrap_or_default();
+        let headless_server = flags.preset.or(file.preset) == Some(Preset::HeadlessServer);
+        let log = LogSettings {
             path: flags.log.clone().or(file.log.path),
             events: flags.events.unwrap_or(file.log.events),
             format: flags.format.unwrap_or(file.log.format),
             ..file.log
         };
-        let (written, default): (PolicySection, policy::Settings) = (file.policy, policy::Settings::default());
-        let policy: policy::Settings = policy::Settings {
+        let (written, default) = (file.policy, policy::Settings::default());
+        let policy = policy::Settings {
             idle_after: written.idle_after.unwrap_or(default.idle_after),
             check_every: written.check_every.unwrap_or(default.check_every),
             reconcile_every: written.reconcile_every.unwrap_or(default.reconcile_every),
@@ -95,9 +94,9 @@ impl Config {
             dry_run: flags.dry_run || file.dry_run,
             log_every_process: log.events == Level::All,
         };
-        let report: report::Settings = report::Settings { log, forward: file.forward, metrics: file.metrics };
+        let report = report::Settings { log, forward: file.forward, metrics: file.metrics };
         report.validate()?;
-        let state_dir: Option<PathBuf> = flags.state_dir.clone().or(file.state_dir);
+        let state_dir = flags.state_dir.clone().or(file.state_dir);
         Ok(Config {
             path: path.map(Path::to_owned),
             policy,
@@ -116,9 +115,8 @@ impl Config {
 
 /// Where an ordinary user's own daemon keeps its state. None for root.
 fn user_state_dir() -> Option<PathBuf> {
-    let home = || -> Option<PathBuf> { Some(env::home_dir()?.join(".local/state")) };
-    let base: PathBuf =
-        env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it: &PathBuf| it.is_absolute()).or_else(home)?;
+    let home = || Some(env::home_dir()?.join(".local/state"));
+    let base = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it| it.is_absolute()).or_else(home)?;
     (!geteuid().is_root()).then(|| base.join("procwarden"))
 }
 

@@ -6,13 +6,13 @@ use crate::control::describe::{Describer, milliseconds};
 use crate::control::history::{self, History};
 use crate::control::protocol::{Page, Reply, Request, Target};
 use crate::control::server::Peer;
-use crate::control::view::{FindingView, Order, RecentVerdict, Status, WorkloadView};
+use crate::control::view::{FindingView, Order, RecentVerdict, Status};
 use crate::ledger::format::SavedWorkload;
 use crate::model::identity::{Moment, ProcessId};
 use crate::model::table::Process;
 use crate::model::workload::{State, Workload};
 use crate::policy::{Finding, Warden};
-use crate::report::event::{Event, Source, Subject, WorkloadFacts};
+use crate::report::event::{Event, Source};
 use crate::report::health::{ForwarderHealth, ForwarderState, Health};
 use crate::report::redact::Text;
 use crate::report::verdict::Verdict;
@@ -40,12 +40,12 @@ pub fn answer(
     if !matches!(request, Request::Status | Request::Processes { .. } | Request::Marks { .. }) {
         warden.list_upcoming();
     }
-    let describer: Describer<'_> = Describer { warden, history, peer, now };
-    let changed: ProcessId = match request {
+    let describer = Describer { warden, history, peer, now };
+    let changed = match request {
         Request::Status => return Ok(Reply::Status(Box::new(status(&describer, vitals)))),
         Request::Workloads { after } => {
-            let visible = describer.workloads().map(|workload: &Workload| (workload.id(), workload));
-            return Ok(Reply::Workloads(page(visible, after, |_: ProcessId, it: &Workload| describer.workload(it))));
+            let visible = describer.workloads().map(|workload| (workload.id(), workload));
+            return Ok(Reply::Workloads(page(visible, after, |_, it| describer.workload(it))));
         }
         Request::Processes { after } => {
             let view = |id: ProcessId, process: &Process| describer.process(id, process);
@@ -59,18 +59,18 @@ pub fn answer(
             return Ok(Reply::Explanation(Box::new(describer.explain(target).with_context(|| unknown(peer, target))?)));
         }
         Request::Keep { target, keep } => {
-            let id: ProcessId = authorize(&describer, target)?;
+            let id = authorize(&describer, target)?;
             warden.keep(id, keep).map(|()| id)?
         }
         Request::Reap { target } => {
-            let id: ProcessId = authorize(&describer, target)?;
+            let id = authorize(&describer, target)?;
             let workload = warden.listed(id).context("the workload has just ended")?;
             ensure!(!workload.kept, "{} is kept; first run `procwarden keep --undo {id}`", workload.label());
             warden.reap(id, peer.uid, now).map(|()| id)?
         }
     };
-    let workload: &Workload = warden.listed(changed).context("the workload has just ended")?;
-    let view: WorkloadView = Describer { warden, history, peer, now }.workload(workload);
+    let workload = warden.listed(changed).context("the workload has just ended")?;
+    let view = Describer { warden, history, peer, now }.workload(workload);
     Ok(Reply::Order(Box::new(Order { dry_run: vitals.dry_run, workload: view })))
 }
 
@@ -95,8 +95,8 @@ fn unknown(peer: Peer, target: Target) -> String {
 
 /// The workload that `target` is in, if an order about it would touch no process that the peer could not signal.
 fn authorize(describer: &Describer<'_>, target: Target) -> Result<ProcessId> {
-    let (warden, peer): (&Warden, Peer) = (describer.warden, describer.peer);
-    let workload: &Workload = match describer.live_workload(target) {
+    let (warden, peer) = (describer.warden, describer.peer);
+    let workload = match describer.live_workload(target) {
         Some(workload) => workload,
         None if describer.live_process(target).is_some() => {
             bail!("{target} is in no workload; `procwarden tree` lists them")
@@ -104,12 +104,11 @@ fn authorize(describer: &Describer<'_>, target: Target) -> Result<ProcessId> {
         None if describer.ended_workload(target).is_some() => bail!("the workload with {target} has ended"),
         None => bail!(unknown(peer, target)),
     };
-    let is_affected = |other: &&Workload| -> bool {
-        other.id() == workload.id() || other.launch.link_ids().any(|link: ProcessId| workload.members.contains(&link))
+    let is_affected = |other: &&Workload| {
+        other.id() == workload.id() || other.launch.link_ids().any(|link| workload.members.contains(&link))
     };
-    let is_theirs = |member: &ProcessId| -> bool {
-        warden.table().get(*member).is_some_and(|process: &Process| process.context.uid == peer.uid)
-    };
+    let is_theirs =
+        |member: &ProcessId| warden.table().get(*member).is_some_and(|process| process.context.uid == peer.uid);
     ensure!(
         peer.is_root()
             || warden
@@ -117,7 +116,7 @@ fn authorize(describer: &Describer<'_>, target: Target) -> Result<ProcessId> {
                 .values()
                 .chain(warden.upcoming().values())
                 .filter(is_affected)
-                .flat_map(|it: &Workload| &it.members)
+                .flat_map(|it| &it.members)
                 .all(is_theirs),
         "{} has or owns processes of another user; try again with sudo",
         workload.label()
@@ -131,20 +130,18 @@ fn page<T, V>(
     after: Option<ProcessId>,
     view: impl Fn(ProcessId, T) -> V,
 ) -> Page<V> {
-    let part: Vec<(ProcessId, T)> =
-        sorted.skip_while(|(id, _): &(ProcessId, T)| Some(*id) <= after).take(PAGE).collect();
+    let part: Vec<(ProcessId, T)> = sorted.skip_while(|(id, _)| Some(*id) <= after).take(PAGE).collect();
     Page {
-        next: part.get(PAGE - 1).map(|(id, _): &(ProcessId, T)| *id),
-        items: part.into_iter().map(|(id, item): (ProcessId, T)| view(id, item)).collect(),
+        next: part.get(PAGE - 1).map(|(id, _)| *id),
+        items: part.into_iter().map(|(id, item)| view(id, item)).collect(),
     }
 }
 
 fn status(describer: &Describer<'_>, vitals: Vitals) -> Status {
-    let (peer, now): (Peer, Moment) = (describer.peer, describer.now);
-    let is_visible =
-        |event: &Event| -> bool { event.subject.as_ref().is_some_and(|it: &Subject| peer.may_access(it.uid)) };
-    let findings = || describer.warden.findings().filter(|finding: &&Finding| is_visible(&finding.event));
-    let finding = |Finding { since, event }: &Finding| -> Option<FindingView> {
+    let (peer, now) = (describer.peer, describer.now);
+    let is_visible = |event: &Event| event.subject.as_ref().is_some_and(|it| peer.may_access(it.uid));
+    let findings = || describer.warden.findings().filter(|finding| is_visible(&finding.event));
+    let finding = |Finding { since, event }: &Finding| {
         Some(FindingView {
             action: Text::new(event.detail.action()),
             subject: event.subject.as_ref()?.id,
@@ -152,8 +149,8 @@ fn status(describer: &Describer<'_>, vitals: Vitals) -> Status {
             message: event.message.clone(),
         })
     };
-    let verdict = |event: &Event| -> Option<RecentVerdict> {
-        let (outcome, workload): (&str, &WorkloadFacts) = (history::outcome(event)?, event.workload.as_ref()?);
+    let verdict = |event: &Event| {
+        let (outcome, workload) = (history::outcome(event)?, event.workload.as_ref()?);
         is_visible(event).then_some(())?;
         Some(RecentVerdict {
             workload: workload.id,
@@ -163,14 +160,14 @@ fn status(describer: &Describer<'_>, vitals: Vitals) -> Status {
             verdict: super::describe::verdict(event.verdict.as_ref()?, workload.death.as_ref()),
         })
     };
-    let in_state = |state: State| -> (Text, u64) {
+    let in_state = |state: State| {
         let workloads = describer.warden.workloads().values();
         (
             Text::new(state.name()),
             workloads.filter(|it| it.state == state && peer.may_access(it.main.uid)).count() as u64,
         )
     };
-    let is_delivering = |forwarder: &ForwarderHealth| -> bool { forwarder.state == ForwarderState::Delivering };
+    let is_delivering = |forwarder: &ForwarderHealth| forwarder.state == ForwarderState::Delivering;
     Status {
         version: Text::new(env!("CARGO_PKG_VERSION")),
         pid: std::process::id(),

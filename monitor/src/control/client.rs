@@ -30,7 +30,7 @@ impl Client {
     }
 
     pub fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        let line: Vec<u8> = self.exchange(request).map_err(|error: io::Error| self.describe(error))?;
+        let line = self.exchange(request).map_err(|error| self.describe(error))?;
         ensure!(!line.is_empty(), "the daemon at {} hung up without an answer; try again", self.socket().display());
         let response: Response<T> = serde_json::from_slice(&line).with_context(|| {
             format!(
@@ -60,19 +60,19 @@ impl Client {
     }
 
     fn exchange(&self, request: Request) -> io::Result<Vec<u8>> {
-        let mut stream: UnixStream = UnixStream::connect(self.socket())?;
+        let mut stream = UnixStream::connect(self.socket())?;
         stream.set_read_timeout(Some(PATIENCE))?;
-        let mut line: Vec<u8> = serde_json::to_vec(&Envelope { version: VERSION, request })?;
+        let mut line = serde_json::to_vec(&Envelope { version: VERSION, request })?;
         line.push(b'\n');
         // A daemon that turns the connection away says why and closes it, so there is an answer even if this fails.
-        let _: io::Result<()> = stream.write_all(&line);
+        let _ = stream.write_all(&line);
         line.clear();
         BufReader::new(stream).read_until(b'\n', &mut line)?;
         Ok(line)
     }
 
     fn describe(&self, error: io::Error) -> anyhow::Error {
-        let socket: std::path::Display<'_> = self.socket().display();
+        let socket = self.socket().display();
         match error.kind() {
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => anyhow!(
                 "no daemon is listening on {socket}\n\
@@ -90,9 +90,7 @@ impl Client {
 
 /// A user's own daemon comes before the system's while it runs. A broken config does not hide a running daemon.
 fn default_socket() -> PathBuf {
-    let configured: Option<PathBuf> =
-        Config::load(None, &Overrides::default()).ok().map(|config: Config| config.socket);
-    let applies =
-        |path: &PathBuf| -> bool { config::user_socket().as_ref() != Some(path) || UnixStream::connect(path).is_ok() };
+    let configured = Config::load(None, &Overrides::default()).ok().map(|config| config.socket);
+    let applies = |path: &PathBuf| config::user_socket().as_ref() != Some(path) || UnixStream::connect(path).is_ok();
     configured.filter(applies).unwrap_or(DEFAULT_SOCKET.into())
 }

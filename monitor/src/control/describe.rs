@@ -13,12 +13,11 @@ use crate::control::view::{
 };
 use crate::model::identity::{Moment, ProcessId};
 use crate::model::inspection::ChannelPlan;
-use crate::model::launch::Link;
-use crate::model::survey::{Activity, Connection, PipeActivity};
+use crate::model::survey::Activity;
 use crate::model::table::{Process, Table};
 use crate::model::workload::Workload;
 use crate::policy::{Forecast, Warden};
-use crate::report::event::{Event, Placement, WorkloadFacts};
+use crate::report::event::{Event, Placement};
 use crate::report::redact::Text;
 use crate::report::verdict::{Death, Evidence, Party, Verdict};
 
@@ -38,13 +37,12 @@ pub fn milliseconds(span: Duration) -> u64 {
 
 pub fn verdict(verdict: &Verdict, death: Option<&Death>) -> VerdictView {
     // The death says the same, with names.
-    let is_news =
-        |evidence: &&Evidence| -> bool { death.is_none() || !matches!(evidence, Evidence::LauncherEnded { .. }) };
+    let is_news = |evidence: &&Evidence| death.is_none() || !matches!(evidence, Evidence::LauncherEnded { .. });
     VerdictView {
         rule: verdict.rule.number(),
         name: verdict.rule,
-        death: death.map(|death: &Death| Text::new(death.to_string())),
-        evidence: verdict.evidence.iter().filter(is_news).map(|it: &Evidence| Text::new(it.to_string())).collect(),
+        death: death.map(|death| Text::new(death.to_string())),
+        evidence: verdict.evidence.iter().filter(is_news).map(|it| Text::new(it.to_string())).collect(),
     }
 }
 
@@ -54,12 +52,11 @@ impl<'a> Describer<'a> {
     }
 
     fn may_see(&self, id: ProcessId) -> bool {
-        self.peer.is_root()
-            || self.table().get(id).is_some_and(|process: &Process| process.context.uid == self.peer.uid)
+        self.peer.is_root() || self.table().get(id).is_some_and(|process| process.context.uid == self.peer.uid)
     }
 
     pub fn processes(&self) -> impl Iterator<Item = (ProcessId, &'a Process)> {
-        self.table().live().filter(|(_, process): &(ProcessId, &Process)| self.peer.may_access(process.context.uid))
+        self.table().live().filter(|(_, process)| self.peer.may_access(process.context.uid))
     }
 
     /// In order of id, with those that the preset will make.
@@ -71,7 +68,7 @@ impl<'a> Describer<'a> {
     }
 
     pub fn live_process(&self, target: Target) -> Option<ProcessId> {
-        let id: ProcessId = match target {
+        let id = match target {
             Target::Pid(pid) => self.table().live_with_pid(pid)?,
             Target::Id(id) => id,
         };
@@ -81,14 +78,14 @@ impl<'a> Describer<'a> {
     /// A workload can outlive its main process, and still goes by that one's id.
     pub fn live_workload(&self, target: Target) -> Option<&'a Workload> {
         match self.live_process(target) {
-            Some(id) => self.workloads().find(|workload: &&Workload| workload.members.contains(&id)),
-            None => self.workloads().find(|workload: &&Workload| self.names(target, workload)),
+            Some(id) => self.workloads().find(|workload| workload.members.contains(&id)),
+            None => self.workloads().find(|workload| self.names(target, workload)),
         }
     }
 
     pub fn ended_workload(&self, target: Target) -> Option<&'a Workload> {
         let mut ended = self.warden.recently_ended().rev();
-        ended.find(|workload: &&Workload| self.names(target, workload) && self.peer.may_access(workload.main.uid))
+        ended.find(|workload| self.names(target, workload) && self.peer.may_access(workload.main.uid))
     }
 
     /// A pid that a live process has taken over means that process.
@@ -110,8 +107,8 @@ impl<'a> Describer<'a> {
     }
 
     pub fn process(&self, id: ProcessId, process: &Process) -> ProcessView {
-        let Party { name, command_line, .. }: Party = self.table().party(id);
-        let is_listed = |id: &ProcessId| -> bool { self.table().get_live(*id).is_some() && self.may_see(*id) };
+        let Party { name, command_line, .. } = self.table().party(id);
+        let is_listed = |id: &ProcessId| self.table().get_live(*id).is_some() && self.may_see(*id);
         ProcessView {
             id,
             pid: id.pid,
@@ -119,7 +116,7 @@ impl<'a> Describer<'a> {
             name,
             command_line,
             age_ms: milliseconds(self.now.since(id.started())),
-            creator: process.creator.filter(|_: &ProcessId| !process.spliced),
+            creator: process.creator.filter(|_| !process.spliced),
             living_ancestor: self.table().ancestors(id).take(MAX_GENERATIONS).find(is_listed),
             parent_pid: process.context.parent_pid,
             workload: process.workload,
@@ -127,8 +124,8 @@ impl<'a> Describer<'a> {
     }
 
     pub fn workload(&self, workload: &Workload) -> WorkloadView {
-        let is_live: bool = self.warden.listed(workload.id()).is_some_and(|it: &Workload| std::ptr::eq(it, workload));
-        let Placement { unit, container_id, pod_uid, .. }: Placement =
+        let is_live = self.warden.listed(workload.id()).is_some_and(|it| std::ptr::eq(it, workload));
+        let Placement { unit, container_id, pod_uid, .. } =
             workload.main.placement.clone().map(Arc::unwrap_or_clone).unwrap_or_default();
         WorkloadView {
             id: workload.id(),
@@ -145,13 +142,13 @@ impl<'a> Describer<'a> {
             members: workload.members.iter().copied().collect(),
             memory_bytes: None,
             command_line: workload.main.command.short(),
-            owner: workload.launch.owner.as_ref().map(|owner: &Party| self.party(owner)),
+            owner: workload.launch.owner.as_ref().map(|owner| self.party(owner)),
             profile: workload.traits.profile.clone(),
             profile_is_throwaway: workload.throwaway.is_some(),
             unit,
             container_id,
             pod_uid,
-            verdict: workload.verdict.as_ref().map(|given: &Verdict| verdict(given, workload.death.as_ref())),
+            verdict: workload.verdict.as_ref().map(|given| verdict(given, workload.death.as_ref())),
         }
     }
 
@@ -160,7 +157,7 @@ impl<'a> Describer<'a> {
             return Some(self.explain_workload(workload));
         }
         let Some(id) = self.live_process(target) else {
-            return self.ended_workload(target).map(|workload: &Workload| self.explain_workload(workload));
+            return self.ended_workload(target).map(|workload| self.explain_workload(workload));
         };
         Some(Explanation {
             lineage: self.lineage(vec![self.table().party(id)], &BTreeMap::new()),
@@ -169,45 +166,36 @@ impl<'a> Describer<'a> {
     }
 
     fn explain_workload(&self, workload: &Workload) -> Explanation {
-        let id: ProcessId = workload.id();
-        let main: Party =
+        let id = workload.id();
+        let main =
             Party { id, pid: id.pid, name: workload.main.command.name(), command_line: workload.main.command.short() };
         let mut roles: BTreeMap<ProcessId, Role> =
-            workload.launch.link_ids().map(|link: ProcessId| (link, Role::Wrapper)).collect();
+            workload.launch.link_ids().map(|link| (link, Role::Wrapper)).collect();
         roles.extend(
-            workload
-                .death
-                .iter()
-                .filter(|death: &&Death| death.is_wrapper)
-                .map(|death: &Death| (death.process.id, Role::Wrapper)),
+            workload.death.iter().filter(|death| death.is_wrapper).map(|death| (death.process.id, Role::Wrapper)),
         );
-        roles.extend(workload.launch.owner_id().map(|owner: ProcessId| (owner, Role::Owner)));
+        roles.extend(workload.launch.owner_id().map(|owner| (owner, Role::Owner)));
 
         // The table forgets the dead once nothing descends from them, and a restart forgets them all.
-        let mut line: Vec<Party> = vec![main];
-        let owner: Option<&Party> = workload.launch.owner.as_ref();
-        if !self.table().ancestors(id).take(MAX_GENERATIONS).any(|ancestor: ProcessId| roles.contains_key(&ancestor)) {
-            let wrappers = workload.launch.links.iter().filter(|link: &&Link| link.is_wrapper);
-            line.extend(wrappers.map(|link: &Link| &link.process).chain(owner).cloned());
+        let mut line = vec![main];
+        let owner = workload.launch.owner.as_ref();
+        if !self.table().ancestors(id).take(MAX_GENERATIONS).any(|ancestor| roles.contains_key(&ancestor)) {
+            let wrappers = workload.launch.links.iter().filter(|link| link.is_wrapper);
+            line.extend(wrappers.map(|link| &link.process).chain(owner).cloned());
         }
-        let foresee = |Forecast { condition, due_in, reaps, verdict: expected }: Forecast| -> Prospect {
-            Prospect {
-                condition: Text::new(condition),
-                due_in_ms: due_in.map(milliseconds),
-                reaps,
-                verdict: verdict(&expected, None),
-            }
+        let foresee = |Forecast { condition, due_in, reaps, verdict: expected }: Forecast| Prospect {
+            condition: Text::new(condition),
+            due_in_ms: due_in.map(milliseconds),
+            reaps,
+            verdict: verdict(&expected, None),
         };
-        let is_about_it =
-            |event: &&Event| -> bool { event.workload.as_ref().is_some_and(|it: &WorkloadFacts| it.id == id) };
-        let recall = |event: &Event| -> Happening {
-            Happening {
-                action: Text::new(event.detail.action()),
-                age_ms: milliseconds(self.now.since(event.at)),
-                message: event.message.clone(),
-            }
+        let is_about_it = |event: &&Event| event.workload.as_ref().is_some_and(|it| it.id == id);
+        let recall = |event: &Event| Happening {
+            action: Text::new(event.detail.action()),
+            age_ms: milliseconds(self.now.since(event.at)),
+            message: event.message.clone(),
         };
-        let ChannelPlan { servers, control_fds, unix_listeners, ports, .. }: ChannelPlan = workload.channel_plan();
+        let ChannelPlan { servers, control_fds, unix_listeners, ports, .. } = workload.channel_plan();
         Explanation {
             hint: Some(ChannelHint { servers, control_fds, unix_listeners, ports }),
             workload: Some(self.workload(workload)),
@@ -216,7 +204,7 @@ impl<'a> Describer<'a> {
                 .pulse
                 .activity
                 .as_ref()
-                .filter(|_: &&Activity| !workload.members.is_empty())
+                .filter(|_| !workload.members.is_empty())
                 .map(clients)
                 .unwrap_or_default(),
             history: self.history.newest_first().rev().filter(is_about_it).map(recall).collect(),
@@ -226,17 +214,15 @@ impl<'a> Describer<'a> {
 
     /// Continues `line`, which runs from child to creator, and turns it round.
     fn lineage(&self, mut line: Vec<Party>, roles: &BTreeMap<ProcessId, Role>) -> Vec<Ancestor> {
-        if let Some(oldest) = line.last().map(|party: &Party| party.id) {
-            line.extend(
-                self.table().ancestors(oldest).take(MAX_GENERATIONS).map(|id: ProcessId| self.table().party(id)),
-            );
+        if let Some(oldest) = line.last().map(|party| party.id) {
+            line.extend(self.table().ancestors(oldest).take(MAX_GENERATIONS).map(|id| self.table().party(id)));
         }
-        let describe = |party: &Party| -> Ancestor {
-            let known: Option<&Process> = self.table().get(party.id).filter(|_: &&Process| self.may_see(party.id));
+        let describe = |party: &Party| {
+            let known = self.table().get(party.id).filter(|_| self.may_see(party.id));
             Ancestor {
                 process: self.party(party),
                 role: roles.get(&party.id).copied(),
-                earlier_programs: known.map(|process: &Process| process.history.clone()).unwrap_or_default(),
+                earlier_programs: known.map(|process| process.history.clone()).unwrap_or_default(),
             }
         };
         line.iter().rev().map(describe).collect()
@@ -245,15 +231,9 @@ impl<'a> Describer<'a> {
 
 /// As of the last periodic check, which does not look for their holders.
 fn clients(activity: &Activity) -> Vec<ClientView> {
-    let inbound =
-        activity.connections.iter().filter(|connection: &&Connection| connection.open && !connection.outbound);
-    let mut channels: Vec<String> = inbound.map(|it: &Connection| format!("a connection from {}", it.client)).collect();
-    channels.extend(
-        activity
-            .pipe
-            .filter(|pipe: &PipeActivity| !pipe.peer_gone)
-            .map(|_: PipeActivity| "its control pipe".to_owned()),
-    );
+    let inbound = activity.connections.iter().filter(|connection| connection.open && !connection.outbound);
+    let mut channels: Vec<String> = inbound.map(|it| format!("a connection from {}", it.client)).collect();
+    channels.extend(activity.pipe.filter(|pipe| !pipe.peer_gone).map(|_| "its control pipe".to_owned()));
     channels.extend((activity.unix_clients > 0).then(|| "its Unix socket".to_owned()));
-    channels.into_iter().map(|channel: String| ClientView { holder: None, channel: Text::new(channel) }).collect()
+    channels.into_iter().map(|channel| ClientView { holder: None, channel: Text::new(channel) }).collect()
 }

@@ -15,7 +15,7 @@ pub struct History {
 
 impl History {
     pub fn note(&mut self, event: &Event) {
-        let is_turning_point: bool = outcome(event).is_some()
+        let is_turning_point = outcome(event).is_some()
             || matches!(
                 event.detail,
                 Detail::OwnerDied {} | Detail::ProfileRemoved { .. } | Detail::WorkloadEnded { .. }
@@ -23,8 +23,7 @@ impl History {
         if is_turning_point {
             self.events.truncate(CAPACITY - 1);
             // A browser's arguments would be most of what is kept, and of the subject only its user is ever asked for.
-            let subject: Option<Subject> =
-                event.subject.clone().map(|it: Subject| Subject { command: Arc::default(), ..it });
+            let subject = event.subject.clone().map(|it| Subject { command: Arc::default(), ..it });
             self.events.push_front(Event { subject, ..event.clone() });
         }
     }

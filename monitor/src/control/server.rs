@@ -1,7 +1,7 @@
 //! Accepts clients on a thread of its own, and hands their requests to the daemon's loop at a pace that it can afford.
 
 use std::collections::HashMap;
-use std::fs::{self, DirBuilder, Metadata, Permissions};
+use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net;
@@ -16,7 +16,7 @@ use rustix::process::{getpriority_process, setpriority_process};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::{Mutex, MutexGuard, mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use crate::control::protocol::{Envelope, MAX_REQUEST_BYTES, Reply, Request, Response, VERSION};
@@ -72,21 +72,20 @@ pub struct Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        if fs::symlink_metadata(&self.path).is_ok_and(|found: Metadata| found.ino() == self.inode) {
-            let _: io::Result<()> = fs::remove_file(&self.path);
+        if fs::symlink_metadata(&self.path).is_ok_and(|found| found.ino() == self.inode) {
+            let _ = fs::remove_file(&self.path);
         }
     }
 }
 
 /// Serves until the receiver is dropped.
 pub fn listen(path: &Path) -> Result<(Guard, mpsc::Receiver<Call>)> {
-    let listener: net::UnixListener = bind(path).with_context(|| {
+    let listener = bind(path).with_context(|| {
         format!("cannot listen on {} (choose another place for the control socket with --socket)", path.display())
     })?;
-    let guard: Guard = Guard { path: path.to_owned(), inode: fs::symlink_metadata(path)?.ino() };
-    let (calls, receiver): (mpsc::Sender<Call>, mpsc::Receiver<Call>) = mpsc::channel(1);
-    let (started, outcome): (std::sync::mpsc::Sender<io::Error>, std::sync::mpsc::Receiver<io::Error>) =
-        std::sync::mpsc::channel();
+    let guard = Guard { path: path.to_owned(), inode: fs::symlink_metadata(path)?.ino() };
+    let (calls, receiver) = mpsc::channel(1);
+    let (started, outcome) = std::sync::mpsc::channel();
     thread::Builder::new().name("control".to_owned()).spawn(move || match prepare_thread(listener) {
         Ok((runtime, listener)) => {
             drop(started);
@@ -111,12 +110,11 @@ fn bind(path: &Path) -> Result<net::UnixListener> {
     }
     if let Ok(found) = fs::symlink_metadata(path) {
         ensure!(found.file_type().is_socket(), "it exists and is not a socket");
-        let is_stale: bool =
-            net::UnixStream::connect(path).is_err_and(|error: io::Error| error.kind() == ErrorKind::ConnectionRefused);
+        let is_stale = net::UnixStream::connect(path).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused);
         ensure!(is_stale, "another daemon is listening there");
         fs::remove_file(path)?;
     }
-    let listener: net::UnixListener = net::UnixListener::bind(path)?;
+    let listener = net::UnixListener::bind(path)?;
     // Anyone may ask. What they are told depends on who they are.
     fs::set_permissions(path, Permissions::from_mode(0o666))?;
     listener.set_nonblocking(true)?;
@@ -128,8 +126,8 @@ fn prepare_thread(listener: net::UnixListener) -> io::Result<(Runtime, UnixListe
     if getpriority_process(None)? < 0 {
         setpriority_process(None, 0)?;
     }
-    let runtime: Runtime = Builder::new_current_thread().enable_all().build()?;
-    let listener: UnixListener = runtime.block_on(async { UnixListener::from_std(listener) })?;
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let listener = runtime.block_on(async { UnixListener::from_std(listener) })?;
     Ok((runtime, listener))
 }
 
@@ -139,11 +137,11 @@ struct Seats(HashMap<u32, Arc<()>>);
 
 impl Seats {
     fn take(&mut self, peer: Peer) -> Option<Arc<()>> {
-        let held = |token: &Arc<()>| -> usize { Arc::strong_count(token) - 1 };
-        self.0.retain(|_: &u32, token: &mut Arc<()>| held(token) > 0);
-        let by_all_users: usize = self.0.values().map(held).sum::<usize>() - self.0.get(&0).map_or(0, held);
-        let token: &Arc<()> = self.0.entry(peer.uid).or_default();
-        let has_room: bool = if peer.is_root() {
+        let held = |token: &Arc<()>| Arc::strong_count(token) - 1;
+        self.0.retain(|_, token| held(token) > 0);
+        let by_all_users = self.0.values().map(held).sum::<usize>() - self.0.get(&0).map_or(0, held);
+        let token = self.0.entry(peer.uid).or_default();
+        let has_room = if peer.is_root() {
             held(token) < CONNECTIONS_OF_ALL_USERS
         } else {
             held(token) < CONNECTIONS_PER_USER && by_all_users < CONNECTIONS_OF_ALL_USERS
@@ -163,13 +161,13 @@ impl Lane {
 
     async fn ask(&self, peer: Peer, request: Request) -> Result<Reply> {
         const STOPPING: &str = "the daemon is stopping";
-        let mut turn: MutexGuard<'_, (mpsc::Sender<Call>, Instant)> = self.0.lock().await;
+        let mut turn = self.0.lock().await;
         let (calls, rested): &mut (mpsc::Sender<Call>, Instant) = &mut turn;
         tokio::time::sleep_until((*rested).into()).await;
-        let asked: Instant = Instant::now();
-        let (reply, answer): (oneshot::Sender<Answer>, oneshot::Receiver<Answer>) = oneshot::channel();
+        let asked = Instant::now();
+        let (reply, answer) = oneshot::channel();
         calls.send(Call { peer, request, reply }).await.ok().context(STOPPING)?;
-        let Answer { result, stored }: Answer = answer.await.context(STOPPING)?;
+        let Answer { result, stored } = answer.await.context(STOPPING)?;
         *rested = Instant::now() + (asked.elapsed() * REST_FACTOR).min(LONGEST_REST);
         // A slow disk holds up only the client that waits for it.
         drop(turn);
@@ -185,10 +183,10 @@ impl Lane {
 }
 
 async fn accept(listener: UnixListener, calls: mpsc::Sender<Call>) {
-    let (root_lane, user_lane): (Lane, Lane) = (Lane::new(calls.clone()), Lane::new(calls));
-    let mut seats: Seats = Seats::default();
+    let (root_lane, user_lane) = (Lane::new(calls.clone()), Lane::new(calls));
+    let mut seats = Seats::default();
     loop {
-        let (stream, peer): (UnixStream, Peer) = match next_client(&listener).await {
+        let (stream, peer) = match next_client(&listener).await {
             Ok(client) => client,
             Err(error) => {
                 tracing::debug!("cannot accept a control client: {error}");
@@ -196,14 +194,14 @@ async fn accept(listener: UnixListener, calls: mpsc::Sender<Call>) {
                 continue;
             }
         };
-        let Some(seat): Option<Arc<()>> = seats.take(peer) else {
-            let refusal: Vec<u8> = encode(Err(anyhow::anyhow!("too many connections are open; try again shortly")));
-            let _: rustix::io::Result<usize> = rustix::io::write(&stream, &refusal);
+        let Some(seat) = seats.take(peer) else {
+            let refusal = encode(Err(anyhow::anyhow!("too many connections are open; try again shortly")));
+            let _ = rustix::io::write(&stream, &refusal);
             drop(stream);
             sleep(PAUSE_AFTER_REFUSAL).await;
             continue;
         };
-        let lane: Lane = if peer.is_root() { &root_lane } else { &user_lane }.clone();
+        let lane = if peer.is_root() { &root_lane } else { &user_lane }.clone();
         tokio::spawn(async move {
             serve(stream, peer, &lane).await;
             drop(seat);
@@ -212,13 +210,13 @@ async fn accept(listener: UnixListener, calls: mpsc::Sender<Call>) {
 }
 
 async fn next_client(listener: &UnixListener) -> io::Result<(UnixStream, Peer)> {
-    let stream: UnixStream = listener.accept().await?.0;
-    let peer: Peer = Peer { uid: stream.peer_cred()?.uid() };
+    let stream = listener.accept().await?.0;
+    let peer = Peer { uid: stream.peer_cred()?.uid() };
     Ok((stream, peer))
 }
 
 async fn serve(mut stream: UnixStream, peer: Peer, lane: &Lane) {
-    let answer: Result<Reply> = match read_request(&mut stream).await {
+    let answer = match read_request(&mut stream).await {
         Ok(request) => lane.ask(peer, request).await,
         Err(error) => Err(error),
     };
@@ -227,7 +225,7 @@ async fn serve(mut stream: UnixStream, peer: Peer, lane: &Lane) {
 }
 
 async fn read_request(stream: &mut UnixStream) -> Result<Request> {
-    let mut line: Vec<u8> = Vec::new();
+    let mut line = Vec::new();
     timeout(CLIENT_TIME_LIMIT, BufReader::new(stream.take(MAX_REQUEST_BYTES + 1)).read_until(b'\n', &mut line))
         .await
         .ok()
@@ -247,11 +245,11 @@ fn parse(line: &[u8]) -> Result<Request> {
 }
 
 fn encode(answer: Result<Reply>) -> Vec<u8> {
-    let response: Response<Reply> = match answer {
+    let response = match answer {
         Ok(reply) => Response::Ok(reply),
         Err(error) => Response::Error(Text::new(format!("{error:#}"))),
     };
-    let mut line: Vec<u8> = serde_json::to_vec(&response).expect("a reply has only string keys");
+    let mut line = serde_json::to_vec(&response).expect("a reply has only string keys");
     line.push(b'\n');
     line
 }

@@ -15,10 +15,8 @@ use crate::daemon::lanes::{Lane, Lanes};
 use crate::daemon::source::Source;
 use crate::daemon::waking::{Alarm, Bell};
 use crate::ledger::Ledger;
-use crate::model::identity::Moment;
-use crate::model::image::Classifier;
-use crate::model::inspection::{Inspection, InspectionRequest};
-use crate::model::observation::{Observation, Removal, Snapshot};
+use crate::model::inspection::InspectionRequest;
+use crate::model::observation::{Observation, Removal};
 use crate::observe::probes::{Decoder, Probes};
 use crate::observe::process::is_gone;
 use crate::observe::surveyor::Surveyor;
@@ -54,8 +52,8 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(warden: Warden, source: Source, decoder: Decoder, ledger: Option<Ledger>) -> io::Result<Engine> {
-        let wakes: Bell = Bell::on(source.as_fd().try_clone_to_owned()?)?;
-        let (answer, answers): (UnboundedSender<Observation>, UnboundedReceiver<Observation>) = unbounded_channel();
+        let wakes = Bell::on(source.as_fd().try_clone_to_owned()?)?;
+        let (answer, answers) = unbounded_channel();
         Ok(Engine {
             warden,
             source,
@@ -74,8 +72,8 @@ impl Engine {
 
     /// Waits until there is something to do, or `limit` has passed. The result goes to `step`.
     pub async fn wait(&mut self, limit: Duration) -> Option<Observation> {
-        let until_due: Option<Duration> = self.warden.next_deadline().map(|due: Moment| due.since(clock::now()));
-        self.alarm.set(until_due.map_or(limit, |due: Duration| due.min(limit)));
+        let until_due = self.warden.next_deadline().map(|due| due.since(clock::now()));
+        self.alarm.set(until_due.map_or(limit, |due| due.min(limit)));
         tokio::select! {
             biased;
             answer = self.answers.recv() => answer,
@@ -87,7 +85,7 @@ impl Engine {
     /// Whatever needs a step will end the wait by itself.
     pub fn can_doze(&mut self) -> bool {
         // Nothing tells when a shortage of threads or descriptors is over.
-        self.source.probes().is_some_and(|probes: &mut Probes| probes.is_dozing())
+        self.source.probes().is_some_and(|probes| probes.is_dozing())
             && !self.lanes.lacks_a_thread()
             && self.warden.strikes().is_empty()
     }
@@ -104,14 +102,14 @@ impl Engine {
             self.strike();
         }
         for _ in 0..MAX_ROUNDS {
-            let now: Moment = clock::now();
+            let now = clock::now();
             self.catch_up();
             self.warden.advance(now);
-            let struck: bool = self.strike();
-            let actions: Vec<Action> = self.warden.take_actions();
+            let struck = self.strike();
+            let actions = self.warden.take_actions();
             // An end that came just before its process was watched woke nobody.
-            let watches: bool = actions.iter().any(|action: &Action| matches!(action, Action::Watch(_)));
-            actions.into_iter().for_each(|action: Action| self.perform(action));
+            let watches = actions.iter().any(|action| matches!(action, Action::Watch(_)));
+            actions.into_iter().for_each(|action| self.perform(action));
             if !struck && !watches {
                 break;
             }
@@ -119,7 +117,7 @@ impl Engine {
     }
 
     pub fn catch_up(&mut self) {
-        self.source.drain(&self.decoder, |at: Moment, observation: Observation| self.warden.observe(at, observation));
+        self.source.drain(&self.decoder, |at, observation| self.warden.observe(at, observation));
     }
 
     /// True if there were any.
@@ -131,7 +129,7 @@ impl Engine {
 
     /// True if any victim was dealt with.
     fn strike(&mut self) -> bool {
-        let mut progressed: bool = false;
+        let mut progressed = false;
         for batch in self.warden.strikes().chunks(BATCH) {
             let open = |strike: &Strike| -> io::Result<Verified> {
                 Verified::open(strike.victim(), strike.expected_name().is_some())
@@ -139,14 +137,10 @@ impl Engine {
             let victims: Vec<io::Result<Verified>> = batch.iter().map(open).collect();
             // With each victim held, the probes tell whether it has become something else, or its pid another's.
             self.catch_up();
-            let mut blows: Vec<(Moment, &Strike, Blow)> = Vec::new();
-            for (strike, victim) in batch
-                .iter()
-                .zip(victims)
-                .filter(|(strike, _): &(&Strike, io::Result<Verified>)| self.warden.confirms(strike))
-            {
-                let now: Moment = clock::now();
-                match victim.and_then(|victim: Verified| deal(strike, &victim)) {
+            let mut blows = Vec::new();
+            for (strike, victim) in batch.iter().zip(victims).filter(|(strike, _)| self.warden.confirms(strike)) {
+                let now = clock::now();
+                match victim.and_then(|victim| deal(strike, &victim)) {
                     Ok(blow) => blows.push((now, strike, blow)),
                     Err(error) if is_gone(&error) || error.kind() == io::ErrorKind::PermissionDenied => {
                         blows.push((now, strike, Blow::Missed))
@@ -160,9 +154,7 @@ impl Engine {
                 }
             }
             progressed |= !blows.is_empty();
-            blows
-                .into_iter()
-                .for_each(|(at, strike, blow): (Moment, &Strike, Blow)| self.warden.struck(at, strike, blow));
+            blows.into_iter().for_each(|(at, strike, blow)| self.warden.struck(at, strike, blow));
         }
         progressed
     }
@@ -171,22 +163,20 @@ impl Engine {
         match action {
             Action::Inspect(request) => self.inspect(request),
             Action::Survey(request) => {
-                let surveyor: Arc<Mutex<Surveyor>> = Arc::clone(&self.surveyor);
+                let surveyor = Arc::clone(&self.surveyor);
                 self.ask(Lane::Survey, false, move || Observation::Surveyed(lock(&surveyor).survey(&request)));
             }
             Action::Sweep => {
-                let classifier: Arc<Classifier> = Arc::clone(&self.decoder.classifier);
+                let classifier = Arc::clone(&self.decoder.classifier);
                 self.ask(Lane::Sweep, false, move || {
-                    let snapshot: io::Result<Snapshot> = sweep::take(classifier);
+                    let snapshot = sweep::take(classifier);
                     snapshot
-                        .inspect_err(|error: &io::Error| {
-                            tracing::warn!("cannot sweep /proc, and will try again: {error}")
-                        })
+                        .inspect_err(|error| tracing::warn!("cannot sweep /proc, and will try again: {error}"))
                         .map_or(Observation::SweepFailed, Observation::Swept)
                 });
             }
             Action::Remove { workload, throwaway, just_ended } => {
-                let lane: Lane = self.lanes.assign(Lane::Remove(throwaway.uid));
+                let lane = self.lanes.assign(Lane::Remove(throwaway.uid));
                 let is_allowed = self.decoder.classifier.may_remove(&throwaway.profile.path);
                 self.ask(lane, false, move || Observation::Removed {
                     workload,
@@ -202,17 +192,16 @@ impl Engine {
     }
 
     fn inspect(&mut self, request: Box<InspectionRequest>) {
-        let (lane, urgent): (Lane, bool) = (self.lanes.assign(Lane::Inspect(request.uid)), request.trial.is_some());
+        let (lane, urgent) = (self.lanes.assign(Lane::Inspect(request.uid)), request.trial.is_some());
         if self.lanes.backlog(lane) < MAX_BACKLOG * (1 + usize::from(urgent)) {
             return self.ask(lane, urgent, move || Observation::Inspected(Box::new(inspector::inspect(&request))));
         }
-        let refusal: Inspection =
-            request.unanswered(Text::new("its sockets (too many of this user's workloads wait for a look)"));
+        let refusal = request.unanswered(Text::new("its sockets (too many of this user's workloads wait for a look)"));
         drop(self.answer.send(Observation::Inspected(Box::new(refusal))));
     }
 
     fn ask(&mut self, lane: Lane, urgent: bool, look: impl FnOnce() -> Observation + Send + 'static) {
-        let answer: UnboundedSender<Observation> = self.answer.clone();
+        let answer = self.answer.clone();
         self.lanes.submit(lane, urgent, Box::new(move || drop(answer.send(look()))));
     }
 
@@ -221,16 +210,16 @@ impl Engine {
         let Some(contents) = self.warden.ledger() else { return };
         self.lanes.discard(Lane::Ledger);
         self.saves += 1;
-        let (number, saved): (u64, watch::Sender<(u64, bool)>) = (self.saves, self.saved.clone());
+        let (number, saved) = (self.saves, self.saved.clone());
         let write = move || _ = saved.send_replace((number, ledger.write_or_warn(&contents)));
         self.lanes.submit(Lane::Ledger, false, Box::new(write));
     }
 
     /// Comes true when a save that begins after this call has been written, and false if that fails or takes too long.
     pub fn next_save(&self) -> impl Future<Output = bool> + use<> {
-        let (wanted, mut saved): (u64, watch::Receiver<(u64, bool)>) = (self.saves + 1, self.saved.subscribe());
+        let (wanted, mut saved) = (self.saves + 1, self.saved.subscribe());
         async move {
-            let tried = saved.wait_for(|(number, _): &(u64, bool)| *number >= wanted);
+            let tried = saved.wait_for(|(number, _)| *number >= wanted);
             matches!(tokio::time::timeout(SAVE_LIMIT, tried).await, Ok(Ok(outcome)) if outcome.1)
         }
     }

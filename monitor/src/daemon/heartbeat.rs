@@ -37,15 +37,15 @@ impl Heartbeat {
 
     pub fn longest_sleep(&self, can_doze: bool) -> Duration {
         match can_doze && self.is_current {
-            true => self.watchdog.map_or(LONGEST_DOZE, |limit: Duration| (limit / 2).clamp(DRAIN_EVERY, LONGEST_DOZE)),
+            true => self.watchdog.map_or(LONGEST_DOZE, |limit| (limit / 2).clamp(DRAIN_EVERY, LONGEST_DOZE)),
             false => DRAIN_EVERY,
         }
     }
 
     pub fn after_step(&mut self, engine: &mut Engine, reporter: &Reporter) {
-        let now: Moment = clock::now();
-        let is_due = |next: &mut Moment, period: Duration| -> bool {
-            let is_due: bool = *next <= now;
+        let now = clock::now();
+        let is_due = |next: &mut Moment, period: Duration| {
+            let is_due = *next <= now;
             *next = if is_due { now + period } else { *next };
             is_due
         };

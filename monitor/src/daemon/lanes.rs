@@ -1,7 +1,7 @@
 //! Threads for whatever may be slow. A job that hangs holds up only its own lane, and never the loop.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use crate::report::sync::{lock, spawn, wait_while};
@@ -53,8 +53,8 @@ impl Lanes {
     /// The lane that a job for this one goes to.
     pub fn assign(&mut self, lane: Lane) -> Lane {
         if self.lanes.len() >= MAX_LANES {
-            self.lanes.retain(|_: &Lane, shared: &mut Arc<(Mutex<Queue>, Condvar)>| {
-                let queue: MutexGuard<'_, Queue> = lock(&shared.0);
+            self.lanes.retain(|_, shared| {
+                let queue = lock(&shared.0);
                 queue.has_thread || !queue.urgent.is_empty() || !queue.ordinary.is_empty()
             });
         }
@@ -67,8 +67,8 @@ impl Lanes {
     }
 
     pub fn submit(&mut self, lane: Lane, urgent: bool, job: Job) {
-        let shared: &Arc<(Mutex<Queue>, Condvar)> = self.lanes.entry(lane).or_default();
-        let mut queue: MutexGuard<'_, Queue> = lock(&shared.0);
+        let shared = self.lanes.entry(lane).or_default();
+        let mut queue = lock(&shared.0);
         if urgent { &mut queue.urgent } else { &mut queue.ordinary }.push_back(job);
         drop(queue);
         self.lacks_a_thread |= !start(lane, shared);
@@ -76,15 +76,12 @@ impl Lanes {
 
     /// Drops the jobs that have not begun.
     pub fn discard(&mut self, lane: Lane) {
-        self.lanes
-            .get(&lane)
-            .into_iter()
-            .for_each(|shared: &Arc<(Mutex<Queue>, Condvar)>| lock(&shared.0).ordinary.clear());
+        self.lanes.get(&lane).into_iter().for_each(|shared| lock(&shared.0).ordinary.clear());
     }
 
     pub fn backlog(&self, lane: Lane) -> usize {
-        self.lanes.get(&lane).map_or(0, |shared: &Arc<(Mutex<Queue>, Condvar)>| {
-            let queue: MutexGuard<'_, Queue> = lock(&shared.0);
+        self.lanes.get(&lane).map_or(0, |shared| {
+            let queue = lock(&shared.0);
             queue.urgent.len() + queue.ordinary.len() + usize::from(queue.is_working)
         })
     }
@@ -105,15 +102,15 @@ impl Lanes {
 
 /// False if there is work and no thread for it.
 fn start(lane: Lane, shared: &Arc<(Mutex<Queue>, Condvar)>) -> bool {
-    let mut queue: MutexGuard<'_, Queue> = lock(&shared.0);
+    let mut queue = lock(&shared.0);
     if queue.urgent.is_empty() && queue.ordinary.is_empty() {
         return true;
     }
     if !queue.has_thread {
-        let own: Arc<(Mutex<Queue>, Condvar)> = Arc::clone(shared);
+        let own = Arc::clone(shared);
         queue.has_thread = spawn(lane.name(), move || work(lane, &own.0, &own.1)).is_ok();
     }
-    let has_thread: bool = queue.has_thread;
+    let has_thread = queue.has_thread;
     drop(queue);
     shared.1.notify_one();
     has_thread
@@ -122,16 +119,14 @@ fn start(lane: Lane, shared: &Arc<(Mutex<Queue>, Condvar)>) -> bool {
 fn work(lane: Lane, queue: &Mutex<Queue>, changed: &Condvar) {
     // Only what a verdict waits for keeps the loop's raised priority.
     if !matches!(lane, Lane::Sweep | Lane::Inspect(_))
-        && rustix::process::getpriority_process(None).is_ok_and(|nice: i32| nice < 0)
+        && rustix::process::getpriority_process(None).is_ok_and(|nice| nice < 0)
     {
-        let _: rustix::io::Result<()> = rustix::process::setpriority_process(None, 0);
+        let _ = rustix::process::setpriority_process(None, 0);
     }
     loop {
-        let mut waiting: MutexGuard<'_, Queue> = lock(queue);
+        let mut waiting = lock(queue);
         waiting.is_working = false;
-        waiting = wait_while(changed, waiting, Some(IDLE_LIMIT), |it: &mut Queue| {
-            it.urgent.is_empty() && it.ordinary.is_empty()
-        });
+        waiting = wait_while(changed, waiting, Some(IDLE_LIMIT), |it| it.urgent.is_empty() && it.ordinary.is_empty());
         let Some(job) = waiting.urgent.pop_front().or_else(|| waiting.ordinary.pop_front()) else {
             waiting.has_thread = false;
             return;

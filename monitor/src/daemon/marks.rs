@@ -15,7 +15,7 @@ use crate::control::client::Client;
 use crate::control::protocol::Request;
 use crate::daemon::inheritance;
 use crate::ledger::Ledger;
-use crate::ledger::format::{Contents, SavedWorkload};
+use crate::ledger::format::Contents;
 use crate::model::identity::Moment;
 use crate::policy::Inheritance;
 
@@ -35,7 +35,7 @@ fn read_all(config: &Config, socket_was_named: bool) -> Result<Inheritance> {
         sockets.extend([config.socket.as_path(), Path::new(DEFAULT_SOCKET)]);
     }
     sockets.retain(|socket| UnixStream::connect(socket).is_ok());
-    let mut workloads: Vec<SavedWorkload> = Vec::new();
+    let mut workloads = Vec::new();
     for socket in &sockets {
         workloads.extend(Client::at(socket).ask_for_all(|after| Request::Marks { after })?);
     }

@@ -9,7 +9,6 @@ mod source;
 mod tuning;
 mod waking;
 
-use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -25,15 +24,15 @@ pub use one_off::{SweepOptions, sweep};
 
 use crate::clock;
 use crate::config::{Config, Overrides};
-use crate::control::protocol::{Reply, Request};
-use crate::control::server::{self, Answer, Call, Guard, Stored};
+use crate::control::protocol::Request;
+use crate::control::server::{self, Answer, Call, Stored};
 use crate::control::{self, History, Vitals};
 use crate::daemon::engine::Engine;
 use crate::daemon::heartbeat::Heartbeat;
 use crate::daemon::source::Source;
 use crate::ledger::format::Contents;
 use crate::ledger::{self, Ledger};
-use crate::model::identity::{Moment, ProcessId};
+use crate::model::identity::Moment;
 use crate::model::observation::Observation;
 use crate::observe::exits::Exits;
 use crate::observe::probes::{Decoder, Probes};
@@ -59,25 +58,25 @@ struct Daemon {
 }
 
 pub fn run(config_path: Option<PathBuf>, flags: Overrides) -> Result<()> {
-    let config: Config = Config::load(config_path.as_deref(), &flags)?;
-    let own: ProcessId = own_id()?;
+    let config = Config::load(config_path.as_deref(), &flags)?;
+    let own = own_id()?;
     tuning::raise_limits();
     tuning::end_on_panic();
     runtime()?.block_on(async {
         // Loading takes a moment, and a signal during it should end as cleanly as any other.
-        let signals: [Signal; 3] =
+        let signals =
             [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
-        let _lock: File = ledger::lock_state_dir(&config.state_dir)?;
-        let (source, degraded_because): (Source, Option<Text>) = open_source(&config)?;
-        let (_socket, calls): (Guard, Receiver<Call>) = server::listen(&config.socket)?;
-        let reporter: Reporter = Reporter::start(&config.report, &config.state_dir)?;
-        let ledger: Ledger = Ledger::in_directory(&config.state_dir)?;
-        let mode: Mode = Mode::daemon(own, degraded_because.is_none());
-        let warden: Warden =
+        let _lock = ledger::lock_state_dir(&config.state_dir)?;
+        let (source, degraded_because) = open_source(&config)?;
+        let (_socket, calls) = server::listen(&config.socket)?;
+        let reporter = Reporter::start(&config.report, &config.state_dir)?;
+        let ledger = Ledger::in_directory(&config.state_dir)?;
+        let mode = Mode::daemon(own, degraded_because.is_none());
+        let warden =
             Warden::new(config.policy.clone(), mode, inheritance(ledger.read_or_set_aside(), &config), clock::now());
-        let engine: Engine = Engine::new(warden, source, decoder(&config), Some(ledger))?;
+        let engine = Engine::new(warden, source, decoder(&config), Some(ledger))?;
         tuning::raise_priority();
-        let mut daemon: Daemon = Daemon {
+        let mut daemon = Daemon {
             engine,
             reporter,
             history: History::default(),
@@ -123,13 +122,13 @@ fn inheritance(contents: Option<Contents>, config: &Config) -> Inheritance {
 }
 
 fn notify(state: NotifyState<'_>) {
-    let _: io::Result<()> = sd_notify::notify(&[state]);
+    let _ = sd_notify::notify(&[state]);
 }
 
 impl Daemon {
     async fn serve(&mut self, [mut terminate, mut interrupt, mut hangup]: [Signal; 3], mut calls: Receiver<Call>) {
         loop {
-            let limit: Duration = self.heartbeat.longest_sleep(self.engine.can_doze());
+            let limit = self.heartbeat.longest_sleep(self.engine.can_doze());
             tokio::select! {
                 biased;
                 _ = terminate.recv() => return,
@@ -146,17 +145,16 @@ impl Daemon {
 
     fn answer(&mut self, Call { peer, request, reply }: Call) {
         self.engine.catch_up();
-        let vitals: Vitals = Vitals {
+        let vitals = Vitals {
             started: self.started.unwrap_or_default(),
             degraded_because: self.degraded_because.clone(),
             dry_run: self.config.policy.dry_run,
             log: self.reporter.health(),
         };
-        let is_keep: bool = matches!(request, Request::Keep { .. });
-        let result: Result<Reply> =
-            control::answer(peer, request, &mut self.engine.warden, &self.history, vitals, clock::now());
+        let is_keep = matches!(request, Request::Keep { .. });
+        let result = control::answer(peer, request, &mut self.engine.warden, &self.history, vitals, clock::now());
         // A one-off sweep and the next start know of a mark only from the ledger.
-        let stored: Option<Stored> = (is_keep && result.is_ok()).then(|| Box::pin(self.engine.next_save()) as Stored);
+        let stored = (is_keep && result.is_ok()).then(|| Box::pin(self.engine.next_save()) as Stored);
         // The server may have given up on the client.
         drop(reply.send(Answer { result, stored }));
         self.step(None);
@@ -179,10 +177,9 @@ impl Daemon {
 
     fn announce_start(&mut self) {
         self.started = Some(clock::now());
-        let (processes, degraded): (usize, bool) =
-            (self.engine.warden.table().live_count(), self.degraded_because.is_some());
-        let source: event::Source = if degraded { event::Source::Procfs } else { event::Source::Ebpf };
-        let message: String = format!(
+        let (processes, degraded) = (self.engine.warden.table().live_count(), self.degraded_because.is_some());
+        let source = if degraded { event::Source::Procfs } else { event::Source::Ebpf };
+        let message = format!(
             "watching {processes} processes {}",
             if degraded { "through procfs, degraded" } else { "through eBPF" }
         );
@@ -194,7 +191,7 @@ impl Daemon {
     }
 
     fn emit(&self, detail: Detail, message: &str) {
-        let (message, dry_run): (Text, bool) = (Text::new(message), self.config.policy.dry_run);
+        let (message, dry_run) = (Text::new(message), self.config.policy.dry_run);
         self.reporter.emit(Event {
             at: clock::now(),
             detail,
@@ -207,9 +204,9 @@ impl Daemon {
     }
 
     fn reload(&mut self) {
-        let reloaded: Result<Config> = Config::load(self.config.path.as_deref(), &self.flags)
-            .and_then(|config: Config| self.reporter.reload(&config.report).map(|()| config));
-        let config: Config = match reloaded {
+        let reloaded = Config::load(self.config.path.as_deref(), &self.flags)
+            .and_then(|config| self.reporter.reload(&config.report).map(|()| config));
+        let config = match reloaded {
             Ok(config) => config,
             Err(error) => {
                 tracing::error!("the old settings stay in force: {error:#}");
@@ -223,11 +220,7 @@ impl Daemon {
         self.engine.catch_up();
         if (&config.policy, &config.classifier) != (&self.config.policy, &self.config.classifier) {
             self.engine.decoder = decoder(&config);
-            self.engine
-                .source
-                .probes()
-                .into_iter()
-                .for_each(|probes: &mut Probes| probes.expect(&config.classifier.catalogue));
+            self.engine.source.probes().into_iter().for_each(|probes| probes.expect(&config.classifier.catalogue));
             self.engine.warden.reconfigure(
                 clock::now(),
                 config.policy.clone(),
@@ -240,10 +233,10 @@ impl Daemon {
 
     async fn stop(mut self) {
         notify(NotifyState::Stopping);
-        let deadline: Instant = Instant::now() + STOP_LIMIT;
+        let deadline = Instant::now() + STOP_LIMIT;
         self.step(None);
         while !self.engine.warden.is_settled() && Instant::now() < deadline {
-            let answer: Option<Observation> = self.engine.wait(Duration::from_millis(10)).await;
+            let answer = self.engine.wait(Duration::from_millis(10)).await;
             self.step(answer);
         }
         let stored = self.engine.next_save();

@@ -11,7 +11,6 @@ use crate::config::{Config, Overrides, Preset};
 use crate::daemon::engine::Engine;
 use crate::daemon::source::Source;
 use crate::daemon::{decoder, marks, runtime, tuning};
-use crate::model::observation::Observation;
 use crate::observe::exits::Exits;
 use crate::observe::process::own_id;
 use crate::policy::{Mode, Warden};
@@ -46,16 +45,16 @@ pub struct SweepOptions {
 }
 
 pub fn sweep(options: SweepOptions) -> Result<()> {
-    let flags: Overrides = Overrides {
+    let flags = Overrides {
         preset: options.preset,
         dry_run: options.dry_run,
         state_dir: options.state_dir,
         socket: options.socket,
         ..Overrides::default()
     };
-    let mut config: Config = Config::load(options.config.as_deref(), &flags)?;
+    let mut config = Config::load(options.config.as_deref(), &flags)?;
     config.policy.log_every_process = false;
-    let mode: Mode = Mode {
+    let mode = Mode {
         one_off: true,
         reap_suspected: options.reap_suspected,
         protected_pids: options.protect,
@@ -64,22 +63,22 @@ pub fn sweep(options: SweepOptions) -> Result<()> {
     let marks = marks::gather(&config, flags.socket.is_some());
     tuning::raise_limits();
     tuning::end_on_panic();
-    let warden: Warden = Warden::new(config.policy.clone(), mode, marks, clock::now());
+    let warden = Warden::new(config.policy.clone(), mode, marks, clock::now());
     runtime()?.block_on(async {
         until_settled(Engine::new(warden, Source::Pidfds(Exits::new()?), decoder(&config), None)?).await
     })
 }
 
 async fn until_settled(mut engine: Engine) -> Result<()> {
-    let began: std::time::Instant = std::time::Instant::now();
-    let mut survivors: Vec<u32> = Vec::new();
+    let began = std::time::Instant::now();
+    let mut survivors = Vec::new();
     while !engine.warden.is_settled() {
         ensure!(
             began.elapsed() < TIME_LIMIT,
             "gave up after {} s: /proc or a file system does not answer",
             TIME_LIMIT.as_secs()
         );
-        let answer: Option<Observation> = engine.wait(Duration::from_secs(1)).await;
+        let answer = engine.wait(Duration::from_secs(1)).await;
         engine.step(answer);
         for Event { detail, message, verdict, .. } in engine.warden.take_events() {
             match (detail, verdict) {

@@ -8,21 +8,21 @@ const NICE: i32 = -10;
 pub fn raise_limits() {
     // Before Linux 5.11, BPF maps count as locked memory.
     for resource in [Resource::Nofile, Resource::Memlock] {
-        let limit: Rlimit = getrlimit(resource);
-        let _: rustix::io::Result<()> = setrlimit(resource, Rlimit { current: limit.maximum, ..limit });
+        let limit = getrlimit(resource);
+        let _ = setrlimit(resource, Rlimit { current: limit.maximum, ..limit });
     }
 }
 
 pub fn raise_priority() {
     if getpriority_process(None) == Ok(0) {
-        let _: rustix::io::Result<()> = setpriority_process(None, NICE);
+        let _ = setpriority_process(None, NICE);
     }
 }
 
 /// A panic on a worker would leave a verdict waiting for ever. A restart picks up from the ledger.
 pub fn end_on_panic() {
-    let report: Box<dyn Fn(&std::panic::PanicHookInfo<'_>) + Send + Sync> = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic: &std::panic::PanicHookInfo<'_>| {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
         report(panic);
         if matches!(std::thread::current().name(), Some("sweep" | "survey" | "inspect" | "remove" | "ledger" | "read"))
         {

@@ -8,7 +8,7 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
 };
 use tokio::io::Interest;
-use tokio::io::unix::{AsyncFd, AsyncFdReadyGuard};
+use tokio::io::unix::AsyncFd;
 
 /// Rings each time that a descriptor becomes readable.
 pub struct Bell(AsyncFd<OwnedFd>);
@@ -21,7 +21,7 @@ impl Bell {
     }
 
     pub async fn rung(&self) {
-        self.0.readable().await.into_iter().for_each(|mut guard: AsyncFdReadyGuard<'_, OwnedFd>| guard.clear_ready());
+        self.0.readable().await.into_iter().for_each(|mut guard| guard.clear_ready());
     }
 }
 
@@ -36,9 +36,9 @@ impl Alarm {
     /// Replaces the earlier time.
     pub fn set(&self, delay: Duration) {
         // A zero would turn the timer off.
-        let delay: Duration = delay.max(Duration::from_nanos(1));
-        let it_value: Timespec = Timespec::try_from(delay).expect("the loop never sleeps for long");
-        let once: Itimerspec = Itimerspec { it_interval: Timespec::default(), it_value };
+        let delay = delay.max(Duration::from_nanos(1));
+        let it_value = Timespec::try_from(delay).expect("the loop never sleeps for long");
+        let once = Itimerspec { it_interval: Timespec::default(), it_value };
         timerfd_settime(self.0.0.get_ref(), TimerfdTimerFlags::empty(), &once).expect("the timer and time are valid");
     }
 

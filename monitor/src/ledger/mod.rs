@@ -31,8 +31,8 @@ pub fn lock_state_dir(directory: &Path) -> Result<File> {
             .custom_flags(libc::O_NOFOLLOW)
             .open(directory.join("lock"))
     };
-    let shown: std::path::Display<'_> = directory.display();
-    let lock: File = open()
+    let shown = directory.display();
+    let lock = open()
         .with_context(|| format!("cannot use {shown} as the state directory (choose another with --state-dir)"))?;
     match lock.try_lock() {
         Err(TryLockError::WouldBlock) => {
@@ -52,9 +52,8 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn in_directory(state_dir: &Path) -> Result<Ledger> {
-        let boot_id: String =
-            procfs::sys::kernel::random::boot_id().context("cannot read the boot id")?.trim().to_owned();
-        let pid_namespace: u64 = fs::metadata("/proc/self/ns/pid")?.ino();
+        let boot_id = procfs::sys::kernel::random::boot_id().context("cannot read the boot id")?.trim().to_owned();
+        let pid_namespace = fs::metadata("/proc/self/ns/pid")?.ino();
         Ok(Ledger {
             path: state_dir.join("ledger.json"),
             header: Header { version: VERSION, boot_id, pid_namespace },
@@ -64,16 +63,16 @@ impl Ledger {
 
     /// Empty if there is none, or it speaks of another boot. An error means that it is damaged.
     pub fn read(&self) -> Result<Contents> {
-        let file: File = match OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(&self.path) {
+        let file = match OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Contents::default()),
             other => other?,
         };
-        let found: fs::Metadata = file.metadata()?;
+        let found = file.metadata()?;
         // It names processes to kill and directories to remove.
-        let is_private: bool = [0, nix::unistd::geteuid().as_raw()].contains(&found.uid()) && found.mode() & 0o022 == 0;
+        let is_private = [0, nix::unistd::geteuid().as_raw()].contains(&found.uid()) && found.mode() & 0o022 == 0;
         ensure!(is_private, "another user could have written it");
         ensure!(found.len() <= MAX_BYTES, "it is larger than {} MiB", MAX_BYTES >> 20);
-        let mut bytes: Vec<u8> = Vec::new();
+        let mut bytes = Vec::new();
         file.take(MAX_BYTES).read_to_end(&mut bytes)?;
         self.parse(&bytes)
     }
@@ -89,9 +88,9 @@ impl Ledger {
 
     /// None if it is damaged.
     pub fn read_or_set_aside(&self) -> Option<Contents> {
-        let aside: PathBuf = self.path.with_extension("json.damaged");
+        let aside = self.path.with_extension("json.damaged");
         let set_aside = |error: &anyhow::Error| {
-            let fate: String = match fs::rename(&self.path, &aside) {
+            let fate = match fs::rename(&self.path, &aside) {
                 Ok(()) => format!("is now {}", aside.display()),
                 Err(error) => format!("cannot be moved away ({error})"),
             };
@@ -106,7 +105,7 @@ impl Ledger {
 
     /// True if it was written. Warns once, until a write succeeds again.
     pub fn write_or_warn(&self, contents: &Contents) -> bool {
-        let outcome: io::Result<()> = self.write(contents);
+        let outcome = self.write(contents);
         if let (false, Err(error)) = (self.is_failing.swap(outcome.is_err(), Ordering::Relaxed), &outcome) {
             tracing::warn!("cannot write {} ({error}); a restart would forget the latest changes", self.path.display());
         }
@@ -122,10 +121,10 @@ impl Ledger {
             #[serde(flatten)]
             contents: &'a Contents,
         }
-        let draft: PathBuf = self.path.with_extension("json.new");
-        let _: io::Result<()> = fs::remove_file(&draft);
-        let file: File = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-        let mut writer: io::BufWriter<File> = io::BufWriter::new(file);
+        let draft = self.path.with_extension("json.new");
+        let _ = fs::remove_file(&draft);
+        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+        let mut writer = io::BufWriter::new(file);
         serde_json::to_writer(&mut writer, &Whole { header: &self.header, contents })?;
         writer.flush()?;
         fs::rename(&draft, &self.path)

@@ -31,7 +31,7 @@ struct Glob {
 
 impl From<Vec<String>> for Globs {
     fn from(texts: Vec<String>) -> Globs {
-        let compile = |text: String| -> Glob {
+        let compile = |text: String| {
             let unless_wild = |byte: Option<u8>| byte.filter(|byte| !b"*?".contains(byte));
             let (first, last) = (unless_wild(text.bytes().next()), unless_wild(text.bytes().next_back()));
             let literal = text.find(['*', '?']).unwrap_or(text.len());
@@ -43,7 +43,7 @@ impl From<Vec<String>> for Globs {
 
 impl Globs {
     pub fn of(texts: &[&str]) -> Globs {
-        Globs::from(texts.iter().map(|text: &&str| (*text).to_owned()).collect::<Vec<String>>())
+        Globs::from(texts.iter().map(|text| (*text).to_owned()).collect::<Vec<String>>())
     }
 
     pub fn matches(&self, name: &[u8]) -> bool {
@@ -55,13 +55,13 @@ impl Globs {
     }
 
     pub fn texts(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|glob: &Glob| glob.text.as_str())
+        self.0.iter().map(|glob| glob.text.as_str())
     }
 
     /// Like `matches`, but a wildcard does not cross a slash.
     pub fn matches_path(&self, path: &str) -> bool {
-        let depth: usize = path.matches('/').count();
-        self.0.iter().any(|glob: &Glob| glob.text.matches('/').count() == depth && glob.matches(path.as_bytes()))
+        let depth = path.matches('/').count();
+        self.0.iter().any(|glob| glob.text.matches('/').count() == depth && glob.matches(path.as_bytes()))
     }
 }
 
@@ -192,8 +192,8 @@ pub(super) fn is_specific(text: &str) -> bool {
 
 /// Refuses a pattern that would make every program a workload, or every directory a throwaway profile.
 fn specific<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Globs, D::Error> {
-    let globs: Globs = Globs::deserialize(deserializer)?;
-    let vague: Option<&str> = globs.texts().find(|text| !is_specific(text));
+    let globs = Globs::deserialize(deserializer)?;
+    let vague = globs.texts().find(|text| !is_specific(text));
     match vague {
         Some(text) => Err(serde::de::Error::custom(format!(
             "{text:?} cannot be used: give a name such as \"my-browser*\", not an absolute path or wildcards alone"
@@ -203,8 +203,8 @@ fn specific<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Globs, 
 }
 
 fn specific_names<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Globs, D::Error> {
-    let globs: Globs = specific(deserializer)?;
-    if globs.is_empty() || globs.texts().any(|text: &str| text.contains('/')) {
+    let globs = specific(deserializer)?;
+    if globs.is_empty() || globs.texts().any(|text| text.contains('/')) {
         return Err(serde::de::Error::custom("list at least one executable, each by its base name, with no `/`"));
     }
     Ok(globs)
@@ -290,7 +290,7 @@ impl Catalogue {
     }
 
     pub fn executables(&self) -> impl Iterator<Item = &str> {
-        self.workloads.iter().flat_map(|entry: &Arc<Entry>| entry.executables.texts())
+        self.workloads.iter().flat_map(|entry| entry.executables.texts())
     }
 
     /// None unless the program is a runtime that runs a script or a module.

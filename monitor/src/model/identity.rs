@@ -62,9 +62,7 @@ impl FromStr for ProcessId {
 
     fn from_str(text: &str) -> Result<ProcessId, String> {
         text.split_once('-')
-            .and_then(|(pid, ticks): (&str, &str)| {
-                Some(ProcessId { pid: pid.parse().ok()?, start_ticks: ticks.parse().ok()? })
-            })
+            .and_then(|(pid, ticks)| Some(ProcessId { pid: pid.parse().ok()?, start_ticks: ticks.parse().ok()? }))
             .ok_or_else(|| format!("{text:?} is not an id; one looks like 4242-1937705"))
     }
 }

@@ -16,8 +16,8 @@ const WORKLOAD_ARGS: (usize, usize) = (4096, 128);
 /// The value of `name` in a NUL-separated environment.
 pub fn variable<'a>(environment: &'a [u8], name: &str) -> Option<&'a str> {
     environment
-        .split(|byte: &u8| *byte == 0)
-        .find_map(|pair: &[u8]| std::str::from_utf8(pair.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?).ok())
+        .split(|byte| *byte == 0)
+        .find_map(|pair| std::str::from_utf8(pair.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?).ok())
 }
 
 pub fn has_keep_mark(environment: &[u8]) -> bool {
@@ -145,25 +145,23 @@ impl Classifier {
     /// `environment` is called only for an executable in the catalogue.
     pub fn classify(&self, program: Program<'_>, environment: impl FnOnce() -> Vec<u8>) -> Image {
         let mut entries = self.entries_for(program.name()).peekable();
-        let known: bool = entries.peek().is_some();
-        let is_browser_child: bool = known
+        let known = entries.peek().is_some();
+        let is_browser_child = known
             && self
                 .entries_for(program.name())
-                .any(|entry: &Arc<Entry>| entry.is_browser() && program.has_argument(&entry.helper_args));
+                .any(|entry| entry.is_browser() && program.has_argument(&entry.helper_args));
         let traits = entries
-            .find(|entry: &&Arc<Entry>| {
-                !is_browser_child && (entry.any_arg.is_empty() || program.has_argument(&entry.any_arg))
-            })
-            .and_then(|entry: &Arc<Entry>| self.traits(entry, program, &environment()));
+            .find(|entry| !is_browser_child && (entry.any_arg.is_empty() || program.has_argument(&entry.any_arg)))
+            .and_then(|entry| self.traits(entry, program, &environment()));
         let catalogue = &self.catalogue;
         let role = role::role(catalogue, program);
         let closing = if known && !is_browser_child { self.closing(program.name()) } else { None };
         let is_protected =
             self.matches_protect(program) || (self.headless_server && preset::is_exempt(catalogue, program, role));
-        let (bytes, words): (usize, usize) =
+        let (bytes, words) =
             if traits.is_some() || preset::is_crash_handler(program) { WORKLOAD_ARGS } else { ORDINARY_ARGS };
-        let limit: usize =
-            program.args.split_inclusive(|byte: &u8| *byte == 0).take(words).map(<[u8]>::len).sum::<usize>().min(bytes);
+        let limit =
+            program.args.split_inclusive(|byte| *byte == 0).take(words).map(<[u8]>::len).sum::<usize>().min(bytes);
         Image {
             executable: program.executable.into(),
             args: program.args[..limit].into(),
@@ -182,11 +180,11 @@ impl Classifier {
     }
 
     pub fn is_browser(&self, name: &[u8]) -> bool {
-        self.entries_for(name).any(|entry: &Arc<Entry>| entry.is_browser())
+        self.entries_for(name).any(|entry| entry.is_browser())
     }
 
     fn entries_for(&self, name: &[u8]) -> impl Iterator<Item = &Arc<Entry>> {
-        self.catalogue.workloads.iter().filter(move |entry: &&Arc<Entry>| entry.executables.matches(name))
+        self.catalogue.workloads.iter().filter(move |entry| entry.executables.matches(name))
     }
 
     /// How a browser closes is a fact about its executable, so an entry that does not say takes it from a later one.
@@ -215,25 +213,24 @@ impl Classifier {
     }
 
     fn traits(&self, entry: &Arc<Entry>, program: Program<'_>, environment: &[u8]) -> Option<Traits> {
-        let get = |name: &str| -> Option<&str> { variable(environment, name).filter(|value: &&str| !value.is_empty()) };
-        let daemon_environment: bool = get("AGENT_BROWSER_DAEMON") == Some("1");
+        let get = |name: &str| variable(environment, name).filter(|value| !value.is_empty());
+        let daemon_environment = get("AGENT_BROWSER_DAEMON") == Some("1");
         if entry.agent_browser_daemon && !daemon_environment {
             return None;
         }
-        let mut traits: Traits = Traits::bare(Arc::clone(entry));
+        let mut traits = Traits::bare(Arc::clone(entry));
         traits.keep_mark = has_keep_mark(environment);
-        traits.unit_main_pid = get("SYSTEMD_EXEC_PID").and_then(|pid: &str| pid.parse().ok());
-        if let Some(folder) = get("TMPDIR").map(|folder: &str| folder.trim_end_matches('/')) {
+        traits.unit_main_pid = get("SYSTEMD_EXEC_PID").and_then(|pid| pid.parse().ok());
+        if let Some(folder) = get("TMPDIR").map(|folder| folder.trim_end_matches('/')) {
             traits.temporary_folder = folder.to_owned();
         }
         traits.saves_on_close = entry.saves_on_close_with.iter().any(|name| get(name).is_some());
         if entry.agent_browser_daemon {
             // A value that is not a number is read as "never".
-            traits.idle_timeout_ms =
-                get("AGENT_BROWSER_IDLE_TIMEOUT_MS").map(|millis: &str| millis.parse().unwrap_or(0));
+            traits.idle_timeout_ms = get("AGENT_BROWSER_IDLE_TIMEOUT_MS").map(|millis| millis.parse().unwrap_or(0));
             traits.socket_directory = (get("AGENT_BROWSER_SOCKET_DIR").map(str::to_owned))
-                .or_else(|| get("XDG_RUNTIME_DIR").map(|runtime: &str| format!("{runtime}/agent-browser")))
-                .or_else(|| get("HOME").map(|home: &str| format!("{home}/.agent-browser")));
+                .or_else(|| get("XDG_RUNTIME_DIR").map(|runtime| format!("{runtime}/agent-browser")))
+                .or_else(|| get("HOME").map(|home| format!("{home}/.agent-browser")));
         }
         if entry.is_browser() {
             let path = profile::argument(entry, program);

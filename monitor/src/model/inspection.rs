@@ -82,7 +82,7 @@ impl InspectionRequest {
     pub fn unanswered(&self, why: Text) -> Inspection {
         Inspection {
             workload: self.workload,
-            serial: self.trial.as_ref().map(|query: &ClientQuery| query.serial),
+            serial: self.trial.as_ref().map(|query| query.serial),
             channels: Err(why),
             profile: None,
             window: None,
@@ -167,7 +167,7 @@ pub struct Client {
 
 impl Client {
     pub fn evidence(&self) -> Evidence {
-        Evidence::Client { pid: self.holder.map(|holder: ProcessId| holder.pid), channel: self.channel.clone() }
+        Evidence::Client { pid: self.holder.map(|holder| holder.pid), channel: self.channel.clone() }
     }
 }
 

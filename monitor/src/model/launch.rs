@@ -1,13 +1,11 @@
 //! How a workload came to run: its owner, the wrappers between them, and what they imply.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
 use crate::model::identity::ProcessId;
 use crate::model::image::{Image, Traits};
 use crate::model::role::Role;
-use crate::model::table::{Process, Table};
+use crate::model::table::Table;
 use crate::report::redact::Text;
 use crate::report::verdict::Party;
 
@@ -47,17 +45,17 @@ pub struct Launch {
 
 impl Launch {
     pub fn trace(table: &Table, root: ProcessId, traits: &Traits) -> Launch {
-        let mut launch: Launch = Launch::default();
-        let Some(main): Option<&Process> = table.get(root) else { return launch };
-        let mut below: &Process = main;
-        let (mut torn, mut swept): (bool, bool) = (false, false);
-        let mut by_driver: bool = false;
+        let mut launch = Launch::default();
+        let Some(main) = table.get(root) else { return launch };
+        let mut below = main;
+        let (mut torn, mut swept) = (false, false);
+        let mut by_driver = false;
         loop {
             torn |= below.torn || below.spliced;
             swept |= !below.seen_born;
             launch.on_purpose = launch.on_purpose.take().or_else(|| below.detacher.as_deref().cloned());
-            let Some((id, process)) = below.creator.and_then(|id: ProcessId| Some((id, table.get(id)?))) else { break };
-            let party: Party = table.party(id);
+            let Some((id, process)) = below.creator.and_then(|id| Some((id, table.get(id)?))) else { break };
+            let party = table.party(id);
             let ran_command_string = below.forked_by_command_string
                 || (!below.seen_born && process.image.as_ref().is_some_and(|image| image.runs_command_string));
             launch.incomplete |=
@@ -82,7 +80,7 @@ impl Launch {
                 Role::Init | Role::Supervisor => launch.service = Some(party.name.clone()),
                 Role::InteractiveShell => launch.on_purpose = Some(Text::new("an interactive shell")),
                 Role::Plain => {
-                    if let Some(driver) = process.image.as_ref().and_then(|image: &Arc<Image>| image.traits.as_ref()) {
+                    if let Some(driver) = process.image.as_ref().and_then(|image| image.traits.as_ref()) {
                         by_driver = true;
                         launch.by_agent_browser = driver.entry.agent_browser_daemon;
                         launch.driver_can_detach = driver.entry.detaches_by_process_group;
@@ -93,11 +91,11 @@ impl Launch {
             launch.links.push(Link { process: party, is_wrapper: false, ran_command_string });
             break;
         }
-        let has_wrapper: bool = launch.links.first().is_some_and(|link: &Link| link.is_wrapper);
+        let has_wrapper = launch.links.first().is_some_and(|link| link.is_wrapper);
         // A library that makes temporary profiles, or a driver, does not start browsers through `nohup`.
         launch.unseen = (torn || (swept && has_wrapper)) && traits.removable_profile().is_none() && !by_driver;
         if launch.adopted_by.is_some() {
-            if traits.unit_main_pid.is_some_and(|pid: u32| launch.leads_with(root, pid)) {
+            if traits.unit_main_pid.is_some_and(|pid| launch.leads_with(root, pid)) {
                 launch.service = launch.adopted_by.take();
             }
             launch.links.clear();
@@ -110,15 +108,15 @@ impl Launch {
 
     /// Whether `pid` is the main process or a wrapper of it.
     pub fn leads_with(&self, root: ProcessId, pid: u32) -> bool {
-        root.pid == pid || self.links.iter().any(|link: &Link| link.is_wrapper && link.process.pid == pid)
+        root.pid == pid || self.links.iter().any(|link| link.is_wrapper && link.process.pid == pid)
     }
 
     pub fn link_ids(&self) -> impl Iterator<Item = ProcessId> {
-        self.links.iter().map(|link: &Link| link.process.id)
+        self.links.iter().map(|link| link.process.id)
     }
 
     pub fn owner_id(&self) -> Option<ProcessId> {
-        self.owner.as_ref().map(|owner: &Party| owner.id)
+        self.owner.as_ref().map(|owner| owner.id)
     }
 }
 

@@ -32,17 +32,17 @@ const EDITORS: [&str; 12] = [
 ];
 
 fn holds(word: &[u8], part: &str) -> bool {
-    word.windows(part.len()).any(|window: &[u8]| window == part.as_bytes())
+    word.windows(part.len()).any(|window| window == part.as_bytes())
 }
 
 fn has_component(path: &[u8], names: &[&str]) -> bool {
-    path.split(|byte: &u8| *byte == b'/').any(|part: &[u8]| names.iter().any(|name: &&str| name.as_bytes() == part))
+    path.split(|byte| *byte == b'/').any(|part| names.iter().any(|name| name.as_bytes() == part))
 }
 
 pub fn is_automation(catalogue: &Catalogue, program: Program<'_>) -> bool {
-    let name: &[u8] = program.name();
+    let name = program.name();
     // A user's own kind of workload may share its executable with anything, so it counts only as a workload.
-    let is_catalogued = |entry: &Arc<Entry>| -> bool {
+    let is_catalogued = |entry: &Arc<Entry>| {
         entry.kind != WorkloadKind::Other && entry.executables.matches(name) && !catalogue.runtimes.matches(name)
     };
     name == CRASH_HANDLER
@@ -103,9 +103,8 @@ pub fn is_exempt(catalogue: &Catalogue, program: Program<'_>, role: Role) -> boo
 
 /// The descriptor on which a crash handler hears from the program that it serves.
 pub fn crash_handler_client_fd(program: Program<'_>) -> Option<u32> {
-    let value: &[u8] =
-        program.arguments().find_map(|argument: &[u8]| argument.strip_prefix(b"--initial-client-fd="))?;
-    std::str::from_utf8(value).ok()?.parse().ok().filter(|_: &u32| is_crash_handler(program))
+    let value = program.arguments().find_map(|argument| argument.strip_prefix(b"--initial-client-fd="))?;
+    std::str::from_utf8(value).ok()?.parse().ok().filter(|_| is_crash_handler(program))
 }
 
 pub fn is_crash_handler(program: Program<'_>) -> bool {

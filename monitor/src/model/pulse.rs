@@ -52,9 +52,9 @@ pub struct Burn {
 impl Burn {
     /// Records one check, and says whether the last whole stretch since a command was spent spinning.
     pub fn advance(&mut self, in_use: bool, now: Moment, cpu: Duration) -> bool {
-        let is_over: bool = self.stretch.advance(!in_use, now, BURN_CHECKS, BURN_SPAN);
+        let is_over = self.stretch.advance(!in_use, now, BURN_CHECKS, BURN_SPAN);
         if in_use || is_over {
-            let is_high: bool =
+            let is_high =
                 is_over && cpu.saturating_sub(self.cpu_at_start) > now.since(self.stretch.since) / BURN_SHARE_OF_A_CORE;
             *self = Burn { stretch: Streak { checks: 1, since: now }, cpu_at_start: cpu, is_high };
         }

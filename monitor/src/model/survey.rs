@@ -69,8 +69,8 @@ pub struct Activity {
 impl Activity {
     pub fn has_client(&self) -> bool {
         self.unix_clients > 0
-            || self.pipe.is_some_and(|pipe: PipeActivity| !pipe.peer_gone)
-            || self.connections.iter().any(|connection: &Connection| connection.open && !connection.outbound)
+            || self.pipe.is_some_and(|pipe| !pipe.peer_gone)
+            || self.connections.iter().any(|connection| connection.open && !connection.outbound)
     }
 }
 

@@ -77,7 +77,7 @@ impl Process {
     }
 
     pub fn role(&self) -> Role {
-        self.image.as_ref().map_or(Role::Plain, |image: &Arc<Image>| image.role)
+        self.image.as_ref().map_or(Role::Plain, |image| image.role)
     }
 
     pub fn is_virtual_display(&self) -> bool {
@@ -93,7 +93,7 @@ impl Process {
         if image.role == Role::Detacher {
             self.detacher = Some(Box::new(Text::new(image.program().applet().name())));
         }
-        let before: Option<Arc<Image>> = self.image.replace(image).filter(|_: &Arc<Image>| self.has_executed);
+        let before = self.image.replace(image).filter(|_| self.has_executed);
         if let Some(before) = before {
             if self.history.len() == MAX_HISTORY {
                 self.history.remove(1);
@@ -123,19 +123,19 @@ impl Table {
     }
 
     pub fn get_live(&self, id: ProcessId) -> Option<&Process> {
-        self.get(id).filter(|process: &&Process| !process.exited)
+        self.get(id).filter(|process| !process.exited)
     }
 
     /// Alive, and not known to be dying.
     pub fn is_well(&self, id: ProcessId) -> bool {
-        self.get(id).is_some_and(|process: &Process| process.end.is_none())
+        self.get(id).is_some_and(|process| process.end.is_none())
     }
 
     pub fn live_with_pid(&self, pid: u32) -> Option<ProcessId> {
         self.processes
             .range(ProcessId { pid, start_ticks: 0 }..=ProcessId { pid, start_ticks: u64::MAX })
             .find_map(if_live)
-            .map(|(id, _): (ProcessId, &Process)| id)
+            .map(|(id, _)| id)
     }
 
     /// In order of pid.
@@ -152,21 +152,21 @@ impl Table {
     }
 
     pub fn children(&self, id: ProcessId) -> impl Iterator<Item = ProcessId> {
-        self.lineage.range((id, ProcessId::MIN)..=(id, ProcessId::MAX)).map(|pair: &(ProcessId, ProcessId)| pair.1)
+        self.lineage.range((id, ProcessId::MIN)..=(id, ProcessId::MAX)).map(|pair| pair.1)
     }
 
     /// Nearest first, the dead included.
     pub fn ancestors(&self, id: ProcessId) -> impl Iterator<Item = ProcessId> {
-        let creator_of = |id: &ProcessId| -> Option<ProcessId> { self.get(*id)?.creator };
+        let creator_of = |id: &ProcessId| self.get(*id)?.creator;
         std::iter::successors(creator_of(&id), creator_of)
     }
 
     /// Descendants, parents first and the dead included, without going into or below those that `enter` refuses.
     pub fn descendants(&self, id: ProcessId, mut enter: impl FnMut(&Process) -> bool) -> Vec<ProcessId> {
-        let mut found: Vec<ProcessId> = vec![id];
-        let mut next: usize = 0;
+        let mut found = vec![id];
+        let mut next = 0;
         while let Some(&parent) = found.get(next) {
-            found.extend(self.children(parent).filter(|child: &ProcessId| self.get(*child).is_some_and(&mut enter)));
+            found.extend(self.children(parent).filter(|child| self.get(*child).is_some_and(&mut enter)));
             next += 1;
         }
         found.remove(0);
@@ -180,10 +180,10 @@ impl Table {
         }
         // A pid can be reused within one clock tick.
         self.splice_out(id);
-        let creator: Option<ProcessId> = process.creator.take();
+        let creator = process.creator.take();
         self.processes.insert(id, Box::new(process));
         self.live += 1;
-        if let Some(creator) = creator.filter(|creator: &ProcessId| *creator != id) {
+        if let Some(creator) = creator.filter(|creator| *creator != id) {
             self.link(creator, id);
         }
         true
@@ -191,10 +191,9 @@ impl Table {
 
     /// Gives a creator to a process that has none, unless that would close a loop.
     pub fn supply_creator(&mut self, id: ProcessId, creator: ProcessId) {
-        let has_none: bool = self.get(id).is_some_and(|process: &Process| process.creator.is_none());
-        let loops: bool = creator == id
-            || (self.children(id).next().is_some()
-                && self.ancestors(creator).any(|ancestor: ProcessId| ancestor == id));
+        let has_none = self.get(id).is_some_and(|process| process.creator.is_none());
+        let loops = creator == id
+            || (self.children(id).next().is_some() && self.ancestors(creator).any(|ancestor| ancestor == id));
         if has_none && !loops {
             self.link(creator, id);
         }
@@ -210,10 +209,10 @@ impl Table {
     }
 
     pub fn mark_exited(&mut self, id: ProcessId) {
-        let Some(process) = self.get_mut(id).filter(|process: &&mut Process| !process.exited) else { return };
+        let Some(process) = self.get_mut(id).filter(|process| !process.exited) else { return };
         process.exited = true;
         self.live -= 1;
-        let mut next: Option<ProcessId> = Some(id);
+        let mut next = Some(id);
         while let Some(id) = next
             && self.get_live(id).is_none()
             && self.children(id).next().is_none()
@@ -227,14 +226,14 @@ impl Table {
 
     /// Removes a process, hands its children to its creator, and returns that creator.
     fn splice_out(&mut self, id: ProcessId) -> Option<ProcessId> {
-        let process: Box<Process> = self.processes.remove(&id)?;
+        let process = self.processes.remove(&id)?;
         self.live -= usize::from(!process.exited);
         if let Some(creator) = process.creator {
             self.lineage.remove(&(creator, id));
         }
         for child in self.children(id).collect::<Vec<ProcessId>>() {
             self.lineage.remove(&(id, child));
-            self.lineage.extend(process.creator.map(|creator: ProcessId| (creator, child)));
+            self.lineage.extend(process.creator.map(|creator| (creator, child)));
             if let Some(child) = self.get_mut(child) {
                 child.creator = process.creator;
                 child.spliced = true;
@@ -245,13 +244,13 @@ impl Table {
 
     /// A process that forks and exits without end would otherwise leave a line of dead creators without end.
     fn compact(&mut self) {
-        let mut near_the_living: HashSet<ProcessId> = HashSet::new();
+        let mut near_the_living = HashSet::new();
         for (id, _) in self.live() {
-            let dead = self.ancestors(id).take_while(|ancestor: &ProcessId| self.get_live(*ancestor).is_none());
+            let dead = self.ancestors(id).take_while(|ancestor| self.get_live(*ancestor).is_none());
             near_the_living.extend(dead.take(DEAD_GENERATIONS));
         }
         let far: Vec<ProcessId> = (self.processes.keys().copied())
-            .filter(|id: &ProcessId| self.get_live(*id).is_none() && !near_the_living.contains(id))
+            .filter(|id| self.get_live(*id).is_none() && !near_the_living.contains(id))
             .collect();
         for id in far {
             self.splice_out(id);
@@ -264,14 +263,14 @@ impl Table {
     }
 
     pub fn subject(&self, id: ProcessId) -> Option<Subject> {
-        let process: &Process = self.get(id)?;
+        let process = self.get(id)?;
         Some(Subject {
             id,
             parent_pid: process.context.parent_pid,
-            creator: process.creator.filter(|_: &ProcessId| process.seen_born && !process.spliced),
+            creator: process.creator.filter(|_| process.seen_born && !process.spliced),
             uid: process.context.uid,
             command: process.command(),
-            cgroup_id: Some(process.context.cgroup_id).filter(|id: &u64| *id != 0),
+            cgroup_id: Some(process.context.cgroup_id).filter(|id| *id != 0),
             placement: None,
         })
     }

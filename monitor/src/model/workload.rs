@@ -247,7 +247,7 @@ impl Workload {
 
     /// How long it may go unused before a rule of idleness applies.
     pub fn idle_limit(&self, idle_after: Duration) -> Duration {
-        let own_timeout: Duration = Duration::from_millis(self.traits.idle_timeout_ms.unwrap_or(0));
+        let own_timeout = Duration::from_millis(self.traits.idle_timeout_ms.unwrap_or(0));
         idle_after.max(own_timeout.saturating_mul(OWN_TIMEOUTS))
     }
 
@@ -309,7 +309,7 @@ impl Workload {
     }
 
     pub fn channel_plan(&self) -> ChannelPlan {
-        let main_serves: bool =
+        let main_serves =
             self.kind() != WorkloadKind::Other && self.main_ending.is_none() && self.members.contains(&self.id());
         ChannelPlan {
             servers: if main_serves { vec![self.id()] } else { self.members.iter().copied().collect() },
@@ -317,7 +317,7 @@ impl Workload {
             control_fds: if self.is_beheaded() { Vec::new() } else { self.traits.control_fds.clone() },
             unix_listeners: self.kind() != WorkloadKind::Browser,
             outbound: self.is_daemon(),
-            ports: self.ports.iter().map(|port: &Port| port.number as u16).collect(),
+            ports: self.ports.iter().map(|port| port.number as u16).collect(),
             known_sockets: self.sockets.clone(),
             socket_changes: self.socket_changes,
             partial_downloads: (main_serves && self.kind() == WorkloadKind::Browser)

@@ -46,15 +46,15 @@ fn kind(record: &[Word]) -> u32 {
 
 impl<'a> Btf<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Btf<'a>> {
-        let header: &[Word] = bytes.strip_prefix(&MAGIC.to_ne_bytes()).and(bytes.as_chunks().0.get(..6))?;
-        let section = |at: usize| -> Option<&'a [u8]> {
+        let header = bytes.strip_prefix(&MAGIC.to_ne_bytes()).and(bytes.as_chunks().0.get(..6))?;
+        let section = |at: usize| {
             bytes.get(word(header, 1) as usize + word(header, at) as usize..)?.get(..word(header, at + 1) as usize)
         };
-        let mut btf: Btf<'a> = Btf { types: Vec::new(), strings: section(4)?, structs: HashMap::new() };
-        let mut rest: &[Word] = section(2)?.as_chunks().0;
+        let mut btf = Btf { types: Vec::new(), strings: section(4)?, structs: HashMap::new() };
+        let mut rest = section(2)?.as_chunks().0;
         while rest.len() >= HEAD_WORDS {
-            let (kind, count): (u32, usize) = (kind(rest), word(rest, 1) as usize & 0xff_ffff);
-            let more_words: usize = match kind {
+            let (kind, count) = (kind(rest), word(rest, 1) as usize & 0xff_ffff);
+            let more_words = match kind {
                 INT | VAR | DECL_TAG => 1,
                 ARRAY => 3,
                 STRUCT | UNION | DATASEC | ENUM64 => 3 * count,
@@ -63,7 +63,7 @@ impl<'a> Btf<'a> {
                 // A newer kind has an unknown length. What is needed may well have come before it.
                 _ => break,
             };
-            let record: &[Word] = rest.split_off(..HEAD_WORDS + more_words)?;
+            let record = rest.split_off(..HEAD_WORDS + more_words)?;
             btf.types.push(record);
             if kind == STRUCT {
                 btf.structs.entry(btf.name(record)?).or_insert(btf.types.len() as u32);
@@ -88,17 +88,14 @@ impl<'a> Btf<'a> {
 
     /// Its type, and its offset in bits. A bit field is not found.
     fn member(&self, id: u32, wanted: &[u8], nesting: usize) -> Option<(u32, u32)> {
-        let (record, nesting): (&[Word], usize) =
-            (self.types.get(id.checked_sub(1)? as usize)?, nesting.checked_sub(1)?);
+        let (record, nesting) = (self.types.get(id.checked_sub(1)? as usize)?, nesting.checked_sub(1)?);
         match kind(record) {
             TYPEDEF..=RESTRICT | TYPE_TAG => self.member(word(record, 2), wanted, nesting),
-            STRUCT | UNION => record[HEAD_WORDS..].chunks_exact(MEMBER_WORDS).find_map(|member: &[Word]| {
+            STRUCT | UNION => record[HEAD_WORDS..].chunks_exact(MEMBER_WORDS).find_map(|member| {
                 // The top byte is a bit field's width.
-                let bits: u32 = Some(word(member, 2)).filter(|bits: &u32| bits >> 24 == 0)?;
+                let bits = Some(word(member, 2)).filter(|bits| bits >> 24 == 0)?;
                 match self.name(member)? {
-                    b"" => {
-                        self.member(word(member, 1), wanted, nesting).map(|(id, inner): (u32, u32)| (id, bits + inner))
-                    }
+                    b"" => self.member(word(member, 1), wanted, nesting).map(|(id, inner)| (id, bits + inner)),
                     name => (name == wanted).then_some((word(member, 1), bits)),
                 }
             }),

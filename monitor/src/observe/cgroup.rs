@@ -1,7 +1,7 @@
 //! What a process's cgroups say: its unit, its container, and its room for more processes.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::observe::process::ProcDir;
 use crate::report::event::Placement;
@@ -12,7 +12,7 @@ const UUID_CHARS: usize = 36;
 
 /// (controllers, path) of each line, such as `0::/system.slice/docker-4f0c….scope`. Version 2 names no controller.
 fn hierarchies(text: &str) -> impl DoubleEndedIterator<Item = (&str, &str)> {
-    text.lines().filter_map(|line: &str| line.split_once(':')?.1.split_once(':'))
+    text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'))
 }
 
 pub fn placement(process: &ProcDir) -> Option<Placement> {
@@ -20,11 +20,10 @@ pub fn placement(process: &ProcDir) -> Option<Placement> {
 }
 
 fn parse(text: &str) -> Option<Placement> {
-    let (_, path): (&str, &str) = hierarchies(text).max_by_key(|&(controllers, path): &(&str, &str)| {
+    let (_, path) = hierarchies(text).max_by_key(|&(controllers, path)| {
         (container_id(path).is_some(), path != "/", controllers.is_empty(), controllers == "name=systemd")
     })?;
-    let unit: Option<&str> =
-        path.rsplit('/').find(|part: &&str| part.ends_with(".service") || part.ends_with(".scope"));
+    let unit = path.rsplit('/').find(|part| part.ends_with(".service") || part.ends_with(".scope"));
     Some(Placement {
         cgroup: Text::new(path),
         unit: unit.map(Text::new),
@@ -39,34 +38,27 @@ fn container_id(path: &str) -> Option<&str> {
 
 /// `pod<uuid>`, with underscores for the hyphens under systemd's driver.
 fn pod_uid(path: &str) -> Option<String> {
-    let is_uuid = |text: &&str| -> bool {
-        text.chars().all(|letter: char| letter.is_ascii_hexdigit() || matches!(letter, '-' | '_'))
-    };
-    path.split("pod")
-        .skip(1)
-        .filter_map(|rest: &str| rest.get(..UUID_CHARS))
-        .find(is_uuid)
-        .map(|uid: &str| uid.replace('_', "-"))
+    let is_uuid = |text: &&str| text.chars().all(|letter| letter.is_ascii_hexdigit() || matches!(letter, '-' | '_'));
+    path.split("pod").skip(1).filter_map(|rest| rest.get(..UUID_CHARS)).find(is_uuid).map(|uid| uid.replace('_', "-"))
 }
 
 /// How many more tasks fit under the tightest of its cgroups' limits and the kernel's.
 pub fn pid_headroom(process: &ProcDir) -> Option<u64> {
     let number = |path: PathBuf| -> Option<u64> { fs::read_to_string(path).ok()?.trim().parse().ok() };
-    let text: String = process.text("cgroup").ok()?;
-    let (mount, path): (&str, &str) = hierarchies(&text)
-        .find_map(|(controllers, path): (&str, &str)| (controllers == "pids").then_some(("/sys/fs/cgroup/pids", path)))
+    let text = process.text("cgroup").ok()?;
+    let (mount, path) = hierarchies(&text)
+        .find_map(|(controllers, path)| (controllers == "pids").then_some(("/sys/fs/cgroup/pids", path)))
         .or_else(|| {
-            hierarchies(&text).find_map(|(controllers, path): (&str, &str)| {
-                controllers.is_empty().then_some(("/sys/fs/cgroup", path))
-            })
+            hierarchies(&text)
+                .find_map(|(controllers, path)| controllers.is_empty().then_some(("/sys/fs/cgroup", path)))
         })?;
-    let group: PathBuf = PathBuf::from(format!("{mount}{path}"));
-    let in_groups = group.ancestors().take_while(|folder: &&Path| folder.starts_with(mount));
-    let in_groups = in_groups.filter_map(|folder: &Path| {
+    let group = PathBuf::from(format!("{mount}{path}"));
+    let in_groups = group.ancestors().take_while(|folder| folder.starts_with(mount));
+    let in_groups = in_groups.filter_map(|folder| {
         Some(number(folder.join("pids.max"))?.saturating_sub(number(folder.join("pids.current"))?))
     });
     let tasks: u64 = <procfs::LoadAverage as procfs::Current>::current().ok()?.max.into();
-    in_groups.chain(number("/proc/sys/kernel/pid_max".into()).map(|limit: u64| limit.saturating_sub(tasks))).min()
+    in_groups.chain(number("/proc/sys/kernel/pid_max".into()).map(|limit| limit.saturating_sub(tasks))).min()
 }
 
 #[cfg(test)]

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 
 use monitor_common::Port;
 use netlink_packet_sock_diag::constants::{TCP_CLOSE_WAIT, TCP_ESTABLISHED, TCP_LISTEN};
 use netlink_packet_sock_diag::inet::StateFlags;
-use netlink_packet_sock_diag::unix::UnixResponse;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, Mode, OFlags, fstat, getxattr, open};
 use rustix::io::Errno;
@@ -51,22 +50,22 @@ pub struct Reading {
 
 impl Reading {
     pub fn take(plan: &ChannelPlan, effort: Effort) -> io::Result<Reading> {
-        let must_walk: bool = effort == Effort::Table || !plan.knows_every_socket();
-        let reads_descriptors: bool = must_walk || effort == Effort::Descriptors;
-        let mut servers: Vec<ProcDir> = Vec::new();
+        let must_walk = effort == Effort::Table || !plan.knows_every_socket();
+        let reads_descriptors = must_walk || effort == Effort::Descriptors;
+        let mut servers = Vec::new();
         for id in &plan.servers {
-            match ProcDir::of(*id).and_then(|(process, _): (ProcDir, procfs::process::Stat)| process.living_thread()) {
+            match ProcDir::of(*id).and_then(|(process, _)| process.living_thread()) {
                 Err(error) if is_gone(&error) => {}
                 other => servers.push(other?),
             }
         }
-        let (mut tcp, mut unix): (BTreeSet<u64>, Vec<(u32, u64)>) = (BTreeSet::new(), Vec::new());
-        for server in servers.iter().filter(|_: &&ProcDir| reads_descriptors) {
+        let (mut tcp, mut unix) = (BTreeSet::new(), Vec::new());
+        for server in servers.iter().filter(|_| reads_descriptors) {
             sort_sockets(server, &mut tcp, &mut unix)?;
         }
-        let main: ProcDir = servers.into_iter().next().ok_or(Errno::SRCH)?;
-        let diag: SockDiag = SockDiag::beside(&main)?;
-        let mut reading: Reading = Reading {
+        let main = servers.into_iter().next().ok_or(Errno::SRCH)?;
+        let diag = SockDiag::beside(&main)?;
+        let mut reading = Reading {
             diag,
             main,
             listeners: Vec::new(),
@@ -75,7 +74,7 @@ impl Reading {
             unix_clients: Vec::new(),
             pipes: Vec::new(),
         };
-        let known: BTreeSet<u64> = plan.known_sockets.list.iter().map(|socket: &TcpSocket| socket.inode).collect();
+        let known: BTreeSet<u64> = plan.known_sockets.list.iter().map(|socket| socket.inode).collect();
         if !reads_descriptors {
             tcp.clone_from(&known);
         }
@@ -86,7 +85,7 @@ impl Reading {
             reading.read_unix_clients(&unix)?;
         }
         for number in &plan.control_fds {
-            let pipe: Option<Pipe> = reading.read_pipe(*number)?;
+            let pipe = reading.read_pipe(*number)?;
             reading.pipes.extend(pipe);
         }
         // A process that is exiting shows no descriptors, which is not the same as having no clients.
@@ -95,15 +94,14 @@ impl Reading {
     }
 
     pub fn ports(&self) -> Vec<Port> {
-        let port =
-            |it: &TcpEntry| -> Port { Port { namespace: self.diag.namespace, number: it.socket.local.port().into() } };
+        let port = |it: &TcpEntry| Port { namespace: self.diag.namespace, number: it.socket.local.port().into() };
         self.listeners.iter().map(port).collect::<BTreeSet<Port>>().into_iter().collect()
     }
 
     pub fn sockets(&self, plan: &ChannelPlan) -> KnownSockets {
         let entries = self.listeners.iter().chain(&self.inbound).chain(&self.outbound);
         let (list, unaccepted): (Vec<TcpSocket>, Vec<TcpSocket>) =
-            entries.map(|entry: &TcpEntry| entry.socket).partition(|socket: &TcpSocket| socket.inode != 0);
+            entries.map(|entry| entry.socket).partition(|socket| socket.inode != 0);
         if list.len() > MAX_CONNECTIONS {
             return KnownSockets::default();
         }
@@ -112,41 +110,39 @@ impl Reading {
 
     /// False if the known sockets do not tell the whole story.
     fn look_up(&mut self, plan: &ChannelPlan, held: &BTreeSet<u64>) -> io::Result<bool> {
-        let mut connections: Vec<TcpEntry> = Vec::new();
-        for known in plan.known_sockets.list.iter().filter(|socket: &&TcpSocket| held.contains(&socket.inode)) {
-            match self.diag.tcp_socket(known.local, known.remote)?.filter(|it: &TcpEntry| it.socket == *known) {
+        let mut connections = Vec::new();
+        for known in plan.known_sockets.list.iter().filter(|socket| held.contains(&socket.inode)) {
+            match self.diag.tcp_socket(known.local, known.remote)?.filter(|it| it.socket == *known) {
                 Some(listener) if known.is_listener() && listener.unread == 0 => self.listeners.push(listener),
                 _ if known.is_listener() => return Ok(false),
                 connection => connections.extend(connection),
             }
         }
-        (self.inbound, self.outbound) = connections
-            .into_iter()
-            .partition(|it: &TcpEntry| !plan.outbound || self.is_inbound(it) || was_accepted(plan, it));
+        (self.inbound, self.outbound) =
+            connections.into_iter().partition(|it| !plan.outbound || self.is_inbound(it) || was_accepted(plan, it));
         Ok(true)
     }
 
     fn is_inbound(&self, connection: &TcpEntry) -> bool {
-        self.listeners.iter().any(|TcpEntry { socket: TcpSocket { local, .. }, .. }: &TcpEntry| {
+        self.listeners.iter().any(|TcpEntry { socket: TcpSocket { local, .. }, .. }| {
             local.port() == connection.socket.local.port()
                 && (local.ip().is_unspecified() || local.ip().to_canonical() == connection.socket.local.ip())
         })
     }
 
     fn walk(&mut self, plan: &ChannelPlan, held: &BTreeSet<u64>, effort: Effort) -> io::Result<()> {
-        let is_held = |entry: &TcpEntry| -> bool { held.contains(&entry.socket.inode) };
+        let is_held = |entry: &TcpEntry| held.contains(&entry.socket.inode);
         self.listeners = self.diag.tcp_sockets(&StateFlags::LISTEN, 0, is_held)?;
-        let mut states: StateFlags = StateFlags::ESTABLISHED | StateFlags::CLOSE_WAIT | StateFlags::SYN_RECV;
+        let mut states = StateFlags::ESTABLISHED | StateFlags::CLOSE_WAIT | StateFlags::SYN_RECV;
         states.set(StateFlags::TIME_WAIT, effort == Effort::Table);
-        let is_inbound = |it: &TcpEntry| -> bool { self.is_inbound(it) || (is_held(it) && was_accepted(plan, it)) };
-        let listening = self.listeners.iter().map(|listener: &TcpEntry| listener.socket.local.port());
-        let (mut inbound, mut outbound): (Vec<TcpEntry>, Vec<TcpEntry>) = (Vec::new(), Vec::new());
+        let is_inbound = |it: &TcpEntry| self.is_inbound(it) || (is_held(it) && was_accepted(plan, it));
+        let listening = self.listeners.iter().map(|listener| listener.socket.local.port());
+        let (mut inbound, mut outbound) = (Vec::new(), Vec::new());
         for port in listening.chain(plan.ports.iter().copied()).collect::<BTreeSet<u16>>() {
             inbound.extend(self.diag.tcp_sockets(&states, port, is_inbound)?);
         }
         if plan.outbound {
-            outbound =
-                self.diag.tcp_sockets(&StateFlags::ESTABLISHED, 0, |it: &TcpEntry| is_held(it) && !is_inbound(it))?;
+            outbound = self.diag.tcp_sockets(&StateFlags::ESTABLISHED, 0, |it| is_held(it) && !is_inbound(it))?;
         }
         (self.inbound, self.outbound) = (inbound, outbound);
         Ok(())
@@ -154,19 +150,18 @@ impl Reading {
 
     /// An accepted socket has the name of its listener.
     fn read_unix_clients(&mut self, held: &[(u32, u64)]) -> io::Result<()> {
-        let (mut found, mut elsewhere): (Vec<UnixResponse>, usize) = (Vec::new(), 0);
+        let (mut found, mut elsewhere) = (Vec::new(), 0);
         for (number, inode) in held {
             match self.diag.unix_socket(*inode)? {
                 Some(socket) => found.push(socket),
                 None => elsewhere += usize::from(*number > 2),
             }
         }
-        let end = |inode: u32| -> Option<Option<End>> { (inode != 0).then_some(Some(End::Socket(inode.into()))) };
-        for listener in found.iter().filter(|socket: &&UnixResponse| socket.header.state == TCP_LISTEN) {
-            let accepted = found.iter().filter(|socket: &&UnixResponse| socket.name() == listener.name());
+        let end = |inode: u32| (inode != 0).then_some(Some(End::Socket(inode.into())));
+        for listener in found.iter().filter(|socket| socket.header.state == TCP_LISTEN) {
+            let accepted = found.iter().filter(|socket| socket.name() == listener.name());
             let waiting = listener.pending_connections().unwrap_or_default().iter().copied();
-            self.unix_clients
-                .extend(accepted.filter_map(|socket: &UnixResponse| socket.peer()).chain(waiting).filter_map(end));
+            self.unix_clients.extend(accepted.filter_map(|socket| socket.peer()).chain(waiting).filter_map(end));
             self.unix_clients.extend(std::iter::repeat_n(None, std::mem::take(&mut elsewhere)));
         }
         Ok(())
@@ -177,31 +172,28 @@ impl Reading {
         match Descriptors::of(&self.main)?.end(number)? {
             None => Ok(None),
             Some(End::Socket(inode)) => {
-                let socket: UnixResponse = self.diag.unix_socket(inode)?.ok_or_else(|| {
+                let socket = self.diag.unix_socket(inode)?.ok_or_else(|| {
                     io::Error::other(format!("descriptor {number} is not in the table of Unix sockets"))
                 })?;
-                let peer: Option<End> =
-                    socket.peer().filter(|peer: &u32| *peer != 0).map(|peer: u32| End::Socket(peer.into()));
-                Ok(socket
-                    .peer()
-                    .map(|_: u32| Pipe { peer, unread_bytes: socket.receive_queue_size().unwrap_or(0).into() }))
+                let peer = socket.peer().filter(|peer| *peer != 0).map(|peer| End::Socket(peer.into()));
+                Ok(socket.peer().map(|_| Pipe { peer, unread_bytes: socket.receive_queue_size().unwrap_or(0).into() }))
             }
             Some(End::Pipe { inode, writes }) => {
                 // Opening anything but a pipe could have effects, and the descriptor can be swapped at any time.
-                let handle: OwnedFd = self.main.open(&format!("fd/{number}"), OFlags::PATH)?;
-                let found: rustix::fs::Stat = fstat(&handle)?;
+                let handle = self.main.open(&format!("fd/{number}"), OFlags::PATH)?;
+                let found = fstat(&handle)?;
                 if FileType::from_raw_mode(found.st_mode) != FileType::Fifo || found.st_ino != inode {
                     return Err(Errno::STALE.into());
                 }
-                let access: OFlags = if writes { OFlags::WRONLY } else { OFlags::RDONLY };
-                let same_end: OwnedFd = open(
+                let access = if writes { OFlags::WRONLY } else { OFlags::RDONLY };
+                let same_end = open(
                     format!("/proc/self/fd/{}", handle.as_raw_fd()),
                     access | OFlags::NONBLOCK | OFlags::CLOEXEC,
                     Mode::empty(),
                 )?;
-                let mut polled: [PollFd<'_>; 1] = [PollFd::new(&same_end, PollFlags::empty())];
-                let peer_gone: bool = poll(&mut polled, Some(&Timespec::default()))? > 0;
-                let unread_bytes: u64 = if writes { 0 } else { rustix::io::ioctl_fionread(&same_end)? };
+                let mut polled = [PollFd::new(&same_end, PollFlags::empty())];
+                let peer_gone = poll(&mut polled, Some(&Timespec::default()))? > 0;
+                let unread_bytes = if writes { 0 } else { rustix::io::ioctl_fionread(&same_end)? };
                 Ok(Some(Pipe { peer: (!peer_gone).then_some(End::Pipe { inode, writes: !writes }), unread_bytes }))
             }
         }
@@ -222,11 +214,11 @@ pub fn is_half_closed(entry: &TcpEntry) -> bool {
 }
 
 fn sort_sockets(server: &ProcDir, tcp: &mut BTreeSet<u64>, unix: &mut Vec<(u32, u64)>) -> io::Result<()> {
-    let directory: OwnedFd = server.open("fd", OFlags::PATH)?;
+    let directory = server.open("fd", OFlags::PATH)?;
     for (number, end) in Descriptors::of(server)?.ends()? {
         let End::Socket(inode) = end else { continue };
-        let mut protocol: [u8; 32] = [0; 32];
-        let path: String = format!("/proc/self/fd/{}/{number}", directory.as_raw_fd());
+        let mut protocol = [0; 32];
+        let path = format!("/proc/self/fd/{}/{number}", directory.as_raw_fd());
         match getxattr(path, "system.sockprotoname", &mut protocol) {
             // It has been closed, and the number given to a file.
             Err(Errno::NODATA | Errno::OPNOTSUPP) => {}

@@ -41,24 +41,19 @@ impl Descriptors {
     }
 
     pub fn end(&self, number: u32) -> io::Result<Option<End>> {
-        let mut buffer: [u8; 32] = [0; 32];
-        let target: &str = std::str::from_utf8(self.target(number, &mut buffer)?).unwrap_or_default();
-        let inode_after =
-            |prefix: &str| -> Option<u64> { target.strip_prefix(prefix)?.strip_suffix(']')?.parse().ok() };
+        let mut buffer = [0; 32];
+        let target = std::str::from_utf8(self.target(number, &mut buffer)?).unwrap_or_default();
+        let inode_after = |prefix: &str| target.strip_prefix(prefix)?.strip_suffix(']')?.parse().ok();
         let Some(inode) = inode_after("pipe:[") else { return Ok(inode_after("socket:[").map(End::Socket)) };
         // The link's own permissions are the descriptor's.
-        let link: Option<rustix::fs::Stat> =
-            statat(&self.directory, number.to_string(), AtFlags::SYMLINK_NOFOLLOW).ok();
-        Ok(link.map(|link: rustix::fs::Stat| End::Pipe {
-            inode,
-            writes: Mode::from_raw_mode(link.st_mode).contains(Mode::WUSR),
-        }))
+        let link = statat(&self.directory, number.to_string(), AtFlags::SYMLINK_NOFOLLOW).ok();
+        Ok(link.map(|link| End::Pipe { inode, writes: Mode::from_raw_mode(link.st_mode).contains(Mode::WUSR) }))
     }
 
     pub fn ends(&self) -> io::Result<Vec<(u32, End)>> {
-        let mut ends: Vec<(u32, End)> = Vec::new();
+        let mut ends = Vec::new();
         for number in self.numbers()? {
-            ends.extend(self.end(number)?.map(|end: End| (number, end)));
+            ends.extend(self.end(number)?.map(|end| (number, end)));
         }
         Ok(ends)
     }
@@ -67,20 +62,17 @@ impl Descriptors {
 /// What the process with this pid holds, also while it is dying. Nothing, if it has ended or is another user's.
 pub fn ends_held_by(pid: u32) -> io::Result<Vec<End>> {
     let read = || -> io::Result<Vec<(u32, End)>> {
-        let process: ProcDir = ProcDir::of_pid(pid)?;
-        let mut ends: Vec<(u32, End)> = Descriptors::of(&process)?.ends()?;
+        let process = ProcDir::of_pid(pid)?;
+        let mut ends = Descriptors::of(&process)?.ends()?;
         // The leader may have left before its threads.
         for thread in if ends.is_empty() { process.threads()? } else { Vec::new() } {
             if ends.is_empty() && thread != pid {
-                let directory: Option<OwnedFd> =
-                    if_visible(process.open(&format!("task/{thread}/fd"), OFlags::DIRECTORY))?;
-                ends = if_visible(
-                    directory.map_or(Ok(Vec::new()), |directory: OwnedFd| Descriptors { directory }.ends()),
-                )?
-                .unwrap_or_default();
+                let directory = if_visible(process.open(&format!("task/{thread}/fd"), OFlags::DIRECTORY))?;
+                ends = if_visible(directory.map_or(Ok(Vec::new()), |directory| Descriptors { directory }.ends()))?
+                    .unwrap_or_default();
             }
         }
         Ok(ends)
     };
-    Ok(if_visible(read())?.unwrap_or_default().into_iter().map(|(_, end): (u32, End)| end).collect())
+    Ok(if_visible(read())?.unwrap_or_default().into_iter().map(|(_, end)| end).collect())
 }

@@ -40,23 +40,22 @@ pub struct Opened {
 
 /// Opens a directory below `parent`, on the same mount and through no link.
 pub fn open_below(parent: impl AsFd, relative: impl rustix::path::Arg) -> io::Result<OwnedFd> {
-    let resolve: ResolveFlags = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
     Ok(openat2(parent, relative, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty(), resolve)?)
 }
 
 pub fn open(root: &OwnedFd, path: &TemporaryPath) -> io::Result<Opened> {
-    let flags: OFlags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let folder: OwnedFd =
-        openat2(root, &path.folder, flags, Mode::empty(), ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS)?;
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let folder = openat2(root, &path.folder, flags, Mode::empty(), ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS)?;
     let (parent, name): (OwnedFd, &str) = match path.relative.rsplit_once('/') {
         Some((above, name)) => (open_below(&folder, above)?, name),
         None => (folder, &path.relative),
     };
-    let directory: OwnedFd = open_below(&parent, name)?;
-    let found: Statx = statx(&directory, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
+    let directory = open_below(&parent, name)?;
+    let found = statx(&directory, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
     let born = birth(&found).map(|since_1970| since_1970.as_nanos() as u64);
-    let device: u64 = makedev(found.stx_dev_major, found.stx_dev_minor);
-    let identity: Directory = Directory { path: path.clone(), device, inode: found.stx_ino, born };
+    let device = makedev(found.stx_dev_major, found.stx_dev_minor);
+    let identity = Directory { path: path.clone(), device, inode: found.stx_ino, born };
     let mode = Mode::from_raw_mode(found.stx_mode.into());
     Ok(Opened { parent, name: name.to_owned(), directory, identity, uid: found.stx_uid, mode })
 }
@@ -78,7 +77,7 @@ pub fn reopen(root: &OwnedFd, known: &Directory) -> io::Result<Option<Opened>> {
         {
             Ok(None)
         }
-        other => Ok(Some(other?).filter(|opened: &Opened| opened.identity == *known)),
+        other => Ok(Some(other?).filter(|opened| opened.identity == *known)),
     }
 }
 
@@ -133,14 +132,13 @@ fn was_used_before(profile: &Opened, started: SystemTime) -> io::Result<bool> {
 
 /// The profile's `SingletonSocket` link points into it. The link is a claim, so the directory has to look the part.
 pub fn singleton(root: &OwnedFd, profile: &Opened, folder: &str) -> Option<Opened> {
-    let target: String = readlinkat(&profile.directory, "SingletonSocket", Vec::new()).ok()?.into_string().ok()?;
-    let name: &str = target.strip_prefix(folder)?.strip_suffix("/SingletonSocket")?.trim_start_matches('/');
-    let is_random = |suffix: &str| -> bool {
-        suffix.len() == SINGLETON_SUFFIX_CHARS && suffix.chars().all(|it: char| it.is_ascii_alphanumeric())
-    };
-    let bare: &str = name.strip_prefix('.').unwrap_or(name);
-    SINGLETON_PREFIXES.iter().find(|prefix: &&&str| bare.strip_prefix(**prefix).is_some_and(is_random))?;
-    let found: Opened = open(root, &TemporaryPath { folder: folder.to_owned(), relative: name.to_owned() }).ok()?;
+    let target = readlinkat(&profile.directory, "SingletonSocket", Vec::new()).ok()?.into_string().ok()?;
+    let name = target.strip_prefix(folder)?.strip_suffix("/SingletonSocket")?.trim_start_matches('/');
+    let is_random =
+        |suffix: &str| suffix.len() == SINGLETON_SUFFIX_CHARS && suffix.chars().all(|it| it.is_ascii_alphanumeric());
+    let bare = name.strip_prefix('.').unwrap_or(name);
+    SINGLETON_PREFIXES.iter().find(|prefix| bare.strip_prefix(**prefix).is_some_and(is_random))?;
+    let found = open(root, &TemporaryPath { folder: folder.to_owned(), relative: name.to_owned() }).ok()?;
     (found.uid == profile.uid && found.identity.born >= profile.identity.born).then_some(found)
 }
 
@@ -154,7 +152,7 @@ pub struct Roots {
 
 impl Roots {
     pub fn leading_to(&mut self, throwaway: &Throwaway) -> io::Result<Option<&OwnedFd>> {
-        let roots: &Vec<OwnedFd> = match self.found.entry(throwaway.mount_namespace) {
+        let roots = match self.found.entry(throwaway.mount_namespace) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert(roots_in(throwaway.mount_namespace)?),
         };
@@ -171,13 +169,13 @@ impl Roots {
 
 fn roots_in(mount_namespace: u64) -> io::Result<Vec<OwnedFd>> {
     let root_of = |pid: u32, wanted: Option<u64>| -> io::Result<Option<OwnedFd>> {
-        let process: ProcDir = ProcDir::of_pid(pid)?;
+        let process = ProcDir::of_pid(pid)?;
         if wanted.is_some() && wanted != Some(process.namespace("mnt")?) {
             return Ok(None);
         }
         process.open("root", OFlags::PATH).map(Some)
     };
-    let mut roots: Vec<OwnedFd> = Vec::new();
+    let mut roots = Vec::new();
     // The oldest process there is the least likely to have changed its root.
     for pid in all_pids()? {
         roots.extend(if_visible(root_of(pid, Some(mount_namespace)))?.flatten());

@@ -26,12 +26,12 @@ impl Doze {
     pub fn drained(&mut self, began: Moment, found_records: bool) {
         if found_records {
             self.last_record = began;
-            self.flag_raised.take_if(|_: &mut Moment| self.flag.set(0, 0, 0).is_ok());
+            self.flag_raised.take_if(|_| self.flag.set(0, 0, 0).is_ok());
         } else if self.flag_raised.is_none() && began.since(self.last_record) >= LULL {
             self.flag_raised = self.flag.set(0, 1, 0).ok().map(|()| clock::now());
         }
         // A probe that read the flag just before it was raised has left a record without a wake-up.
-        self.is_dozing = !found_records && self.flag_raised.is_some_and(|raised: Moment| began.since(raised) >= LULL);
+        self.is_dozing = !found_records && self.flag_raised.is_some_and(|raised| began.since(raised) >= LULL);
     }
 
     /// The ring buffer was empty, and the next record will wake the daemon.

@@ -5,7 +5,6 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use procfs::process::Stat;
 use rustix::event::{Timespec, epoll};
 
 use crate::clock;
@@ -44,7 +43,7 @@ impl Exits {
     }
 
     pub fn unwatch(&mut self, id: ProcessId) {
-        if self.watched.get(&id.pid).is_some_and(|(known, _): &(ProcessId, OwnedFd)| *known == id) {
+        if self.watched.get(&id.pid).is_some_and(|(known, _)| *known == id) {
             self.watched.remove(&id.pid);
         }
     }
@@ -53,13 +52,11 @@ impl Exits {
         for id in self.already_gone.drain(..) {
             take(clock::now(), Observation::Exited { id, status: None, context: None });
         }
-        let mut buffer: [MaybeUninit<epoll::Event>; 64] = [MaybeUninit::uninit(); 64];
+        let mut buffer = [MaybeUninit::uninit(); 64];
         while let Ok((ready @ [_, ..], _)) = epoll::wait(&self.poller, &mut buffer, Some(&Timespec::default())) {
-            for (id, pidfd) in
-                ready.iter().filter_map(|event: &epoll::Event| self.watched.remove(&({ event.data }.u64() as u32)))
-            {
-                let status: Option<i32> = status_of_zombie(id).or_else(|| status_once_collected(&pidfd));
-                take(clock::now(), Observation::Exited { id, status: status.map(|it: i32| it as u16), context: None });
+            for (id, pidfd) in ready.iter().filter_map(|event| self.watched.remove(&({ event.data }.u64() as u32))) {
+                let status = status_of_zombie(id).or_else(|| status_once_collected(&pidfd));
+                take(clock::now(), Observation::Exited { id, status: status.map(|it| it as u16), context: None });
             }
         }
     }
@@ -73,7 +70,7 @@ impl AsFd for Exits {
 
 /// Another user's zombie shows 0, which spares.
 fn status_of_zombie(id: ProcessId) -> Option<i32> {
-    ProcDir::of(id).ok().and_then(|(_, stat): (ProcDir, Stat)| stat.exit_code)
+    ProcDir::of(id).ok().and_then(|(_, stat)| stat.exit_code)
 }
 
 /// Linux 6.15 and later keep it for the holders of a pidfd.
@@ -83,6 +80,6 @@ fn status_once_collected(pidfd: &OwnedFd) -> Option<i32> {
     let mut info: libc::pidfd_info = unsafe { std::mem::zeroed() };
     info.mask = libc::PIDFD_INFO_EXIT.into();
     // SAFETY: the request encodes the size of the structure that it is given.
-    let result: i32 = unsafe { libc::ioctl(pidfd.as_raw_fd(), libc::PIDFD_GET_INFO, &raw mut info) };
+    let result = unsafe { libc::ioctl(pidfd.as_raw_fd(), libc::PIDFD_GET_INFO, &raw mut info) };
     (result == 0 && info.mask & u64::from(libc::PIDFD_INFO_EXIT) != 0).then_some(info.exit_code)
 }

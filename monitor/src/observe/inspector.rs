@@ -5,13 +5,12 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use procfs::process::Stat;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::model::identity::ProcessId;
 use crate::model::image::has_keep_mark;
 use crate::model::inspection::{Channels, Client, ClientQuery, Inspection, InspectionRequest};
-use crate::observe::channels::{Effort, Pipe, Reading, is_half_closed};
+use crate::observe::channels::{Effort, Reading, is_half_closed};
 use crate::observe::descriptors::{End, ends_held_by};
 use crate::observe::process::{ProcDir, all_pids, if_visible};
 use crate::observe::sock_diag::TcpEntry;
@@ -31,13 +30,13 @@ struct Peer {
 }
 
 pub fn inspect(request: &InspectionRequest) -> Inspection {
-    let main: Option<(ProcDir, Stat)> = ProcDir::of(request.workload).ok();
-    let process: Option<&ProcDir> = main.as_ref().map(|(process, _): &(ProcDir, Stat)| process);
-    let keep_mark: io::Result<bool> = has_keep_mark_among(&request.environments);
-    let unreadable = |what: &str, error: &io::Error| -> Text { Text::new(format!("{what} ({error})")) };
+    let main = ProcDir::of(request.workload).ok();
+    let process = main.as_ref().map(|(process, _)| process);
+    let keep_mark = has_keep_mark_among(&request.environments);
+    let unreadable = |what: &str, error: &io::Error| Text::new(format!("{what} ({error})"));
     Inspection {
         workload: request.workload,
-        serial: request.trial.as_ref().map(|query: &ClientQuery| query.serial),
+        serial: request.trial.as_ref().map(|query| query.serial),
         // A keep mark covers the profile, so none counts as a throwaway until the mark is known.
         profile: process
             .zip(request.profile.as_ref().filter(|_| keep_mark.is_ok()))
@@ -45,11 +44,11 @@ pub fn inspect(request: &InspectionRequest) -> Inspection {
         window: process
             .zip(request.window.as_ref())
             .map(|(process, query)| display::window(process, query, request.trial.is_some()).unwrap_or_default()),
-        process_group: main.as_ref().map(|(_, stat): &(ProcDir, Stat)| stat.pgrp as u32),
-        placement: process.filter(|_: &&ProcDir| request.wants_placement).and_then(cgroup::placement),
+        process_group: main.as_ref().map(|(_, stat)| stat.pgrp as u32),
+        placement: process.filter(|_| request.wants_placement).and_then(cgroup::placement),
         // Last, so that as little time as possible passes between this and a signal.
         channels: match &keep_mark {
-            Ok(_) => channels(request).map_err(|error: io::Error| unreadable("its sockets", &error)),
+            Ok(_) => channels(request).map_err(|error| unreadable("its sockets", &error)),
             Err(error) => Err(unreadable("its environment", error)),
         },
         keep_mark: keep_mark.ok(),
@@ -58,9 +57,8 @@ pub fn inspect(request: &InspectionRequest) -> Inspection {
 
 fn has_keep_mark_among(processes: &[ProcessId]) -> io::Result<bool> {
     for id in processes {
-        let environment: Option<Vec<u8>> =
-            if_visible(ProcDir::of(*id).and_then(|(process, _): (ProcDir, Stat)| process.environment()))?;
-        if environment.is_some_and(|environment: Vec<u8>| has_keep_mark(&environment)) {
+        let environment = if_visible(ProcDir::of(*id).and_then(|(process, _)| process.environment()))?;
+        if environment.is_some_and(|environment| has_keep_mark(&environment)) {
             return Ok(true);
         }
     }
@@ -69,13 +67,13 @@ fn has_keep_mark_among(processes: &[ProcessId]) -> io::Result<bool> {
 
 fn channels(request: &InspectionRequest) -> io::Result<Channels> {
     let read = || -> io::Result<(Reading, Vec<Peer>)> {
-        let reading: Reading = Reading::take(&request.plan, Effort::Descriptors)?;
-        let peers: Vec<Peer> = if request.trial.is_some() { peers(&reading)? } else { Vec::new() };
+        let reading = Reading::take(&request.plan, Effort::Descriptors)?;
+        let peers = if request.trial.is_some() { peers(&reading)? } else { Vec::new() };
         Ok((reading, peers))
     };
-    let (mut reading, mut peers): (Reading, Vec<Peer>) = read()?;
+    let (mut reading, mut peers) = read()?;
     let is_downloading = request.trial.is_some() && downloads::in_progress(&reading.main, &request.plan)?;
-    let mut clients: Vec<Client> = Vec::new();
+    let mut clients = Vec::new();
     if let Some(query) = &request.trial
         && !only_the_dying_hold(&peers, query)?
     {
@@ -85,11 +83,11 @@ fn channels(request: &InspectionRequest) -> io::Result<Channels> {
         }
         clients = find_clients(&peers, query)?;
         // An end that nobody was found to hold may have closed during the search.
-        if clients.iter().any(|client: &Client| client.holder.is_none()) && read()?.1.len() != peers.len() {
+        if clients.iter().any(|client| client.holder.is_none()) && read()?.1.len() != peers.len() {
             return Err(io::Error::other("its clients keep changing"));
         }
     }
-    let pipe_peer_gone: bool = !reading.pipes.is_empty() && reading.pipes.iter().all(|pipe: &Pipe| pipe.peer.is_none());
+    let pipe_peer_gone = !reading.pipes.is_empty() && reading.pipes.iter().all(|pipe| pipe.peer.is_none());
     Ok(Channels {
         ports: reading.ports(),
         sockets: reading.sockets(&request.plan),
@@ -100,56 +98,51 @@ fn channels(request: &InspectionRequest) -> io::Result<Channels> {
 }
 
 fn peers(reading: &Reading) -> io::Result<Vec<Peer>> {
-    let mut peers: Vec<Peer> = Vec::new();
+    let mut peers = Vec::new();
     for connection in &reading.inbound {
-        let end: Option<End> = match reading.diag.tcp_socket(connection.socket.remote, connection.socket.local)? {
+        let end = match reading.diag.tcp_socket(connection.socket.remote, connection.socket.local)? {
             Some(TcpEntry { socket, .. }) if socket.inode == 0 => continue,
             Some(TcpEntry { socket, .. }) => Some(End::Socket(socket.inode)),
             None if is_half_closed(connection) => continue,
             None => None,
         };
-        let port: u16 = connection.socket.local.port();
-        let channel: String = if end.is_some() {
+        let port = connection.socket.local.port();
+        let channel = if end.is_some() {
             format!("port {port}")
         } else {
             format!("port {port} from {}", connection.socket.remote.ip())
         };
         peers.push(Peer { end, channel, is_pipe: false });
     }
-    peers.extend(reading.unix_clients.iter().map(|end: &Option<End>| Peer {
+    peers.extend(reading.unix_clients.iter().map(|end| Peer {
         end: *end,
         channel: "its Unix socket".to_owned(),
         is_pipe: false,
     }));
-    let open_pipes = reading.pipes.iter().filter(|pipe: &&Pipe| pipe.peer.is_some());
-    peers.extend(open_pipes.map(|pipe: &Pipe| Peer {
-        end: pipe.peer,
-        channel: "its control pipe".to_owned(),
-        is_pipe: true,
-    }));
+    let open_pipes = reading.pipes.iter().filter(|pipe| pipe.peer.is_some());
+    peers.extend(open_pipes.map(|pipe| Peer { end: pipe.peer, channel: "its control pipe".to_owned(), is_pipe: true }));
     Ok(peers)
 }
 
 /// The quick way to "no client", which need not wait until a large process has freed its memory.
 /// A pipe never takes it, because it can have been made further up and handed to anyone.
 fn only_the_dying_hold(peers: &[Peer], query: &ClientQuery) -> io::Result<bool> {
-    let ends: Option<BTreeSet<End>> =
-        peers.iter().map(|peer: &Peer| peer.end.filter(|_: &End| !peer.is_pipe)).collect();
+    let ends: Option<BTreeSet<End>> = peers.iter().map(|peer| peer.end.filter(|_| !peer.is_pipe)).collect();
     let (Some(ends), Some(relatives), false) = (ends, &query.relatives, peers.is_empty()) else {
         return Ok(peers.is_empty());
     };
     let held_by = |processes: &[ProcessId]| -> io::Result<BTreeSet<End>> {
-        let held: io::Result<Vec<Vec<End>>> = processes.iter().map(|id: &ProcessId| ends_held_by(id.pid)).collect();
+        let held: io::Result<Vec<Vec<End>>> = processes.iter().map(|id| ends_held_by(id.pid)).collect();
         Ok(held?.into_iter().flatten().collect())
     };
-    let still_dying = |id: &ProcessId| -> bool { ProcDir::of(*id).is_ok() };
+    let still_dying = |id: &ProcessId| ProcDir::of(*id).is_ok();
     Ok(ends.is_subset(&held_by(&query.dying)?)
         && query.dying.iter().all(still_dying)
         && ends.is_disjoint(&held_by(relatives)?))
 }
 
 fn wait_for_end(dying: &[ProcessId]) -> io::Result<()> {
-    let deadline: Instant = Instant::now() + LONGEST_DEATH;
+    let deadline = Instant::now() + LONGEST_DEATH;
     for id in dying {
         if let Some((pidfd, _)) = if_visible::<(OwnedFd, ProcDir)>(ProcDir::with_pidfd(*id))? {
             let left: Timespec =
@@ -161,20 +154,16 @@ fn wait_for_end(dying: &[ProcessId]) -> io::Result<()> {
 }
 
 fn find_clients(peers: &[Peer], query: &ClientQuery) -> io::Result<Vec<Client>> {
-    let holders: BTreeMap<End, Vec<ProcessId>> =
-        holders_of(&peers.iter().filter_map(|peer: &Peer| peer.end).collect())?;
-    let mut clients: Vec<Client> = Vec::new();
+    let holders = holders_of(&peers.iter().filter_map(|peer| peer.end).collect())?;
+    let mut clients = Vec::new();
     for peer in peers {
-        let client = |holder: Option<ProcessId>| -> Client {
-            Client { holder, channel: Text::new(&peer.channel), is_pipe: peer.is_pipe }
-        };
-        match peer.end.and_then(|end: End| holders.get(&end)) {
+        let client =
+            |holder: Option<ProcessId>| Client { holder, channel: Text::new(&peer.channel), is_pipe: peer.is_pipe };
+        match peer.end.and_then(|end| holders.get(&end)) {
             None => clients.push(client(None)),
             Some(found) => {
-                let outsiders = found
-                    .iter()
-                    .copied()
-                    .filter(|id: &ProcessId| !query.members.contains(id) && !query.dying.contains(id));
+                let outsiders =
+                    found.iter().copied().filter(|id| !query.members.contains(id) && !query.dying.contains(id));
                 clients.extend(outsiders.map(Some).map(client));
             }
         }
@@ -188,11 +177,11 @@ fn find_clients(peers: &[Peer], query: &ClientQuery) -> io::Result<Vec<Client>> 
 pub fn holders_of(ends: &BTreeSet<End>) -> io::Result<BTreeMap<End, Vec<ProcessId>>> {
     let mut holders: BTreeMap<End, Vec<ProcessId>> = BTreeMap::new();
     for pid in if ends.is_empty() { Vec::new() } else { all_pids()? } {
-        let held: BTreeSet<End> = ends_held_by(pid)?.into_iter().filter(|end: &End| ends.contains(end)).collect();
+        let held: BTreeSet<End> = ends_held_by(pid)?.into_iter().filter(|end| ends.contains(end)).collect();
         if !held.is_empty()
-            && let Some(id) = if_visible(ProcDir::of_pid(pid).and_then(|process: ProcDir| process.id()))?
+            && let Some(id) = if_visible(ProcDir::of_pid(pid).and_then(|process| process.id()))?
         {
-            held.into_iter().for_each(|end: End| holders.entry(end).or_default().push(id));
+            held.into_iter().for_each(|end| holders.entry(end).or_default().push(id));
         }
     }
     Ok(holders)

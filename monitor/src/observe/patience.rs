@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -25,8 +25,8 @@ pub fn may_read_memory(process: &ProcDir) -> io::Result<()> {
     if hung.is_empty() {
         return Ok(());
     }
-    let uid: u32 = process.user()?.0;
-    let same_user: usize = hung.iter().filter(|(user, _): &&(u32, u32)| *user == uid).count();
+    let uid = process.user()?.0;
+    let same_user = hung.iter().filter(|(user, _)| *user == uid).count();
     if same_user >= MAX_HUNG_PER_USER || hung.contains(&(uid, process.pid)) {
         Err(ErrorKind::TimedOut.into())
     } else {
@@ -54,24 +54,22 @@ fn look_at<T: Send + 'static>(
     look: impl Fn(u32) -> io::Result<Option<T>> + Send + Sync + 'static,
 ) -> io::Result<Vec<T>> {
     pids.reverse();
-    let shared: Arc<(Mutex<Progress<T>>, _)> =
-        Arc::new((Mutex::new(Progress { pids, found: Vec::new(), abandoned: Vec::new() }), look));
+    let shared = Arc::new((Mutex::new(Progress { pids, found: Vec::new(), abandoned: Vec::new() }), look));
     loop {
-        let (own, number): (Arc<(Mutex<Progress<T>>, _)>, usize) =
-            (Arc::clone(&shared), lock(&shared.0).abandoned.len());
-        let outcome: Receiver<io::Result<()>> = start(move || work(&own.0, number, &own.1))?;
-        let mut stood_at: Option<u32> = None;
+        let (own, number) = (Arc::clone(&shared), lock(&shared.0).abandoned.len());
+        let outcome = start(move || work(&own.0, number, &own.1))?;
+        let mut stood_at = None;
         loop {
             match outcome.recv_timeout(LIMIT) {
                 Err(RecvTimeoutError::Timeout) => {}
                 done => return done.map_err(io::Error::other)?.map(|()| std::mem::take(&mut lock(&shared.0).found)),
             }
-            let mut progress: MutexGuard<'_, Progress<T>> = lock(&shared.0);
-            let current: Option<u32> = progress.pids.last().copied();
-            let mut hung: MutexGuard<'_, Vec<(u32, u32)>> = lock(&HUNG_PROCESSES);
+            let mut progress = lock(&shared.0);
+            let current = progress.pids.last().copied();
+            let mut hung = lock(&HUNG_PROCESSES);
             if let Some(pid) =
-                current.filter(|_: &u32| std::mem::replace(&mut stood_at, current) == current && hung.len() < MAX_HUNG)
-                && let Ok((uid, _)) = ProcDir::of_pid(pid).and_then(|process: ProcDir| process.user())
+                current.filter(|_| std::mem::replace(&mut stood_at, current) == current && hung.len() < MAX_HUNG)
+                && let Ok((uid, _)) = ProcDir::of_pid(pid).and_then(|process| process.user())
                 // If it hangs even with its memory left alone, or is only slow, another thread would fare no better.
                 && !progress.abandoned.contains(&(uid, pid))
             {
@@ -84,13 +82,13 @@ fn look_at<T: Send + 'static>(
 }
 
 fn work<T>(shared: &Mutex<Progress<T>>, number: usize, look: &impl Fn(u32) -> io::Result<Option<T>>) -> io::Result<()> {
-    let mut next: Option<u32> = lock(shared).pids.last().copied();
+    let mut next = lock(shared).pids.last().copied();
     while let Some(pid) = next {
-        let seen: io::Result<Option<Option<T>>> = if_visible(look(pid));
-        let mut progress: MutexGuard<'_, Progress<T>> = lock(shared);
+        let seen = if_visible(look(pid));
+        let mut progress = lock(shared);
         if let Some(hung_on) = progress.abandoned.get(number) {
-            let mut hung: MutexGuard<'_, Vec<(u32, u32)>> = lock(&HUNG_PROCESSES);
-            if let Some(own) = hung.iter().position(|entry: &(u32, u32)| entry == hung_on) {
+            let mut hung = lock(&HUNG_PROCESSES);
+            if let Some(own) = hung.iter().position(|entry| entry == hung_on) {
                 hung.swap_remove(own);
             }
             break;
@@ -111,17 +109,16 @@ pub fn read_files_of<T: Send + 'static>(
         return Err(ErrorKind::TimedOut.into());
     }
     let read_and_release = move || -> io::Result<T> {
-        let outcome: io::Result<T> = read();
+        let outcome = read();
         lock(&USERS_AWAITED).remove(&uid);
         outcome
     };
-    let outcome: Receiver<io::Result<T>> =
-        start(read_and_release).inspect_err(|_: &io::Error| _ = lock(&USERS_AWAITED).remove(&uid))?;
-    outcome.recv_timeout(LIMIT).unwrap_or_else(|_: RecvTimeoutError| Err(ErrorKind::TimedOut.into()))
+    let outcome = start(read_and_release).inspect_err(|_| _ = lock(&USERS_AWAITED).remove(&uid))?;
+    outcome.recv_timeout(LIMIT).unwrap_or_else(|_| Err(ErrorKind::TimedOut.into()))
 }
 
 fn start<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> io::Result<Receiver<T>> {
-    let (sender, receiver): (SyncSender<T>, Receiver<T>) = sync_channel(1);
+    let (sender, receiver) = sync_channel(1);
     thread::Builder::new().name("read".to_owned()).spawn(move || drop(sender.send(job())))?;
     Ok(receiver)
 }

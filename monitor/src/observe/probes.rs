@@ -49,13 +49,13 @@ pub struct Probes {
 impl Probes {
     /// The error says how to cure it.
     pub fn load(catalogue: &Catalogue) -> Result<Probes> {
-        let btf: Vec<u8> = fs::read(BTF).with_context(|| {
+        let btf = fs::read(BTF).with_context(|| {
             format!("cannot read {BTF}: use a kernel built with CONFIG_DEBUG_INFO_BTF=y, and mount /sys in a container")
         })?;
-        let layout: Layout = layout(btf).context("the probes need Linux 5.8 or later")?;
-        let mut probes: Probes = Probes::attach(&layout).map_err(|error: anyhow::Error| {
-            let is_denied = |cause: &(dyn std::error::Error + 'static)| -> bool {
-                cause.downcast_ref::<io::Error>().is_some_and(|it: &io::Error| it.raw_os_error() == Some(libc::EPERM))
+        let layout = layout(btf).context("the probes need Linux 5.8 or later")?;
+        let mut probes = Probes::attach(&layout).map_err(|error| {
+            let is_denied = |cause: &(dyn std::error::Error + 'static)| {
+                cause.downcast_ref::<io::Error>().is_some_and(|it| it.raw_os_error() == Some(libc::EPERM))
             };
             match error.chain().any(is_denied) {
                 true => anyhow!(NEEDS_PRIVILEGE),
@@ -69,12 +69,12 @@ impl Probes {
 
     fn attach(layout: &Layout) -> Result<Probes> {
         let scope: u32 = fs::metadata("/proc/self/ns/pid")?.ino().try_into()?;
-        let mut programs: Ebpf = EbpfLoader::new()
+        let mut programs = EbpfLoader::new()
             .override_global("LAYOUT", bytemuck::bytes_of(layout), true)
             .override_global("SCOPE", &scope, true)
             .load(aya::include_bytes_aligned!("../../probes.bpf.o"))?;
-        let diagnostics: EbpfLogger<&'static dyn Log> = EbpfLogger::init(&mut programs)?;
-        let mut statistics: Vec<File> = Vec::new();
+        let diagnostics = EbpfLogger::init(&mut programs)?;
+        let mut statistics = Vec::new();
         // Exits first and forks last: a process whose birth is heard is heard to the end.
         for name in OTHERS.into_iter().chain(LIFECYCLE.into_iter().rev()) {
             let program: &mut RawTracePoint = programs.program_mut(name).context("a probe is missing")?.try_into()?;
@@ -105,7 +105,7 @@ impl Probes {
     /// The start of these executables wakes the daemon, and brings their environment. Others are found at the next drain.
     pub fn expect(&mut self, catalogue: &Catalogue) {
         for name in catalogue.executables() {
-            let start: &[u8] = &name.as_bytes()[..name.len().min(NAME_KEY_BYTES)];
+            let start = &name.as_bytes()[..name.len().min(NAME_KEY_BYTES)];
             if !start.contains(&b'*') && !start.contains(&b'?') {
                 best_effort(self.names.insert(name_key(start), 1, 0));
             }
@@ -122,8 +122,8 @@ impl Probes {
 
     /// Hands over every record up to the present, with each gap in its place.
     pub fn drain(&mut self, decoder: &Decoder, mut take: impl FnMut(Moment, Observation)) {
-        let (present, mut found_records): (Moment, bool) = (clock::now(), false);
-        self.read_until(present, decoder, |at: Moment, observation: Observation| {
+        let (present, mut found_records) = (clock::now(), false);
+        self.read_until(present, decoder, |at, observation| {
             found_records = true;
             take(at, observation);
         });
@@ -142,7 +142,7 @@ impl Probes {
                 if self.has_unread() {
                     continue;
                 }
-                let drops: u64 = self.drops.get(&0, 0).unwrap_or(self.drops_seen);
+                let drops = self.drops.get(&0, 0).unwrap_or(self.drops_seen);
                 // Records that came since are older than some of these drops, and will place them.
                 if !self.has_unread() {
                     return self.note_drops(drops, clock::now(), &mut take);
@@ -168,19 +168,18 @@ impl Probes {
     }
 
     pub fn has_unread(&self) -> bool {
-        poll(&mut [PollFd::new(&self.records, PollFlags::IN)], Some(&Timespec::default()))
-            .is_ok_and(|ready: usize| ready > 0)
+        poll(&mut [PollFd::new(&self.records, PollFlags::IN)], Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 
     /// The kernel skips a program that is already running on that CPU, and only counts that it did.
     pub fn missed_runs(&mut self) -> u64 {
         let misses_of = |file: &File| -> Option<u64> {
-            let mut buffer: [u8; 512] = [0; 512];
-            let length: usize = file.read_at(&mut buffer, 0).ok()?;
-            let text: &str = std::str::from_utf8(&buffer[..length]).ok()?;
-            text.lines().find_map(|line: &str| line.strip_prefix("recursion_misses:"))?.trim().parse().ok()
+            let mut buffer = [0; 512];
+            let length = file.read_at(&mut buffer, 0).ok()?;
+            let text = std::str::from_utf8(&buffer[..length]).ok()?;
+            text.lines().find_map(|line| line.strip_prefix("recursion_misses:"))?.trim().parse().ok()
         };
-        let misses: u64 = self.statistics.iter().filter_map(misses_of).sum::<u64>().max(self.misses_seen);
+        let misses = self.statistics.iter().filter_map(misses_of).sum::<u64>().max(self.misses_seen);
         misses - std::mem::replace(&mut self.misses_seen, misses)
     }
 
@@ -202,7 +201,7 @@ fn best_effort(result: Result<(), MapError>) {
 
 fn layout(bytes: Vec<u8>) -> Result<Layout> {
     let btf: Btf<'_> = Btf::parse(&bytes).with_context(|| format!("cannot parse {BTF}"))?;
-    Layout::resolve(|structure: &str, member: &str| -> Result<u32> {
+    Layout::resolve(|structure, member| {
         btf.offset_of(structure, member).with_context(|| format!("this kernel has no {structure}.{member}"))
     })
 }

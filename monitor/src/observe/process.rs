@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use anyhow::{Context, ensure};
 use procfs::FromRead;
 use procfs::process::Stat;
-use rustix::fs::{AtFlags, Dir, DirEntry, Mode, OFlags, open, openat, readlinkat, statat};
+use rustix::fs::{AtFlags, Dir, Mode, OFlags, open, openat, readlinkat, statat};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
@@ -41,22 +41,21 @@ pub fn all_pids() -> io::Result<Vec<u32>> {
 }
 
 pub fn numbers_in(directory: OwnedFd) -> io::Result<Vec<u32>> {
-    let number = |name: &CStr| -> Option<u32> { name.to_str().ok()?.parse().ok() };
-    let numbers = Dir::new(directory)?
-        .filter_map(|entry: Result<DirEntry, Errno>| entry.map(|it: DirEntry| number(it.file_name())).transpose());
+    let number = |name: &CStr| name.to_str().ok()?.parse().ok();
+    let numbers = Dir::new(directory)?.filter_map(|entry| entry.map(|it| number(it.file_name())).transpose());
     Ok(numbers.collect::<Result<Vec<u32>, Errno>>()?)
 }
 
 /// Fails unless the pids in /proc are the ones that signals go to.
 pub fn own_id() -> anyhow::Result<ProcessId> {
-    let pid: u32 = std::process::id();
-    let status: String = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let pids: Option<&str> = status.lines().find_map(|line: &str| line.strip_prefix("NSpid:"));
+    let pid = std::process::id();
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let pids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
     ensure!(
-        pids.is_some_and(|pids: &str| pids.trim() == pid.to_string()),
+        pids.is_some_and(|pids| pids.trim() == pid.to_string()),
         "/proc is missing or belongs to another PID namespace; mount this one's, as `unshare --mount-proc` does"
     );
-    ProcDir::of_pid(pid).and_then(|own: ProcDir| own.id()).context("cannot read /proc/self/stat")
+    ProcDir::of_pid(pid).and_then(|own| own.id()).context("cannot read /proc/self/stat")
 }
 
 pub struct ProcDir {
@@ -66,23 +65,23 @@ pub struct ProcDir {
 
 impl ProcDir {
     pub fn of_pid(pid: u32) -> io::Result<ProcDir> {
-        let flags: OFlags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         Ok(ProcDir { pid, directory: open(format!("/proc/{pid}"), flags, Mode::empty())? })
     }
 
     /// Fails as for an ended process if the pid is now another's.
     pub fn of(id: ProcessId) -> io::Result<(ProcDir, Stat)> {
-        let process: ProcDir = ProcDir::of_pid(id.pid)?;
-        let stat: Stat = process.stat()?;
+        let process = ProcDir::of_pid(id.pid)?;
+        let stat = process.stat()?;
         if stat.starttime == id.start_ticks { Ok((process, stat)) } else { Err(Errno::SRCH.into()) }
     }
 
     /// The pidfd is opened first. If the start time is right afterwards, it was this process's pid all along.
     pub fn with_pidfd(id: ProcessId) -> io::Result<(OwnedFd, ProcDir)> {
-        let pid: Pid = i32::try_from(id.pid).ok().and_then(Pid::from_raw).ok_or(Errno::SRCH)?;
+        let pid = i32::try_from(id.pid).ok().and_then(Pid::from_raw).ok_or(Errno::SRCH)?;
         // The pid of a thread that leads no group is refused as invalid.
-        let pidfd: OwnedFd = pidfd_open(pid, PidfdFlags::empty())
-            .map_err(|error: Errno| if error == Errno::INVAL { Errno::SRCH } else { error })?;
+        let pidfd = pidfd_open(pid, PidfdFlags::empty())
+            .map_err(|error| if error == Errno::INVAL { Errno::SRCH } else { error })?;
         Ok((pidfd, ProcDir::of(id)?.0))
     }
 
@@ -91,7 +90,7 @@ impl ProcDir {
     }
 
     fn read(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {
-        let mut bytes: Vec<u8> = Vec::with_capacity(FIRST_READ_BYTES);
+        let mut bytes = Vec::with_capacity(FIRST_READ_BYTES);
         File::from(self.open(name, OFlags::RDONLY)?).take(limit as u64).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
@@ -118,7 +117,7 @@ impl ProcDir {
 
     /// The effective uid and gid.
     pub fn user(&self) -> io::Result<(u32, u32)> {
-        let found: rustix::fs::Stat = rustix::fs::fstat(self.directory.as_fd())?;
+        let found = rustix::fs::fstat(self.directory.as_fd())?;
         Ok((found.st_uid, found.st_gid))
     }
 
@@ -128,18 +127,18 @@ impl ProcDir {
 
     /// A leader that has left before its threads shows no executable, descriptors or namespaces. One of them does.
     pub fn living_thread(self) -> io::Result<ProcDir> {
-        if !self.link("exe").is_err_and(|error: io::Error| is_gone(&error)) {
+        if !self.link("exe").is_err_and(|error| is_gone(&error)) {
             return Ok(self);
         }
-        let lives = |thread: &u32| -> bool { self.link(&format!("task/{thread}/exe")).is_ok() };
-        let thread: u32 = self.threads()?.into_iter().find(lives).ok_or(Errno::SRCH)?;
+        let lives = |thread: &u32| self.link(&format!("task/{thread}/exe")).is_ok();
+        let thread = self.threads()?.into_iter().find(lives).ok_or(Errno::SRCH)?;
         Ok(ProcDir { pid: self.pid, directory: self.open(&format!("task/{thread}"), OFlags::PATH)? })
     }
 
     /// Its path, and whether that file has since been deleted or replaced.
     pub fn executable(&self) -> io::Result<(Vec<u8>, bool)> {
-        let path: Vec<u8> = self.link("exe")?;
-        Ok(path.strip_suffix(DELETED).map(<[u8]>::to_vec).map_or((path, false), |path: Vec<u8>| (path, true)))
+        let path = self.link("exe")?;
+        Ok(path.strip_suffix(DELETED).map(<[u8]>::to_vec).map_or((path, false), |path| (path, true)))
     }
 
     pub fn environment(&self) -> io::Result<Vec<u8>> {

@@ -46,12 +46,12 @@ impl SockDiag {
             || socket_with(AddressFamily::NETLINK, SocketType::DGRAM, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG));
         let (home, theirs): (File, File) =
             (File::open("/proc/thread-self/ns/net")?, process.open("ns/net", OFlags::RDONLY)?.into());
-        let namespace: u64 = theirs.metadata()?.ino();
+        let namespace = theirs.metadata()?.ino();
         if namespace == home.metadata()?.ino() {
             return Ok(SockDiag { socket: make()?, namespace: namespace as u32 });
         }
         move_into_link_name_space(theirs.as_fd(), Some(LinkNameSpaceType::Network))?;
-        let socket: rustix::io::Result<OwnedFd> = make();
+        let socket = make();
         move_into_link_name_space(home.as_fd(), Some(LinkNameSpaceType::Network))?;
         Ok(SockDiag { socket: socket?, namespace: namespace as u32 })
     }
@@ -63,21 +63,21 @@ impl SockDiag {
         local_port: u16,
         wanted: impl Fn(&TcpEntry) -> bool,
     ) -> io::Result<Vec<TcpEntry>> {
-        let mut found: Vec<TcpEntry> = Vec::new();
+        let mut found = Vec::new();
         for (family, any) in [(AF_INET, SocketId::new_v4()), (AF_INET6, SocketId::new_v6())] {
-            let request: SockDiagMessage = tcp_request(
+            let request = tcp_request(
                 family,
                 StateFlags::from_bits_retain(states.bits()),
                 SocketId { source_port: local_port, ..any },
             );
-            self.ask(request, NLM_F_DUMP, |answer: SockDiagMessage| found.extend(tcp_entry(answer).filter(&wanted)))?;
+            self.ask(request, NLM_F_DUMP, |answer| found.extend(tcp_entry(answer).filter(&wanted)))?;
         }
         Ok(found)
     }
 
     /// One hash lookup. A kernel without tcp_diag also answers None, so trust that only after a dump has worked.
     pub fn tcp_socket(&self, local: SocketAddr, remote: SocketAddr) -> io::Result<Option<TcpEntry>> {
-        let id: SocketId = SocketId {
+        let id = SocketId {
             source_port: local.port(),
             destination_port: remote.port(),
             source_address: local.ip(),
@@ -85,15 +85,15 @@ impl SockDiag {
             interface_id: 0,
             cookie: ANY_COOKIE,
         };
-        let family: u8 = if local.is_ipv4() { AF_INET } else { AF_INET6 };
+        let family = if local.is_ipv4() { AF_INET } else { AF_INET6 };
         // With no such connection, the kernel answers with the listener that would take it.
-        let is_it = |entry: &TcpEntry| -> bool { (entry.socket.local, entry.socket.remote) == (local, remote) };
+        let is_it = |entry: &TcpEntry| (entry.socket.local, entry.socket.remote) == (local, remote);
         Ok(self.look_up(tcp_request(family, StateFlags::all(), id))?.and_then(tcp_entry).filter(is_it))
     }
 
     pub fn unix_socket(&self, inode: u64) -> io::Result<Option<UnixResponse>> {
-        let show_flags: ShowFlags = ShowFlags::NAME | ShowFlags::PEER | ShowFlags::ICONS | ShowFlags::RQLEN;
-        let request: UnixRequest =
+        let show_flags = ShowFlags::NAME | ShowFlags::PEER | ShowFlags::ICONS | ShowFlags::RQLEN;
+        let request =
             UnixRequest { state_flags: unix::StateFlags::all(), inode: inode as u32, show_flags, cookie: ANY_COOKIE };
         Ok(match self.look_up(SockDiagMessage::UnixRequest(request))? {
             Some(SockDiagMessage::UnixResponse(response)) => Some(*response),
@@ -102,19 +102,19 @@ impl SockDiag {
     }
 
     fn look_up(&self, request: SockDiagMessage) -> io::Result<Option<SockDiagMessage>> {
-        let mut found: Option<SockDiagMessage> = None;
-        match self.ask(request, 0, |answer: SockDiagMessage| found = Some(answer)) {
+        let mut found = None;
+        match self.ask(request, 0, |answer| found = Some(answer)) {
             Err(error) if error.raw_os_error() != Some(libc::ENOENT) => Err(error),
             _ => Ok(found),
         }
     }
 
     fn ask(&self, request: SockDiagMessage, flags: u16, mut take: impl FnMut(SockDiagMessage)) -> io::Result<()> {
-        let mut header: NetlinkHeader = NetlinkHeader::default();
+        let mut header = NetlinkHeader::default();
         header.flags = NLM_F_REQUEST | flags;
-        let mut message: NetlinkMessage<SockDiagMessage> = NetlinkMessage::new(header, request.into());
+        let mut message = NetlinkMessage::new(header, request.into());
         message.finalize();
-        let mut buffer: Vec<u8> = Vec::with_capacity(DATAGRAM_BYTES);
+        let mut buffer = Vec::with_capacity(DATAGRAM_BYTES);
         buffer.resize(message.buffer_len(), 0);
         message.serialize(&mut buffer);
         send(&self.socket, &buffer, SendFlags::empty())?;
@@ -156,7 +156,7 @@ fn tcp_entry(answer: SockDiagMessage) -> Option<TcpEntry> {
     let SockDiagMessage::InetResponse(response) = answer else { return None };
     let InetResponse { header, nlas } = *response;
     // The two ends of one connection can be of different families.
-    let address = |ip: IpAddr, port: u16| -> SocketAddr {
+    let address = |ip: IpAddr, port: u16| {
         SocketAddr::new(if header.socket_id.destination_port == 0 { ip } else { ip.to_canonical() }, port)
     };
     Some(TcpEntry {
@@ -167,8 +167,6 @@ fn tcp_entry(answer: SockDiagMessage) -> Option<TcpEntry> {
         },
         state: header.state,
         unread: header.recv_queue,
-        info: nlas
-            .into_iter()
-            .find_map(|nla: Nla| if let Nla::TcpInfo(info) = nla { Some(Box::new(info)) } else { None }),
+        info: nlas.into_iter().find_map(|nla| if let Nla::TcpInfo(info) = nla { Some(Box::new(info)) } else { None }),
     })
 }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use monitor_common::Port;
 use netlink_packet_sock_diag::inet::StateFlags;
-use procfs::process::{LimitValue, Limits, Stat};
+use procfs::process::{LimitValue, Limits};
 
 use crate::model::identity::ProcessId;
 use crate::model::inspection::Throwaway;
-use crate::model::survey::{CloseWait, SocketHolder, Survey, SurveyRequest, Vitals, VitalsRequest, ZombieBrood};
+use crate::model::survey::{CloseWait, SocketHolder, Survey, SurveyRequest, VitalsRequest, ZombieBrood};
 use crate::observe::descriptors::{Descriptors, End};
 use crate::observe::directory::Roots;
 use crate::observe::inspector::holders_of;
@@ -34,9 +34,9 @@ pub struct Surveyor {
 
 impl Surveyor {
     pub fn survey(&mut self, request: &SurveyRequest) -> Survey {
-        let mut known: HashMap<ProcessId, Vec<u32>> = std::mem::take(&mut self.pipe_threads);
-        let read = |workload: &VitalsRequest| -> Vitals {
-            let threads: Vec<u32> = known.remove(&workload.workload).unwrap_or_default();
+        let mut known = std::mem::take(&mut self.pipe_threads);
+        let read = |workload: &VitalsRequest| {
+            let threads = known.remove(&workload.workload).unwrap_or_default();
             vitals::read(
                 workload,
                 request.without_probes,
@@ -54,24 +54,23 @@ impl Surveyor {
 
     /// The search is the dearest part of a check, so after one that found nothing, the next check leaves it out.
     fn close_waits(&mut self, live: &[ProcessId]) -> Option<Vec<CloseWait>> {
-        let found: Option<Vec<CloseWait>> = if self.skips_a_search { None } else { self.search(live).ok() };
+        let found = if self.skips_a_search { None } else { self.search(live).ok() };
         self.skips_a_search = found.as_ref().is_some_and(Vec::is_empty);
         found
     }
 
     fn search(&mut self, live: &[ProcessId]) -> io::Result<Vec<CloseWait>> {
         self.searches = self.searches.wrapping_add(1);
-        self.namespaces.retain(|id: &ProcessId, _: &mut (Option<u32>, u8)| live.binary_search(id).is_ok());
-        let mut visited: BTreeSet<u32> = BTreeSet::new();
-        let mut found: Vec<CloseWait> = Vec::new();
+        self.namespaces.retain(|id, _| live.binary_search(id).is_ok());
+        let mut visited = BTreeSet::new();
+        let mut found = Vec::new();
         for id in live {
-            let (namespace, looks): &mut (Option<u32>, u8) = self.namespaces.entry(*id).or_default();
+            let (namespace, looks) = self.namespaces.entry(*id).or_default();
             if *looks < 2 || id.pid.wrapping_add(self.searches).is_multiple_of(SEARCHES_PER_NAMESPACE_LOOK) {
-                let inode: Option<u64> =
-                    if_visible(ProcDir::of_pid(id.pid).and_then(|it: ProcDir| it.namespace("net")))?;
-                (*namespace, *looks) = (inode.map(|inode: u64| inode as u32), looks.saturating_add(1));
+                let inode = if_visible(ProcDir::of_pid(id.pid).and_then(|it| it.namespace("net")))?;
+                (*namespace, *looks) = (inode.map(|inode| inode as u32), looks.saturating_add(1));
             }
-            if let Some(namespace) = namespace.filter(|namespace: &u32| !visited.contains(namespace))
+            if let Some(namespace) = namespace.filter(|namespace| !visited.contains(namespace))
                 && let Some(sockets) = if_visible(close_waits_beside(id.pid))?
             {
                 visited.insert(namespace);
@@ -83,63 +82,55 @@ impl Surveyor {
 }
 
 fn vanished(litter: &[(ProcessId, Throwaway)]) -> Vec<ProcessId> {
-    let of_user = |uid: u32| -> Vec<ProcessId> {
-        let theirs: Vec<(ProcessId, Throwaway)> =
-            litter.iter().filter(|(_, it): &&(ProcessId, Throwaway)| it.uid == uid).cloned().collect();
+    let of_user = |uid: u32| {
+        let theirs: Vec<(ProcessId, Throwaway)> = litter.iter().filter(|(_, it)| it.uid == uid).cloned().collect();
         let look = move || -> io::Result<Vec<ProcessId>> {
-            let mut roots: Roots = Roots::default();
-            Ok(theirs
-                .iter()
-                .filter_map(|(id, it): &(ProcessId, Throwaway)| matches!(roots.leading_to(it), Ok(None)).then_some(*id))
-                .collect())
+            let mut roots = Roots::default();
+            Ok(theirs.iter().filter_map(|(id, it)| matches!(roots.leading_to(it), Ok(None)).then_some(*id)).collect())
         };
         patience::read_files_of(uid, look).unwrap_or_default()
     };
-    let users: BTreeSet<u32> = litter.iter().map(|(_, it): &(ProcessId, Throwaway)| it.uid).collect();
+    let users: BTreeSet<u32> = litter.iter().map(|(_, it)| it.uid).collect();
     users.into_iter().flat_map(of_user).collect()
 }
 
 fn close_waits_beside(pid: u32) -> io::Result<Vec<CloseWait>> {
-    let process: ProcDir = ProcDir::of_pid(pid)?;
+    let process = ProcDir::of_pid(pid)?;
     // Each of a browser's sandboxes has a namespace with no sockets, and a dump walks the table of the whole host.
     let is_empty = |file: &str, line: &str| -> io::Result<bool> {
-        Ok(if_visible(process.text(file))?.is_none_or(|text: String| text.contains(line)))
+        Ok(if_visible(process.text(file))?.is_none_or(|text| text.contains(line)))
     };
     if is_empty("net/sockstat", "TCP: inuse 0 ")? && is_empty("net/sockstat6", "TCP6: inuse 0\n")? {
-        return process.namespace("net").map(|_: u64| Vec::new());
+        return process.namespace("net").map(|_| Vec::new());
     }
-    let diag: SockDiag = SockDiag::beside(&process)?;
-    let close_wait = |TcpEntry { socket, .. }: TcpEntry| -> CloseWait {
-        let is_local: bool = socket.remote.ip().is_loopback() || socket.remote.ip() == socket.local.ip();
+    let diag = SockDiag::beside(&process)?;
+    let close_wait = |TcpEntry { socket, .. }: TcpEntry| {
+        let is_local = socket.remote.ip().is_loopback() || socket.remote.ip() == socket.local.ip();
         CloseWait {
             inode: socket.inode,
             peer: is_local.then_some(Port { namespace: diag.namespace, number: socket.remote.port().into() }),
         }
     };
     Ok(diag
-        .tcp_sockets(&StateFlags::CLOSE_WAIT, 0, |entry: &TcpEntry| entry.socket.inode != 0)?
+        .tcp_sockets(&StateFlags::CLOSE_WAIT, 0, |entry| entry.socket.inode != 0)?
         .into_iter()
         .map(close_wait)
         .collect())
 }
 
 fn holders(inodes: &[u64]) -> io::Result<Vec<(u64, Option<Arc<SocketHolder>>)>> {
-    let found: BTreeMap<End, Vec<ProcessId>> = holders_of(&inodes.iter().copied().map(End::Socket).collect())?;
-    let mut described: HashMap<ProcessId, Arc<SocketHolder>> = HashMap::new();
-    let holder = |inode: &u64| -> (u64, Option<Arc<SocketHolder>>) {
-        let eldest: Option<&ProcessId> =
-            found.get(&End::Socket(*inode)).into_iter().flatten().min_by_key(|id: &&ProcessId| id.start_ticks);
-        (
-            *inode,
-            eldest.map(|id: &ProcessId| Arc::clone(described.entry(*id).or_insert_with(|| Arc::new(describe(*id))))),
-        )
+    let found = holders_of(&inodes.iter().copied().map(End::Socket).collect())?;
+    let mut described = HashMap::new();
+    let holder = |inode: &u64| {
+        let eldest = found.get(&End::Socket(*inode)).into_iter().flatten().min_by_key(|id| id.start_ticks);
+        (*inode, eldest.map(|id| Arc::clone(described.entry(*id).or_insert_with(|| Arc::new(describe(*id))))))
     };
     Ok(inodes.iter().map(holder).collect())
 }
 
 fn describe(id: ProcessId) -> SocketHolder {
-    let process: Option<ProcDir> = ProcDir::of(id).ok().map(|(process, _): (ProcDir, Stat)| process);
-    let headroom = |process: &ProcDir| -> Option<u64> {
+    let process = ProcDir::of(id).ok().map(|(process, _)| process);
+    let headroom = |process: &ProcDir| {
         let LimitValue::Value(limit) = process.parse::<Limits>("limits").ok()?.max_open_files.soft_limit else {
             return None;
         };
@@ -154,26 +145,20 @@ fn describe(id: ProcessId) -> SocketHolder {
 
 fn zombies(live: &[ProcessId]) -> io::Result<Vec<ZombieBrood>> {
     let mut broods: BTreeMap<u32, Vec<(ProcessId, Text)>> = BTreeMap::new();
-    for pid in
-        all_pids()?.into_iter().filter(|pid: &u32| live.binary_search_by_key(pid, |id: &ProcessId| id.pid).is_err())
-    {
-        if let Some(stat) =
-            if_visible(ProcDir::of_pid(pid).and_then(|process: ProcDir| process.stat()))?.filter(is_zombie)
-        {
+    for pid in all_pids()?.into_iter().filter(|pid| live.binary_search_by_key(pid, |id| id.pid).is_err()) {
+        if let Some(stat) = if_visible(ProcDir::of_pid(pid).and_then(|process| process.stat()))?.filter(is_zombie) {
             broods
                 .entry(stat.ppid as u32)
                 .or_default()
                 .push((ProcessId { pid, start_ticks: stat.starttime }, Text::new(stat.comm)));
         }
     }
-    let brood = |(parent_pid, zombies): (u32, Vec<(ProcessId, Text)>)| -> Option<ZombieBrood> {
-        let parent: ProcDir = ProcDir::of_pid(parent_pid).ok()?;
-        let status: String = parent.text("status").ok()?;
+    let brood = |(parent_pid, zombies): (u32, Vec<(ProcessId, Text)>)| {
+        let parent = ProcDir::of_pid(parent_pid).ok()?;
+        let status = parent.text("status").ok()?;
         Some(ZombieBrood {
             parent_pid,
-            parent_is_namespace_init: status
-                .lines()
-                .any(|line: &str| line.starts_with("NSpid:") && line.ends_with("\t1")),
+            parent_is_namespace_init: status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1")),
             placement: cgroup::placement(&parent),
             pid_headroom: cgroup::pid_headroom(&parent),
             zombies,

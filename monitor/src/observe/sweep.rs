@@ -7,7 +7,7 @@ use monitor_common::MAX_ARGS_BYTES;
 use procfs::process::{Stat, StatFlags};
 
 use crate::clock;
-use crate::model::identity::{Moment, ProcessId};
+use crate::model::identity::ProcessId;
 use crate::model::image::{Classifier, Image};
 use crate::model::observation::{Sighting, Snapshot};
 use crate::model::program::{Program, base_name};
@@ -16,8 +16,8 @@ use crate::observe::process::{ProcDir, if_visible, is_gone};
 
 /// Fails rather than leave a process out, since one that is missing counts as dead.
 pub fn take(classifier: Arc<Classifier>) -> io::Result<Snapshot> {
-    let began: Moment = clock::now();
-    Ok(Snapshot { began, processes: patience::look_at_all(move |pid: u32| sight(pid, &classifier))? })
+    let began = clock::now();
+    Ok(Snapshot { began, processes: patience::look_at_all(move |pid| sight(pid, &classifier))? })
 }
 
 /// A leader in state Z whose threads live is alive.
@@ -26,12 +26,12 @@ pub fn is_zombie(stat: &Stat) -> bool {
 }
 
 fn sight(pid: u32, classifier: &Classifier) -> io::Result<Option<Sighting>> {
-    let process: ProcDir = ProcDir::of_pid(pid)?;
-    let stat: Stat = process.stat()?;
+    let process = ProcDir::of_pid(pid)?;
+    let stat = process.stat()?;
     if is_zombie(&stat) {
         return Ok(None);
     }
-    let mut sighting: Sighting = Sighting {
+    let mut sighting = Sighting {
         id: ProcessId { pid, start_ticks: stat.starttime },
         parent_pid: stat.ppid as u32,
         session: stat.session as u32,
@@ -62,36 +62,32 @@ fn image(mut process: ProcDir, classifier: &Classifier) -> io::Result<Option<Ima
             other => Ok(other?.0),
         }
     };
-    let executable: Vec<u8> = match executable_of(&process) {
+    let executable = match executable_of(&process) {
         Err(error) if is_gone(&error) => {
             process = process.living_thread()?;
             executable_of(&process)?
         }
         other => other?,
     };
-    let mut args: Vec<u8> = if_visible(process.read_memory("cmdline", MAX_ARGS_BYTES + 1))?.unwrap_or_default();
-    let is_browser: bool = classifier.is_browser(base_name(&executable));
+    let mut args = if_visible(process.read_memory("cmdline", MAX_ARGS_BYTES + 1))?.unwrap_or_default();
+    let is_browser = classifier.is_browser(base_name(&executable));
     if args.is_empty() || (is_browser && executable_of(&process)? != executable) {
         return Ok(None);
     }
-    let args_cut: bool = args.len() > MAX_ARGS_BYTES;
+    let args_cut = args.len() > MAX_ARGS_BYTES;
     if !args_cut {
         // A program that sets its title pads it with NULs, or ends it with none.
-        args.truncate(args.iter().rposition(|byte: &u8| *byte != 0).map_or(0, |last: usize| last + 1));
+        args.truncate(args.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1));
     }
     // Chromium's title is its arguments joined by spaces.
     if is_browser && !args.contains(&0) {
-        args.iter_mut().filter(|byte: &&mut u8| **byte == b' ').for_each(|byte: &mut u8| *byte = 0);
+        args.iter_mut().filter(|byte| **byte == b' ').for_each(|byte| *byte = 0);
     }
     args.extend((!args_cut).then_some(0));
-    let program: Program<'_> = Program { executable: &executable, args: &args, args_cut };
-    let mut environment: io::Result<()> = Ok(());
-    let image: Image = classifier.classify(program, || {
-        if_visible(process.environment())
-            .map_err(|error: io::Error| environment = Err(error))
-            .ok()
-            .flatten()
-            .unwrap_or_default()
+    let program = Program { executable: &executable, args: &args, args_cut };
+    let mut environment = Ok(());
+    let image = classifier.classify(program, || {
+        if_visible(process.environment()).map_err(|error| environment = Err(error)).ok().flatten().unwrap_or_default()
     });
     environment.map(|()| Some(image))
 }

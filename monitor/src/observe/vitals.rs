@@ -5,16 +5,15 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, SystemTime};
 
 use netlink_packet_sock_diag::inet::StateFlags;
-use netlink_packet_sock_diag::inet::nlas::TcpInfo;
 use nix::time::{ClockId, clock_getcpuclockid};
 use nix::unistd::Pid;
-use procfs::process::{Io, Stat};
+use procfs::process::Io;
 use rustix::fs::{AtFlags, Dir, DirEntry, Mode, OFlags, ResolveFlags, openat2, statat};
 
 use crate::clock;
 use crate::model::identity::Moment;
 use crate::model::survey::{Activity, Connection, PipeActivity, Vitals, VitalsRequest};
-use crate::observe::channels::{Effort, MAX_CONNECTIONS, Pipe, Reading, is_open};
+use crate::observe::channels::{Effort, MAX_CONNECTIONS, Reading, is_open};
 use crate::observe::process::{ProcDir, is_gone};
 use crate::observe::sock_diag::TcpEntry;
 use crate::observe::{downloads, patience};
@@ -24,59 +23,51 @@ const MAX_SOCKET_FILES: usize = 4096;
 
 /// `pipe_threads` is remembered from one check to the next, since finding them means reading every thread's name.
 pub fn read(request: &VitalsRequest, without_probes: bool, pipe_threads: &mut Vec<u32>) -> Vitals {
-    let main: Option<(ProcDir, Stat)> = ProcDir::of(request.workload).ok();
+    let main = ProcDir::of(request.workload).ok();
     let cpu_of = |pid: &u32| -> Option<Duration> {
         Some(clock_getcpuclockid(Pid::from_raw(*pid as i32)).and_then(ClockId::now).ok()?.into())
     };
     Vitals {
         workload: request.workload,
-        stopped: main.as_ref().is_some_and(|(_, stat): &(ProcDir, Stat)| matches!(stat.state, 'T' | 't')),
-        executable_replaced: main
-            .is_some_and(|(process, _): (ProcDir, Stat)| matches!(process.executable(), Ok((_, true)))),
+        stopped: main.as_ref().is_some_and(|(_, stat)| matches!(stat.state, 'T' | 't')),
+        executable_replaced: main.is_some_and(|(process, _)| matches!(process.executable(), Ok((_, true)))),
         cpu: request.members.iter().filter_map(cpu_of).sum(),
         activity: activity(request, without_probes, pipe_threads).ok(),
     }
 }
 
 fn activity(request: &VitalsRequest, without_probes: bool, pipe_threads: &mut Vec<u32>) -> io::Result<Activity> {
-    let effort: Effort = match (without_probes, request.plan.unix_listeners || request.is_detached) {
+    let effort = match (without_probes, request.plan.unix_listeners || request.is_detached) {
         (true, _) => Effort::Table,
         (false, true) => Effort::Descriptors,
         (false, false) => Effort::KnownSockets,
     };
-    let reading: Reading = Reading::take(&request.plan, effort)?;
+    let reading = Reading::take(&request.plan, effort)?;
     // A client that hangs up first leaves its trace on its own side of the connection.
-    let to_a_port = |entry: &TcpEntry| -> bool {
-        reading.listeners.iter().any(|listener: &TcpEntry| listener.socket.local.port() == entry.socket.remote.port())
+    let to_a_port = |entry: &TcpEntry| {
+        reading.listeners.iter().any(|listener| listener.socket.local.port() == entry.socket.remote.port())
     };
-    let lately_closed: Vec<TcpEntry> = match without_probes && !reading.listeners.is_empty() {
+    let lately_closed = match without_probes && !reading.listeners.is_empty() {
         true => reading.diag.tcp_sockets(&StateFlags::TIME_WAIT, 0, to_a_port)?,
         false => Vec::new(),
     };
     if reading.inbound.len() + reading.outbound.len() + lately_closed.len() > MAX_CONNECTIONS {
         return Err(io::Error::other("it has too many connections to follow"));
     }
-    let inbound = reading.inbound.iter().map(|entry: &TcpEntry| connection(entry, false));
-    let outbound = reading.outbound.iter().map(|entry: &TcpEntry| connection(entry, true));
+    let inbound = reading.inbound.iter().map(|entry| connection(entry, false));
+    let outbound = reading.outbound.iter().map(|entry| connection(entry, true));
     Ok(Activity {
         ports: reading.ports(),
         sockets: reading.sockets(&request.plan),
-        connections: inbound
-            .chain(outbound)
-            .chain(lately_closed.iter().map(|entry: &TcpEntry| connection(entry, true)))
-            .collect(),
+        connections: inbound.chain(outbound).chain(lately_closed.iter().map(|entry| connection(entry, true))).collect(),
         pipe: (!reading.pipes.is_empty()).then(|| PipeActivity {
             read_bytes: pipe_bytes(&reading.main, pipe_threads),
-            unread_bytes: reading.pipes.iter().map(|pipe: &Pipe| pipe.unread_bytes).sum(),
-            peer_gone: reading.pipes.iter().all(|pipe: &Pipe| pipe.peer.is_none()),
+            unread_bytes: reading.pipes.iter().map(|pipe| pipe.unread_bytes).sum(),
+            peer_gone: reading.pipes.iter().all(|pipe| pipe.peer.is_none()),
         }),
         unix_clients: reading.unix_clients.len(),
         is_downloading: downloads::in_progress(&reading.main, &request.plan)?,
-        newest_socket_file: match request
-            .socket_directory
-            .as_deref()
-            .map(|path: &str| newest_entry(&reading.main, path))
-        {
+        newest_socket_file: match request.socket_directory.as_deref().map(|path| newest_entry(&reading.main, path)) {
             Some(Err(error)) if !is_gone(&error) => return Err(error),
             other => other.and_then(Result::ok).flatten(),
         },
@@ -84,8 +75,8 @@ fn activity(request: &VitalsRequest, without_probes: bool, pipe_threads: &mut Ve
 }
 
 fn connection(entry: &TcpEntry, outbound: bool) -> Connection {
-    let (command_bytes, command_segments, reply_bytes): (u64, u32, u64) =
-        entry.info.as_deref().map_or((0, 0, 0), |info: &TcpInfo| match outbound {
+    let (command_bytes, command_segments, reply_bytes) =
+        entry.info.as_deref().map_or((0, 0, 0), |info| match outbound {
             true => (info.bytes_sent, info.data_segs_out, info.bytes_received),
             false => (info.bytes_received, info.data_segs_in, info.bytes_sent),
         });
@@ -103,37 +94,34 @@ fn connection(entry: &TcpEntry, outbound: bool) -> Connection {
 /// Chromium reads its pipe in a thread that does nothing else.
 fn pipe_bytes(browser: &ProcDir, threads: &mut Vec<u32>) -> Option<u64> {
     if threads.is_empty() {
-        let reads_pipe = |thread: &u32| -> bool {
-            browser.text(&format!("task/{thread}/comm")).is_ok_and(|name: String| name == PIPE_THREAD)
-        };
+        let reads_pipe =
+            |thread: &u32| browser.text(&format!("task/{thread}/comm")).is_ok_and(|name| name == PIPE_THREAD);
         *threads = browser.threads().ok()?.into_iter().filter(reads_pipe).collect();
     }
     let bytes: Option<u64> =
-        threads.iter().map(|thread: &u32| Some(browser.parse::<Io>(&format!("task/{thread}/io")).ok()?.rchar)).sum();
+        threads.iter().map(|thread| Some(browser.parse::<Io>(&format!("task/{thread}/io")).ok()?.rchar)).sum();
     if bytes.is_none() {
         threads.clear();
     }
-    bytes.filter(|_: &u64| !threads.is_empty())
+    bytes.filter(|_| !threads.is_empty())
 }
 
 /// Rewriting a file changes its own time and not the directory's.
 fn newest_entry(daemon: &ProcDir, path: &str) -> io::Result<Option<Moment>> {
-    let start: OwnedFd = daemon.open(if path.starts_with('/') { "root" } else { "cwd" }, OFlags::PATH)?;
-    let path: String = path.to_owned();
+    let start = daemon.open(if path.starts_with('/') { "root" } else { "cwd" }, OFlags::PATH)?;
+    let path = path.to_owned();
     patience::read_files_of(daemon.user()?.0, move || newest_entry_below(start, &path))
 }
 
 fn newest_entry_below(start: OwnedFd, path: &str) -> io::Result<Option<Moment>> {
-    let directory: OwnedFd =
-        openat2(start, path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::IN_ROOT)?;
-    let modified = |entry: DirEntry| -> Option<SystemTime> {
-        let found: rustix::fs::Stat = statat(&directory, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW).ok()?;
-        let since_epoch: Duration = Duration::new(found.st_mtime.try_into().ok()?, found.st_mtime_nsec as u32);
+    let directory = openat2(start, path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::IN_ROOT)?;
+    let modified = |entry: DirEntry| {
+        let found = statat(&directory, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW).ok()?;
+        let since_epoch = Duration::new(found.st_mtime.try_into().ok()?, found.st_mtime_nsec as u32);
         SystemTime::UNIX_EPOCH
             .checked_add(since_epoch)
-            .filter(|_: &SystemTime| !matches!(entry.file_name().to_bytes(), b"." | b".."))
+            .filter(|_| !matches!(entry.file_name().to_bytes(), b"." | b".."))
     };
-    let newest: Option<SystemTime> =
-        Dir::read_from(&directory)?.flatten().take(MAX_SOCKET_FILES).filter_map(modified).max();
+    let newest = Dir::read_from(&directory)?.flatten().take(MAX_SOCKET_FILES).filter_map(modified).max();
     Ok(newest.map(clock::moment_at))
 }

@@ -17,7 +17,7 @@ use crate::report::redact::Text;
 
 impl Warden {
     pub(super) fn review_ages(&mut self) {
-        let Some(max_age): Option<Duration> = self.settings.max_age else { return };
+        let Some(max_age) = self.settings.max_age else { return };
         for workload in self.preset_choices(max_age) {
             if !workload.is_kept() {
                 self.install_with_members(workload);
@@ -25,13 +25,13 @@ impl Warden {
         }
 
         let old: Vec<(ProcessId, Duration)> = (self.workloads.values())
-            .map(|workload: &Workload| (workload, self.now.since(workload.started)))
-            .filter(|(workload, age): &(&Workload, Duration)| *age >= max_age && workload.next_review <= self.now)
-            .map(|(workload, age): (&Workload, Duration)| (workload.id(), age))
+            .map(|workload| (workload, self.now.since(workload.started)))
+            .filter(|(workload, age)| *age >= max_age && workload.next_review <= self.now)
+            .map(|(workload, age)| (workload.id(), age))
             .collect();
         for (id, age) in old {
             // In a one-off sweep there is no later check, so age takes its place in the order of the rules at once.
-            if let Some(workload) = self.workloads.get_mut(&id).filter(|_: &&mut Workload| self.mode.one_off) {
+            if let Some(workload) = self.workloads.get_mut(&id).filter(|_| self.mode.one_off) {
                 workload.trial = None;
             }
             self.open_trial(id, Cause::Aged(age), None);
@@ -120,8 +120,8 @@ impl Warden {
 
     /// Whether the program that started a crash handler, through any number of forks, still runs and is no browser.
     fn descends_from_a_live_program(&self, handler: ProcessId) -> bool {
-        let is_handler = |image: &Arc<Image>| -> bool { preset::is_crash_handler(image.program()) };
-        for process in self.table.ancestors(handler).filter_map(|id: ProcessId| self.table.get(id)) {
+        let is_handler = |image: &Arc<Image>| preset::is_crash_handler(image.program());
+        for process in self.table.ancestors(handler).filter_map(|id| self.table.get(id)) {
             match &process.image {
                 Some(image) if is_handler(image) => {}
                 Some(image) if image.is_automation || image.role == Role::Init => return false,

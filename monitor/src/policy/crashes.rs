@@ -34,38 +34,37 @@ impl Warden {
     /// True if the browser crashed.
     pub(super) fn note_browser_end(&mut self, id: ProcessId, ending: &Ending) -> bool {
         self.announce(id);
-        let workload: &Workload = &self.workloads[&id];
-        let launchers: Vec<ProcessId> = self.launchers(workload);
-        let crashed: bool = match ending {
+        let workload = &self.workloads[&id];
+        let launchers = self.launchers(workload);
+        let crashed = match ending {
             Ending::Signalled { culprit: Culprit::Process(sender), .. } => !launchers.contains(&sender.id),
             Ending::Signalled { culprit, .. } => !matches!(culprit, Culprit::Procwarden | Culprit::Unknown),
             Ending::Exited { .. } | Ending::Unseen => false,
         };
         // Nobody is waiting for it. When a container stops, the kernel kills whatever is in it.
-        let is_with_container: bool =
+        let is_with_container =
             launchers.is_empty() && *ending == Ending::Signalled { signal: SIGKILL, culprit: Culprit::Kernel };
-        if is_with_container || !launchers.iter().all(|id: &ProcessId| self.table.is_well(*id)) {
+        if is_with_container || !launchers.iter().all(|id| self.table.is_well(*id)) {
             return crashed;
         }
-        let message: String = match &workload.launch.owner {
+        let message = match &workload.launch.owner {
             Some(owner) if self.table.is_well(owner.id) => {
                 format!("{} {ending}, and its owner {owner} is still waiting", workload.label())
             }
             _ => format!("{} {ending}", workload.label()),
         };
-        let event: Event = self.event_about(workload, Detail::BrowserCrashed { ending: ending.clone() }, message);
-        let failed: bool = crashed || matches!(ending, Ending::Exited { code: 1.. });
-        let (owner, is_stable): (Option<ProcessId>, bool) =
-            (launchers.last().copied(), self.now.since(workload.started) >= STABLE_AFTER);
+        let event = self.event_about(workload, Detail::BrowserCrashed { ending: ending.clone() }, message);
+        let failed = crashed || matches!(ending, Ending::Exited { code: 1.. });
+        let (owner, is_stable) = (launchers.last().copied(), self.now.since(workload.started) >= STABLE_AFTER);
         if is_stable {
             self.review_crash_streaks(Some(id));
         }
-        let streak: Option<&Streak> = owner.and_then(|owner: ProcessId| self.crashes.streaks.get(&owner));
-        if crashed && (is_stable || streak.is_none_or(|streak: &Streak| streak.failures < LOOP_LENGTH)) {
+        let streak = owner.and_then(|owner| self.crashes.streaks.get(&owner));
+        if crashed && (is_stable || streak.is_none_or(|streak| streak.failures < LOOP_LENGTH)) {
             self.crashes.unreported.insert(id, (event, launchers));
             self.set_timer(REPORT_AFTER, Timer::Crash(id));
         }
-        if let Some(owner) = owner.filter(|_: &ProcessId| failed && !is_stable) {
+        if let Some(owner) = owner.filter(|_| failed && !is_stable) {
             self.count_failure(owner, id, ending);
         }
         crashed
@@ -73,50 +72,46 @@ impl Warden {
 
     /// Its wrappers and owner, and those of its driver. The last is the program that wanted a browser.
     fn launchers(&self, workload: &Workload) -> Vec<ProcessId> {
-        let driver: Option<&Workload> =
-            workload.launch.link_ids().last().and_then(|id: ProcessId| self.workloads.get(&id));
-        workload.launch.link_ids().chain(driver.into_iter().flat_map(|it: &Workload| it.launch.link_ids())).collect()
+        let driver = workload.launch.link_ids().last().and_then(|id| self.workloads.get(&id));
+        workload.launch.link_ids().chain(driver.into_iter().flat_map(|it| it.launch.link_ids())).collect()
     }
 
     fn count_failure(&mut self, owner: ProcessId, browser: ProcessId, ending: &Ending) {
-        let began: Moment = self.workloads[&browser].started;
-        let streak: &mut Streak = self.crashes.streaks.entry(owner).or_insert(Streak { failures: 0, began });
+        let began = self.workloads[&browser].started;
+        let streak = self.crashes.streaks.entry(owner).or_insert(Streak { failures: 0, began });
         streak.failures += 1;
-        let count: u64 = streak.failures;
+        let count = streak.failures;
         if count >= LOOP_LENGTH {
             // The crashes that make the loop are logged before it.
-            let is_owners = |_: &ProcessId, (_, launchers): &mut (Event, Vec<ProcessId>)| -> bool {
-                launchers.last() == Some(&owner)
-            };
+            let is_owners =
+                |_: &ProcessId, (_, launchers): &mut (Event, Vec<ProcessId>)| launchers.last() == Some(&owner);
             let waiting = self.crashes.unreported.extract_if(.., is_owners);
-            self.events.extend(waiting.map(|(_, (event, _)): (ProcessId, (Event, Vec<ProcessId>))| event));
-            let workload: &Workload = &self.workloads[&browser];
-            let message: String = format!(
+            self.events.extend(waiting.map(|(_, (event, _))| event));
+            let workload = &self.workloads[&browser];
+            let message = format!(
                 "{count} browsers in a row from {} failed within {} s; the last {ending}",
                 self.table.party(owner),
                 STABLE_AFTER.as_secs()
             );
-            let event: Event = self.event_about(workload, Detail::CrashLoop { count }, message);
+            let event = self.event_about(workload, Detail::CrashLoop { count }, message);
             self.raise(Event { subject: self.subject_in(workload, owner), ..event });
         }
     }
 
     pub(super) fn excuse_crashes(&mut self, launcher: ProcessId, ending: &Ending) {
         if matches!(ending, Ending::Signalled { .. }) {
-            self.crashes
-                .unreported
-                .retain(|_: &ProcessId, (_, launchers): &mut (Event, Vec<ProcessId>)| !launchers.contains(&launcher));
+            self.crashes.unreported.retain(|_, (_, launchers)| !launchers.contains(&launcher));
         }
     }
 
     pub(super) fn report_crash(&mut self, id: ProcessId) {
-        self.events.extend(self.crashes.unreported.remove(&id).map(|(event, _): (Event, Vec<ProcessId>)| event));
+        self.events.extend(self.crashes.unreported.remove(&id).map(|(event, _)| event));
     }
 
     pub(super) fn review_crash_streaks(&mut self, just_ended: Option<ProcessId>) {
-        let proves_stable = |workload: &Workload| -> Option<ProcessId> {
-            let owner: ProcessId = *self.launchers(workload).last()?;
-            let is_proof: bool = workload.kind() == WorkloadKind::Browser
+        let proves_stable = |workload: &Workload| {
+            let owner = *self.launchers(workload).last()?;
+            let is_proof = workload.kind() == WorkloadKind::Browser
                 && (workload.main_ending.is_none() || Some(workload.id()) == just_ended)
                 && workload.started > self.crashes.streaks.get(&owner)?.began
                 && self.now.since(workload.started) >= STABLE_AFTER;

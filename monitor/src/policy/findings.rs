@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::model::identity::{Moment, ProcessId};
 use crate::policy::Warden;
-use crate::report::event::{Detail, Event, Subject};
+use crate::report::event::{Detail, Event};
 
 const MAX_FINDINGS: usize = 16_384;
 
@@ -33,7 +33,7 @@ impl Warden {
 
     /// Logs the event if its finding is new, and otherwise only brings the finding up to date.
     pub(super) fn raise(&mut self, event: Event) {
-        let Some(key) = event.subject.as_ref().map(|subject: &Subject| (event.detail.action(), subject.id)) else {
+        let Some(key) = event.subject.as_ref().map(|subject| (event.detail.action(), subject.id)) else {
             return;
         };
         if let Some(finding) = self.findings.get_mut(&key) {
@@ -46,29 +46,29 @@ impl Warden {
 
     pub(super) fn clear(&mut self, action: &'static str, subject: ProcessId) {
         let Some(Finding { event, .. }) = self.findings.remove(&(action, subject)) else { return };
-        let count: Option<u64> = match event.detail {
+        let count = match event.detail {
             Detail::CrashLoop { count }
             | Detail::ReconnectLoop { count, .. }
             | Detail::ZombieFound { count, .. }
             | Detail::CloseWaitFound { count, .. } => Some(count),
             _ => None,
         };
-        let detail: Detail = Detail::FindingCleared { finding: action, count };
-        let cleared: Event = self.event(detail, event.subject, format!("no longer so: {}", event.message));
+        let detail = Detail::FindingCleared { finding: action, count };
+        let cleared = self.event(detail, event.subject, format!("no longer so: {}", event.message));
         self.events.push(Event { workload: event.workload, ..cleared });
     }
 
     /// Makes these the only open findings with this action.
     pub(super) fn raise_only(&mut self, action: &'static str, events: BTreeMap<ProcessId, Event>) {
         let open = self.findings.range((action, ProcessId::MIN)..=(action, ProcessId::MAX));
-        let subjects = open.map(|((_, subject), _): (&(&str, ProcessId), &Finding)| *subject);
-        for subject in subjects.filter(|id: &ProcessId| !events.contains_key(id)).collect::<Vec<ProcessId>>() {
+        let subjects = open.map(|((_, subject), _)| *subject);
+        for subject in subjects.filter(|id| !events.contains_key(id)).collect::<Vec<ProcessId>>() {
             self.clear(action, subject);
         }
-        events.into_values().for_each(|event: Event| self.raise(event));
+        events.into_values().for_each(|event| self.raise(event));
     }
 
     pub(super) fn clear_findings_on(&mut self, workload: ProcessId) {
-        [IDLE, SUSPECTED, WEDGED].into_iter().for_each(|action: &'static str| self.clear(action, workload));
+        [IDLE, SUSPECTED, WEDGED].into_iter().for_each(|action| self.clear(action, workload));
     }
 }

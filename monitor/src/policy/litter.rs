@@ -54,7 +54,7 @@ impl Warden {
         facts: WorkloadFacts,
         mut makers: Vec<ProcessId>,
     ) {
-        let users = self.litter.values().filter(|litter: &&Litter| litter.throwaway.uid == throwaway.uid);
+        let users = self.litter.values().filter(|litter| litter.throwaway.uid == throwaway.uid);
         if self.settings.dry_run || users.count() >= MAX_LITTER_PER_USER {
             return;
         }
@@ -64,7 +64,7 @@ impl Warden {
             self.watch(*maker);
         }
         let delay = if makers.is_empty() { Duration::ZERO } else { self.settings.idle_after };
-        let id: ProcessId = facts.id;
+        let id = facts.id;
         self.litter.insert(id, Litter { throwaway, party: main.party(), main, facts, due: None, makers, attempts: 0 });
         self.postpone_litter(id, delay);
         self.save_soon();
@@ -79,7 +79,7 @@ impl Warden {
     }
 
     pub(super) fn forget_litter(&mut self, id: ProcessId) -> Option<Litter> {
-        let litter: Litter = self.litter.remove(&id)?;
+        let litter = self.litter.remove(&id)?;
         if let Some(due) = litter.due {
             self.timers.remove(&(due, Timer::Litter(id)));
         }
@@ -113,7 +113,7 @@ impl Warden {
     }
 
     fn litter_where(&self, wanted: impl Fn(&Litter) -> bool) -> Vec<ProcessId> {
-        self.litter.values().filter(|litter: &&Litter| wanted(litter)).map(|litter: &Litter| litter.facts.id).collect()
+        self.litter.values().filter(|litter| wanted(litter)).map(|litter| litter.facts.id).collect()
     }
 
     pub(super) fn remove_if_due(&mut self, id: ProcessId) {
@@ -122,7 +122,7 @@ impl Warden {
         } else if let Some(litter) = self.litter.get_mut(&id) {
             litter.due = None;
             litter.makers.clear();
-            let just_ended: bool = litter.attempts + 1 < PROMPT_ATTEMPTS;
+            let just_ended = litter.attempts + 1 < PROMPT_ATTEMPTS;
             self.actions.push(Action::Remove {
                 workload: id,
                 throwaway: Box::new(litter.throwaway.clone()),
@@ -135,14 +135,14 @@ impl Warden {
         if let (Removal::TryAgain(why), Some(litter)) = (&outcome, self.litter.get_mut(&id)) {
             litter.attempts += 1;
             if litter.attempts < MAX_ATTEMPTS {
-                let delay: Duration = FIRST_RETRY * (1 << (litter.attempts - 1));
+                let delay = FIRST_RETRY * (1 << (litter.attempts - 1));
                 return self.postpone_litter(id, delay);
             }
             tracing::warn!("gave up on removing {}: {}", litter.throwaway.profile.path.full(), Text::new(why));
         }
         if let (Some(litter), Removal::Done { path, bytes, inodes }) = (self.forget_litter(id), outcome) {
-            let message: String = format!("removed {path}, which freed {} and {inodes} inodes", ByteSize(bytes));
-            let detail: Detail = Detail::ProfileRemoved { path: Text::new(path), bytes, inodes };
+            let message = format!("removed {path}, which freed {} and {inodes} inodes", ByteSize(bytes));
+            let detail = Detail::ProfileRemoved { path: Text::new(path), bytes, inodes };
             self.events.push(Event { workload: Some(litter.facts), ..self.event(detail, Some(litter.main), message) });
         }
     }

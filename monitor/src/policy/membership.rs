@@ -3,17 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::catalogue::Entry;
-use crate::model::identity::{Moment, ProcessId};
-use crate::model::image::{Image, Traits};
+use crate::model::identity::ProcessId;
+use crate::model::image::Traits;
 use crate::model::launch::{self, Launch, Link};
 use crate::model::role::Role;
 use crate::model::table::Process;
 use crate::model::workload::{Cause, State, Workload};
 use crate::policy::{Timer, Warden, memory};
-use crate::report::event::{Detail, Event, Subject};
+use crate::report::event::{Detail, Subject};
 use crate::report::redact::Text;
-use crate::report::verdict::{Ending, Party};
+use crate::report::verdict::Ending;
 
 /// Beyond this a user's workloads go untracked, so that one user cannot use up the daemon's memory for all.
 pub const MAX_WORKLOADS_PER_USER: usize = 1024;
@@ -27,23 +26,22 @@ const LEFTOVERS_AFTER_CLOSE: Duration = Duration::from_secs(5);
 impl Warden {
     /// Makes a workload of a process whose program is one. `dead_session` is what a sweep found out about it.
     pub(super) fn recognise(&mut self, id: ProcessId, dead_session: Option<u32>) {
-        let Some(process) = self.table.get_live(id).filter(|process: &&Process| process.workload.is_none()) else {
+        let Some(process) = self.table.get_live(id).filter(|process| process.workload.is_none()) else {
             return;
         };
-        let Some(traits) = process.image.as_ref().and_then(|image: &Arc<Image>| image.traits.as_deref()) else {
+        let Some(traits) = process.image.as_ref().and_then(|image| image.traits.as_deref()) else {
             return;
         };
-        let mut launch: Launch = Launch::trace(&self.table, id, traits);
+        let mut launch = Launch::trace(&self.table, id, traits);
         // The sweep that is on its way knows more, and calls this again.
         if !self.is_ready() || (launch.incomplete && self.sight.is_waiting()) {
             return;
         }
         launch.unseen |= launch.incomplete;
         if launch.service.is_some() {
-            launch.links.retain(|link: &Link| self.table.is_well(link.process.id));
+            launch.links.retain(|link| self.table.is_well(link.process.id));
         }
-        let dead_session: Option<u32> =
-            dead_session.filter(|_: &u32| traits.from_agent_browser && !launch.by_agent_browser);
+        let dead_session = dead_session.filter(|_| traits.from_agent_browser && !launch.by_agent_browser);
         let kept = launch.owner_id().is_some_and(|owner| {
             self.is_kept(owner) && !self.workloads.get(&owner).is_some_and(|driver| driver.maybe_kept)
         });
@@ -69,13 +67,13 @@ impl Warden {
 
     /// False if there is no room. The caller adds the members.
     pub(super) fn install(&mut self, mut workload: Workload) -> bool {
-        let count: usize = self.workloads_by_user.get(&workload.main.uid).copied().unwrap_or(0);
+        let count = self.workloads_by_user.get(&workload.main.uid).copied().unwrap_or(0);
         if count >= MAX_WORKLOADS_PER_USER || self.workloads.len() >= MAX_WORKLOADS {
             self.sight.untracked += 1;
             return false;
         }
         self.workloads_by_user.insert(workload.main.uid, count + 1);
-        let (id, links): (ProcessId, Vec<Link>) = (workload.id(), std::mem::take(&mut workload.launch.links));
+        let (id, links) = (workload.id(), std::mem::take(&mut workload.launch.links));
         self.reclaim_litter(&mut workload);
         self.marks.remove(&id);
         self.workloads.insert(id, workload);
@@ -90,7 +88,7 @@ impl Warden {
         for old in workload.launch.link_ids() {
             self.dependants.remove(&(old, id));
         }
-        if let Some(owner) = links.last().filter(|link: &&Link| !link.is_wrapper) {
+        if let Some(owner) = links.last().filter(|link| !link.is_wrapper) {
             workload.launch.owner = Some(owner.process.clone());
         }
         workload.launch.links = links;
@@ -104,11 +102,11 @@ impl Warden {
     /// The workloads of which this process is the owner or a wrapper.
     pub(super) fn dependants_of(&self, id: ProcessId) -> Vec<ProcessId> {
         let pairs = self.dependants.range((id, ProcessId::MIN)..=(id, ProcessId::MAX));
-        pairs.map(|(_, workload): &(ProcessId, ProcessId)| *workload).collect()
+        pairs.map(|(_, workload)| *workload).collect()
     }
 
     pub(super) fn join(&mut self, id: ProcessId, workload: ProcessId) {
-        if let Some(process) = self.table.get_mut(id).filter(|process: &&mut Process| !process.exited)
+        if let Some(process) = self.table.get_mut(id).filter(|process| !process.exited)
             && let Some(joined) = self.workloads.get_mut(&workload)
         {
             (process.workload, process.has_left) = (Some(workload), false);
@@ -120,9 +118,9 @@ impl Warden {
     /// Enrols the descendants that a member had before it was known to be one.
     pub(super) fn gather(&mut self, member: ProcessId) {
         let Some(Process { workload: Some(id), image: Some(own), .. }) = self.table.get(member) else { return };
-        let Some(entry): Option<&Entry> = self.workloads.get(id).map(|it: &Workload| &*it.traits.entry) else { return };
-        let id: ProcessId = *id;
-        let belongs = |process: &Process| -> bool {
+        let Some(entry) = self.workloads.get(id).map(|it| &*it.traits.entry) else { return };
+        let id = *id;
+        let belongs = |process: &Process| {
             process.workload.is_none()
                 && !process.has_left
                 && match &process.image {
@@ -138,11 +136,11 @@ impl Warden {
     /// Draws the consequences of a new program for the workloads that the process is in, or leads to.
     pub(super) fn changed_program(&mut self, id: ProcessId) {
         let Some(Process { image: Some(image), workload, watched, .. }) = self.table.get(id) else { return };
-        let (image, workload): (Arc<Image>, Option<ProcessId>) = (Arc::clone(image), *workload);
+        let (image, workload) = (Arc::clone(image), *workload);
         if *watched && !image.role.wraps() {
             self.promote_wrapper(id, image.role);
         }
-        let Some(workload) = workload.and_then(|workload: ProcessId| self.workloads.get_mut(&workload)) else { return };
+        let Some(workload) = workload.and_then(|workload| self.workloads.get_mut(&workload)) else { return };
         // A reload can give the same executable another entry.
         let is_same_workload = |traits: &&Traits| {
             !workload.traits.entry.is_ad_hoc()
@@ -156,7 +154,7 @@ impl Warden {
                     workload.has_bare_profile = false;
                     workload.reuses_throwaway = false;
                 }
-                let keep_mark: bool = traits.keep_mark || workload.traits.keep_mark;
+                let keep_mark = traits.keep_mark || workload.traits.keep_mark;
                 workload.traits = Traits { keep_mark, ..traits.clone() };
                 workload.main.command = image.command();
                 workload.party = workload.main.party();
@@ -170,19 +168,19 @@ impl Warden {
 
     /// After `browser & exec node test.js` the shell is a wrapper no longer.
     fn promote_wrapper(&mut self, id: ProcessId, role: Role) {
-        let party: Party = self.table.party(id);
+        let party = self.table.party(id);
         for dependant in self.dependants_of(id) {
-            let Some(launch) = self.workloads.get_mut(&dependant).map(|it: &mut Workload| &mut it.launch) else {
+            let Some(launch) = self.workloads.get_mut(&dependant).map(|it| &mut it.launch) else {
                 continue;
             };
-            let is_it = |link: &Link| -> bool { link.process.id == id && link.is_wrapper };
+            let is_it = |link: &Link| link.process.id == id && link.is_wrapper;
             let Some(position) = launch.links.iter().position(is_it) else { continue };
             match role {
                 Role::Init | Role::Supervisor => launch.service = Some(party.name.clone()),
                 Role::InteractiveShell => launch.on_purpose = Some(Text::new("an interactive shell")),
                 _ => {}
             }
-            let mut links: Vec<Link> = launch.links[..position].to_vec();
+            let mut links = launch.links[..position].to_vec();
             links.push(Link { process: party.clone(), is_wrapper: false, ..launch.links[position] });
             self.set_links(dependant, links);
         }
@@ -190,22 +188,22 @@ impl Warden {
 
     /// A member turns out to be something else, and leaves with its children.
     pub(super) fn release(&mut self, id: ProcessId) {
-        let Some(workload) = self.table.get(id).and_then(|process: &Process| process.workload) else { return };
+        let Some(workload) = self.table.get(id).and_then(|process| process.workload) else { return };
         if workload == id {
             return self.dissolve(id);
         }
-        let is_member = |process: &Process| -> bool { process.exited || process.workload == Some(workload) };
+        let is_member = |process: &Process| process.exited || process.workload == Some(workload);
         // After a loss, they may have been forked by the new program and belong with that.
-        let for_good: bool = self.is_sure();
+        let for_good = self.is_sure();
         for member in self.table.descendants(id, is_member).into_iter().chain([id]) {
-            self.table.get_mut(member).into_iter().for_each(|process: &mut Process| process.has_left |= for_good);
+            self.table.get_mut(member).into_iter().for_each(|process| process.has_left |= for_good);
             self.leave(member);
         }
         self.save_soon();
     }
 
     pub(super) fn leave(&mut self, id: ProcessId) {
-        let Some(left) = self.table.get_mut(id).and_then(|process: &mut Process| process.workload.take()) else {
+        let Some(left) = self.table.get_mut(id).and_then(|process| process.workload.take()) else {
             return;
         };
         let Some(workload) = self.workloads.get_mut(&left) else { return };
@@ -223,8 +221,8 @@ impl Warden {
         workload.main_ending = Some(ending.clone());
         if workload.is_beheaded() && !workload.is_doomed() {
             let may_be_saving = workload.has_profile_worth_keeping();
-            let crashed: bool = workload.is_daemon() || self.note_browser_end(id, ending);
-            let grace: Duration = match ending {
+            let crashed = workload.is_daemon() || self.note_browser_end(id, ending);
+            let grace = match ending {
                 Ending::Unseen if self.mode.one_off => Duration::ZERO,
                 _ if crashed && !may_be_saving => LEFTOVERS_AFTER_CRASH,
                 _ => LEFTOVERS_AFTER_CLOSE,
@@ -234,8 +232,8 @@ impl Warden {
     }
 
     pub(super) fn judge_leftovers_in(&mut self, id: ProcessId, delay: Duration) {
-        let due: Moment = self.now + delay;
-        self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.leftovers_at = Some(due));
+        let due = self.now + delay;
+        self.workloads.entry(id).and_modify(|workload| workload.leftovers_at = Some(due));
         self.set_timer(delay, Timer::Review(id));
     }
 
@@ -245,11 +243,11 @@ impl Warden {
         if std::mem::replace(&mut workload.announced, true) || workload.traits.entry.is_ad_hoc() {
             return;
         }
-        let message: String = match &workload.launch.owner {
+        let message = match &workload.launch.owner {
             Some(owner) => format!("{} runs for {owner}", workload.label()),
             None => format!("{} runs with no owner", workload.label()),
         };
-        let event: Event = self.event_about(&self.workloads[&id], Detail::WorkloadStarted {}, message);
+        let event = self.event_about(&self.workloads[&id], Detail::WorkloadStarted {}, message);
         self.events.push(event);
     }
 
@@ -259,7 +257,7 @@ impl Warden {
         workload.throwaway = None;
         let saved = memory::saved(workload);
         for member in std::mem::take(&mut workload.members) {
-            self.table.get_mut(member).into_iter().for_each(|process: &mut Process| process.workload = None);
+            self.table.get_mut(member).into_iter().for_each(|process| process.workload = None);
         }
         self.finish(id);
         self.hold_marks(saved);
@@ -279,12 +277,12 @@ impl Warden {
         self.retire_ports(&workload);
         self.leave_litter(&workload);
         if !workload.traits.entry.is_ad_hoc() {
-            let message: String = match &workload.main_ending {
+            let message = match &workload.main_ending {
                 Some(ending) => format!("{} {ending}", workload.label()),
                 None => format!("{} is no longer a workload", workload.label()),
             };
-            let ending: Ending = workload.main_ending.clone().unwrap_or(Ending::Unseen);
-            let age_ms: u64 = self.now.since(workload.started).as_millis() as u64;
+            let ending = workload.main_ending.clone().unwrap_or(Ending::Unseen);
+            let age_ms = self.now.since(workload.started).as_millis() as u64;
             self.events.push(self.event_about(&workload, Detail::WorkloadEnded { ending, age_ms }, message));
         } else if workload.reap.is_none() {
             return;

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use crate::ledger::format::{Contents, SavedLitter, SavedWorkload};
 use crate::model::catalogue::Entry;
 use crate::model::identity::{Moment, ProcessId};
-use crate::model::image::{Image, Traits};
+use crate::model::image::Traits;
 use crate::model::launch;
-use crate::model::table::Process;
 use crate::model::workload::{Cause, State, Workload};
 use crate::policy::Warden;
 use crate::policy::litter::Litter;
@@ -66,14 +65,12 @@ impl Warden {
 
     /// None until the old ledger has been taken in.
     pub fn ledger(&self) -> Option<Contents> {
-        let litter = |it: &Litter| -> SavedLitter {
-            SavedLitter {
-                main: it.party.clone(),
-                name: it.facts.name.clone(),
-                owner: it.facts.owner.clone(),
-                throwaway: it.throwaway.clone(),
-                makers: it.makers.clone(),
-            }
+        let litter = |it: &Litter| SavedLitter {
+            main: it.party.clone(),
+            name: it.facts.name.clone(),
+            owner: it.facts.owner.clone(),
+            throwaway: it.throwaway.clone(),
+            makers: it.makers.clone(),
         };
         self.is_ready()
             .then(|| Contents { workloads: self.saved_workloads(), litter: self.litter.values().map(litter).collect() })
@@ -84,16 +81,11 @@ impl Warden {
         let Some(Inheritance { contents, marks_unknown_until, entries }) = self.inheritance.take() else { return };
         self.sight.marks_unknown_until = marks_unknown_until;
         // The daemon whose ledger a one-off sweep reads sees to its own litter.
-        for saved in
-            contents.litter.into_iter().filter(|_: &SavedLitter| !self.mode.one_off).collect::<Vec<SavedLitter>>()
-        {
+        for saved in contents.litter.into_iter().filter(|_| !self.mode.one_off).collect::<Vec<SavedLitter>>() {
             self.restore_litter(saved);
         }
-        let restored: Vec<ProcessId> = contents
-            .workloads
-            .into_iter()
-            .filter_map(|it: SavedWorkload| self.restore_workload(it, &entries))
-            .collect();
+        let restored: Vec<ProcessId> =
+            contents.workloads.into_iter().filter_map(|it| self.restore_workload(it, &entries)).collect();
         for id in restored {
             self.review(id);
         }
@@ -101,20 +93,17 @@ impl Warden {
     }
 
     fn restore_litter(&mut self, SavedLitter { main, name, owner, throwaway, makers }: SavedLitter) {
-        let profile: Option<Text> = Some(Text::new(throwaway.profile.path.full()));
-        let facts: WorkloadFacts =
-            WorkloadFacts { id: main.id, name, kind: WorkloadKind::Browser, owner, death: None, profile };
-        let main: Subject = Subject::remembered(&main, throwaway.uid);
+        let profile = Some(Text::new(throwaway.profile.path.full()));
+        let facts = WorkloadFacts { id: main.id, name, kind: WorkloadKind::Browser, owner, death: None, profile };
+        let main = Subject::remembered(&main, throwaway.uid);
         self.add_litter(throwaway, main, facts, makers);
     }
 
     fn restore_workload(&mut self, saved: SavedWorkload, entries: &[Arc<Entry>]) -> Option<ProcessId> {
-        let id: ProcessId = saved.main.id;
-        let image_of = |id: ProcessId| -> Option<&Image> {
-            self.table.get_live(id).filter(|it: &&Process| it.workload.is_none())?.image.as_deref()
-        };
-        let main_lives: bool = self.table.get_live(id).is_some();
-        let mut traits: Traits = match image_of(id).and_then(|image| image.traits.as_deref()) {
+        let id = saved.main.id;
+        let image_of = |id: ProcessId| self.table.get_live(id).filter(|it| it.workload.is_none())?.image.as_deref();
+        let main_lives = self.table.get_live(id).is_some();
+        let mut traits = match image_of(id).and_then(|image| image.traits.as_deref()) {
             Some(traits) if !saved.members.is_empty() && is_same_program(&saved, traits, &self.table.party(id)) => {
                 traits.clone()
             }
@@ -125,20 +114,18 @@ impl Warden {
             _ => Traits {
                 headless: saved.headless,
                 is_protected: saved.protected,
-                ..Traits::bare(Arc::clone(entries.iter().find(|it: &&Arc<Entry>| it.name == saved.name)?))
+                ..Traits::bare(Arc::clone(entries.iter().find(|it| it.name == saved.name)?))
             },
         };
         traits.keep_mark |= saved.keep_mark;
         // Any of them may have executed something else meanwhile.
-        let still_belongs = |member: &ProcessId| -> bool {
-            image_of(*member).is_some_and(|it: &Image| *member == id || it.belongs_in(&traits.entry))
-        };
+        let still_belongs =
+            |member: &ProcessId| image_of(*member).is_some_and(|it| *member == id || it.belongs_in(&traits.entry));
         let (mut members, left): (Vec<ProcessId>, Vec<ProcessId>) =
             [id].into_iter().chain(saved.members.iter().copied()).partition(still_belongs);
-        let has_left =
-            |ancestor: ProcessId| -> bool { left.contains(&ancestor) && self.table.get_live(ancestor).is_some() };
-        members.retain(|member: &ProcessId| !self.table.ancestors(*member).any(has_left));
-        let same_profile: bool =
+        let has_left = |ancestor: ProcessId| left.contains(&ancestor) && self.table.get_live(ancestor).is_some();
+        members.retain(|member| !self.table.ancestors(*member).any(has_left));
+        let same_profile =
             !main_lives || saved.throwaway.as_ref().map(|it| &it.profile.path) == traits.removable_profile();
         if members.is_empty() {
             let is_covered = saved.is_kept() || saved.protected;
@@ -152,12 +139,12 @@ impl Warden {
             self.restore_litter(litter);
             return None;
         }
-        let main: Subject = self
+        let main = self
             .table
             .subject(id)
-            .filter(|_: &Subject| main_lives)
+            .filter(|_| main_lives)
             .unwrap_or_else(|| Subject::remembered(&saved.main, saved.uid));
-        let workload: Workload = Workload {
+        let workload = Workload {
             state: if saved.state == State::Reaping { State::Detached } else { saved.state },
             verdict: saved.verdict.clone(),
             death: saved.death,
@@ -169,7 +156,7 @@ impl Warden {
             ..Workload::new(main, traits, saved.launch, saved.started, self.now)
         };
         self.install(workload).then_some(())?;
-        members.into_iter().for_each(|member: ProcessId| self.join(member, id));
+        members.into_iter().for_each(|member| self.join(member, id));
         if !main_lives {
             self.main_ended(id, &Ending::Unseen);
         }

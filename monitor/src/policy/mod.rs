@@ -119,7 +119,7 @@ pub struct Warden {
 impl Warden {
     /// Nothing is judged until the sweep that it asks for has come back.
     pub fn new(settings: Settings, mode: Mode, inheritance: Inheritance, now: Moment) -> Warden {
-        let mut warden: Warden = Warden {
+        let mut warden = Warden {
             settings,
             mode,
             now,
@@ -200,7 +200,7 @@ impl Warden {
     }
 
     pub fn next_deadline(&self) -> Option<Moment> {
-        let timer: Option<Moment> = self.timers.first().map(|(due, _): &(Moment, Timer)| *due);
+        let timer = self.timers.first().map(|(due, _)| *due);
         timer.into_iter().chain(self.reaping_deadline()).min()
     }
 
@@ -221,7 +221,7 @@ impl Warden {
     pub fn is_settled(&self) -> bool {
         self.is_ready()
             && self.reaping_deadline().is_none()
-            && self.workloads.values().all(|workload: &Workload| workload.trial.is_none())
+            && self.workloads.values().all(|workload| workload.trial.is_none())
             && !self.litter.values().any(litter::Litter::is_under_way)
     }
 
@@ -248,8 +248,8 @@ impl Warden {
     }
 
     pub fn gauges(&self) -> Gauges {
-        let count = |state: State| -> (String, u64) {
-            let in_state = self.workloads.values().filter(|workload: &&Workload| workload.state == state);
+        let count = |state: State| {
+            let in_state = self.workloads.values().filter(|workload| workload.state == state);
             (state.name().to_owned(), in_state.count() as u64)
         };
         Gauges {
@@ -276,21 +276,21 @@ impl Warden {
     }
 
     fn save_by(&mut self, due: Moment) {
-        if self.save_due.is_none_or(|planned: Moment| due < planned) {
+        if self.save_due.is_none_or(|planned| due < planned) {
             self.save_due = Some(due);
             self.timers.insert((due, Timer::Save));
         }
     }
 
     fn save_if_due(&mut self) {
-        if self.save_due.take_if(|due: &mut Moment| *due <= self.now).is_some() {
+        if self.save_due.take_if(|due| *due <= self.now).is_some() {
             self.last_save = self.now;
             self.actions.push(Action::Save);
         }
     }
 
     fn event(&self, detail: Detail, subject: Option<Subject>, message: String) -> Event {
-        let (at, dry_run): (Moment, bool) = (self.now, self.settings.dry_run);
+        let (at, dry_run) = (self.now, self.settings.dry_run);
         Event { at, detail, message: Text::new(message), subject, workload: None, verdict: None, dry_run }
     }
 

@@ -50,15 +50,14 @@ impl Warden {
         );
         self.install_if_upcoming(id);
         for id in [id].into_iter().chain(self.dependants_of(id)) {
-            if let Some(workload) = self.workloads.get_mut(&id).filter(|it: &&mut Workload| it.state != State::Reaping)
-            {
+            if let Some(workload) = self.workloads.get_mut(&id).filter(|it| it.state != State::Reaping) {
                 (workload.kept, workload.maybe_kept, workload.next_review) = (kept, false, self.now);
             }
             if kept {
-                if self.workloads.get(&id).is_some_and(|it: &Workload| it.state == State::Condemned) {
+                if self.workloads.get(&id).is_some_and(|it| it.state == State::Condemned) {
                     self.pardon(id);
                 }
-                [IDLE, SUSPECTED].into_iter().for_each(|finding: &'static str| self.clear(finding, id));
+                [IDLE, SUSPECTED].into_iter().for_each(|finding| self.clear(finding, id));
             }
         }
         // The preset chooses anew at each check, and the mark stays with the process.
@@ -81,14 +80,14 @@ impl Warden {
             return Ok(());
         }
         self.install_if_upcoming(id);
-        self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.trial = None);
+        self.workloads.entry(id).and_modify(|workload| workload.trial = None);
         self.open_trial(id, Cause::Requested { uid }, None);
         Ok(())
     }
 
     /// The owner's end is judged as if no other client remained.
     pub fn forecast(&self, id: ProcessId, now: Moment) -> Vec<Forecast> {
-        let Some(workload) = self.listed(id).filter(|it: &&Workload| !it.is_doomed()) else {
+        let Some(workload) = self.listed(id).filter(|it| !it.is_doomed()) else {
             return Vec::new();
         };
         if let Some(Trial { cause, opened, .. }) = &workload.trial {
@@ -99,15 +98,13 @@ impl Warden {
                 return vec![Forecast { condition, due_in: Some(due_in), reaps: true, verdict }];
             }
         }
-        let mut causes: Vec<(&'static str, Option<Duration>, Cause)> = Vec::new();
+        let mut causes = Vec::new();
         if let Some(Link { process, is_wrapper, .. }) = workload.launch.links.last() {
-            let ended = |ending: Ending, abandons: bool| -> Cause {
-                Cause::LauncherEnded {
-                    death: Death { process: process.clone(), is_wrapper: *is_wrapper, ending },
-                    abandons,
-                }
+            let ended = |ending: Ending, abandons: bool| Cause::LauncherEnded {
+                death: Death { process: process.clone(), is_wrapper: *is_wrapper, ending },
+                abandons,
             };
-            let killed: Ending = Ending::Signalled { signal: SIGKILL, culprit: Culprit::Unknown };
+            let killed = Ending::Signalled { signal: SIGKILL, culprit: Culprit::Unknown };
             causes.push(("if its owner is killed or fails, and no other client remains", None, ended(killed, true)));
             causes.push((
                 "if its owner exits with status 0, and no other client remains",
@@ -115,7 +112,7 @@ impl Warden {
                 ended(Ending::Exited { code: 0 }, false),
             ));
         }
-        let limit: Duration = workload.idle_limit(self.settings.idle_after);
+        let limit = workload.idle_limit(self.settings.idle_after);
         if !workload.traits.entry.is_ad_hoc() {
             let due_in = limit.saturating_sub(now.since(workload.last_use));
             causes.push(("if it stays unused", Some(due_in), Cause::Idle(limit)));
@@ -127,8 +124,8 @@ impl Warden {
                 Cause::Aged(age),
             ));
         }
-        let foresee = |(condition, due_in, cause): (&'static str, Option<Duration>, Cause)| -> Forecast {
-            let mut channels: Channels = Channels { ports: workload.ports.clone(), ..Channels::default() };
+        let foresee = |(condition, due_in, cause): (&'static str, Option<Duration>, Cause)| {
+            let mut channels = Channels { ports: workload.ports.clone(), ..Channels::default() };
             channels.pipe_peer_gone = matches!(cause, Cause::LauncherEnded { .. });
             if matches!(cause, Cause::Idle(_)) && workload.pulse.activity.as_ref().is_some_and(Activity::has_client) {
                 channels.clients.push(Client {
@@ -137,7 +134,7 @@ impl Warden {
                     is_pipe: false,
                 });
             }
-            let (sentence, verdict): (Sentence, Verdict) = rules::judge(&self.case(workload, &cause, &Ok(channels)));
+            let (sentence, verdict) = rules::judge(&self.case(workload, &cause, &Ok(channels)));
             Forecast { condition, due_in, reaps: sentence == Sentence::Reap, verdict }
         };
         causes.into_iter().map(foresee).collect()

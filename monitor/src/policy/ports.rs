@@ -6,7 +6,6 @@ use std::time::Duration;
 use monitor_common::Port;
 
 use crate::model::identity::{Moment, ProcessId};
-use crate::model::table::Process;
 use crate::model::workload::Workload;
 use crate::policy::findings::RECONNECT_LOOP;
 use crate::policy::{Action, Timer, Warden};
@@ -41,10 +40,7 @@ struct Refusals {
 
 impl Ports {
     fn listeners(&self, port: Port) -> Vec<ProcessId> {
-        self.live
-            .range((port, ProcessId::MIN)..=(port, ProcessId::MAX))
-            .map(|(_, id): &(Port, ProcessId)| *id)
-            .collect()
+        self.live.range((port, ProcessId::MIN)..=(port, ProcessId::MAX)).map(|(_, id)| *id).collect()
     }
 }
 
@@ -52,8 +48,8 @@ impl Warden {
     pub(super) fn set_ports(&mut self, id: ProcessId, ports: &[Port]) {
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         // A port that it has closed stays its own: a dying browser closes them before its end is known.
-        let unknown: Vec<Port> = ports.iter().copied().filter(|port: &Port| !workload.ports.contains(port)).collect();
-        let room: usize = MAX_PORTS_PER_WORKLOAD - workload.ports.len();
+        let unknown: Vec<Port> = ports.iter().copied().filter(|port| !workload.ports.contains(port)).collect();
+        let room = MAX_PORTS_PER_WORKLOAD - workload.ports.len();
         for port in unknown.iter().take(room) {
             workload.ports.push(*port);
             workload.visits.note_new_port(self.now);
@@ -67,7 +63,7 @@ impl Warden {
         }
         if !unknown.is_empty() && room > 0 && self.mode.with_probes {
             // So a trial that has found the port only now looks again.
-            self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.last_accept = self.now);
+            self.workloads.entry(id).and_modify(|workload| workload.last_accept = self.now);
             self.set_timer(Duration::ZERO, Timer::Refresh(id));
         }
     }
@@ -75,7 +71,7 @@ impl Warden {
     pub(super) fn retire_ports(&mut self, workload: &Workload) {
         for port in &workload.ports {
             self.ports.live.remove(&(*port, workload.id()));
-            self.ports.former.retain(|(former, _): &(Port, DeadPeer)| former != port);
+            self.ports.former.retain(|(former, _)| former != port);
             self.ports.former.push_back((*port, peer(workload, *port)));
             if self.ports.former.len() > MAX_FORMER
                 && let Some((oldest, _)) = self.ports.former.pop_front()
@@ -88,21 +84,16 @@ impl Warden {
 
     /// The workload that listens there, or last did. One that has ended is preferred, since it explains more.
     pub(super) fn peer_at(&self, port: Port) -> Option<DeadPeer> {
-        let live: Option<DeadPeer> = self
-            .ports
-            .listeners(port)
-            .last()
-            .and_then(|id: &ProcessId| self.workloads.get(id))
-            .map(|it: &Workload| peer(it, port));
-        let former = || self.ports.former.iter().find(|(former, _): &&(Port, DeadPeer)| *former == port);
+        let live = self.ports.listeners(port).last().and_then(|id| self.workloads.get(id)).map(|it| peer(it, port));
+        let former = || self.ports.former.iter().find(|(former, _)| *former == port);
         match live {
             Some(peer) if peer.ending.is_some() => Some(peer),
-            _ => former().map(|(_, peer): &(Port, DeadPeer)| peer.clone()).or(live),
+            _ => former().map(|(_, peer)| peer.clone()).or(live),
         }
     }
 
     pub(super) fn accepted(&mut self, at: Moment, port: Port) {
-        let listeners: Vec<ProcessId> = self.ports.listeners(port);
+        let listeners = self.ports.listeners(port);
         // Another program has taken the port.
         if listeners.is_empty() {
             self.actions.push(Action::UnwatchPort(port));
@@ -116,7 +107,7 @@ impl Warden {
             self.doubt_sockets(id);
             self.refresh_soon(id);
         }
-        self.end_refusals(|refusals: &Refusals| refusals.port == port);
+        self.end_refusals(|refusals| refusals.port == port);
     }
 
     pub(super) fn dialled(&mut self, at: Moment, client: ProcessId, port: Port, refused: bool) {
@@ -126,29 +117,27 @@ impl Warden {
                 let Some(workload) = self.workloads.get_mut(&id) else { continue };
                 workload.diallers.insert(client);
                 if workload.diallers.len() > MAX_DIALLERS {
-                    workload.diallers.retain(|id: &ProcessId| self.table.get(*id).is_some());
+                    workload.diallers.retain(|id| self.table.get(*id).is_some());
                 }
             }
             return;
         }
-        let is_starting = |workload: &Workload| -> bool {
+        let is_starting = |workload: &Workload| {
             workload.ports.is_empty()
                 && workload.main_ending.is_none()
                 && self.now.since(workload.started) < STARTING_FOR
-                && self.table.get(client).is_some_and(|process: &Process| process.context.uid == workload.main.uid)
+                && self.table.get(client).is_some_and(|process| process.context.uid == workload.main.uid)
                 && !workload.is_piped_browser()
         };
-        let Some(peer) = self.peer_at(port).filter(|peer: &DeadPeer| peer.ending.is_some()) else { return };
+        let Some(peer) = self.peer_at(port).filter(|peer| peer.ending.is_some()) else { return };
         if self.table.get_live(client).is_none() || self.workloads.values().any(is_starting) {
             return;
         }
-        let refusals: &mut Refusals =
-            self.ports.refusals.entry(client).or_insert(Refusals { port, count: 0, last: self.now });
+        let refusals = self.ports.refusals.entry(client).or_insert(Refusals { port, count: 0, last: self.now });
         *refusals = Refusals { port, count: refusals.count + 1, last: self.now };
-        let count: u64 = refusals.count;
+        let count = refusals.count;
         if count >= LOOP_LENGTH {
-            let message: String =
-                format!("{} has been refused {count} times in a row at {peer}", self.table.party(client));
+            let message = format!("{} has been refused {count} times in a row at {peer}", self.table.party(client));
             self.raise(self.event(Detail::ReconnectLoop { count, peer }, self.table.subject(client), message));
         }
     }
@@ -156,17 +145,17 @@ impl Warden {
     /// Whether it, or an ancestor below the owner, made a connection of its own.
     pub(super) fn dialled_by_itself(&self, workload: &Workload, client: ProcessId, owner: ProcessId) -> bool {
         let line = [client].into_iter().chain(self.table.ancestors(client));
-        line.take_while(|id: &ProcessId| *id != owner).any(|id: ProcessId| workload.diallers.contains(&id))
+        line.take_while(|id| *id != owner).any(|id| workload.diallers.contains(&id))
     }
 
     pub(super) fn review_refusals(&mut self) {
-        let now: Moment = self.now;
-        self.end_refusals(|refusals: &Refusals| now.since(refusals.last) >= GIVEN_UP_AFTER);
+        let now = self.now;
+        self.end_refusals(|refusals| now.since(refusals.last) >= GIVEN_UP_AFTER);
     }
 
     fn end_refusals(&mut self, are_over: impl Fn(&Refusals) -> bool) {
-        let over = self.ports.refusals.iter().filter(|(_, refusals): &(&ProcessId, &Refusals)| are_over(refusals));
-        for client in over.map(|(client, _): (&ProcessId, &Refusals)| *client).collect::<Vec<ProcessId>>() {
+        let over = self.ports.refusals.iter().filter(|(_, refusals)| are_over(refusals));
+        for client in over.map(|(client, _)| *client).collect::<Vec<ProcessId>>() {
             self.forget_client(client);
         }
     }

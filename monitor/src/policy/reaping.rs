@@ -10,10 +10,9 @@ use nix::sys::signal::Signal;
 use crate::model::identity::{Moment, ProcessId};
 use crate::model::image::Image;
 use crate::model::observation::Sender;
-use crate::model::table::Process;
 use crate::model::workload::{Force, Reap, State, Workload};
 use crate::policy::{Timer, Warden};
-use crate::report::event::{Detail, Event, Subject, WorkloadKind};
+use crate::report::event::{Detail, Event, WorkloadKind};
 use crate::report::redact::Text;
 use crate::report::verdict::{Rule, Verdict};
 
@@ -72,7 +71,7 @@ impl Warden {
             None if workload.kind() == WorkloadKind::Driver || workload.throwaway.is_some() => Force::Kill,
             None => Force::Terminate,
         };
-        let was_detached: bool = workload.state == State::Detached;
+        let was_detached = workload.state == State::Detached;
         workload.state = if self.settings.dry_run { State::Condemned } else { State::Reaping };
         workload.verdict = Some(verdict);
         workload.reap = Some(Reap {
@@ -95,14 +94,14 @@ impl Warden {
 
     /// Takes back a verdict that a dry run gave, or that one may not finish.
     pub(super) fn pardon(&mut self, id: ProcessId) {
-        let Some(workload) = self.workloads.get_mut(&id).filter(|it: &&mut Workload| it.is_doomed()) else { return };
+        let Some(workload) = self.workloads.get_mut(&id).filter(|it| it.is_doomed()) else { return };
         self.reaping.remove(&id);
-        let is_proven_orphan: bool = !workload.launch.links.is_empty()
-            || workload.reap.as_ref().is_some_and(|reap: &Reap| reap.was_detached)
-            || workload.verdict.as_ref().is_some_and(|verdict: &Verdict| verdict.rule == Rule::DeadDaemon);
+        let is_proven_orphan = !workload.launch.links.is_empty()
+            || workload.reap.as_ref().is_some_and(|reap| reap.was_detached)
+            || workload.verdict.as_ref().is_some_and(|verdict| verdict.rule == Rule::DeadDaemon);
         (workload.reap, workload.verdict, workload.last_use) = (None, None, self.now);
-        let has_launchers: bool = !workload.launch.links.is_empty()
-            && workload.launch.link_ids().all(|link: ProcessId| self.table.is_well(link));
+        let has_launchers =
+            !workload.launch.links.is_empty() && workload.launch.link_ids().all(|link| self.table.is_well(link));
         workload.state = match workload.launch.adopted_by {
             _ if has_launchers || workload.is_daemon() => State::Owned,
             _ if is_proven_orphan => State::Detached,
@@ -123,22 +122,20 @@ impl Warden {
 
     /// The signals to send now, each workload's main process first.
     pub fn strikes(&self) -> Vec<Strike> {
-        let mut strikes: Vec<Strike> = Vec::new();
-        for workload in self.reaping.iter().filter_map(|id: &ProcessId| self.workloads.get(id)) {
-            let others = workload.members.iter().copied().filter(|id: &ProcessId| *id != workload.id());
-            strikes.extend(
-                [workload.id()].into_iter().chain(others).filter_map(|id: ProcessId| self.strike(workload, id)),
-            );
+        let mut strikes = Vec::new();
+        for workload in self.reaping.iter().filter_map(|id| self.workloads.get(id)) {
+            let others = workload.members.iter().copied().filter(|id| *id != workload.id());
+            strikes.extend([workload.id()].into_iter().chain(others).filter_map(|id| self.strike(workload, id)));
         }
         strikes
     }
 
     fn strike(&self, workload: &Workload, victim: ProcessId) -> Option<Strike> {
-        let (reap, process): (&Reap, &Process) = (workload.reap.as_ref()?, self.table.get_live(victim)?);
+        let (reap, process) = (workload.reap.as_ref()?, self.table.get_live(victim)?);
         // A browser's helpers write its profile for it, and leave when they have finished.
         let is_helper_of_closing_browser = matches!(reap.force, Force::Close(_)) && victim != workload.id();
         let force = if is_helper_of_closing_browser { Force::LetExit } else { reap.force };
-        let is_due: bool = process.workload == Some(workload.id())
+        let is_due = process.workload == Some(workload.id())
             && process.end.is_none()
             && reap.signalled.get(&victim).is_none_or(|earlier| force == Force::Kill && *earlier != force)
             && !workload.is_kept()
@@ -148,22 +145,19 @@ impl Warden {
             victim,
             force,
             pretend: reap.pretend,
-            expected: process.image.clone().filter(|_: &Arc<Image>| !self.is_sure()),
+            expected: process.image.clone().filter(|_| !self.is_sure()),
         })
     }
 
     /// Ask this last, when the victim is held by a pidfd and everything since has been observed.
     pub fn confirms(&self, strike: &Strike) -> bool {
-        let again: Option<Strike> =
-            self.workloads.get(&strike.workload).and_then(|it: &Workload| self.strike(it, strike.victim));
-        again.is_some_and(|again: Strike| {
-            again.force() == strike.force() && again.expected_name() == strike.expected_name()
-        })
+        let again = self.workloads.get(&strike.workload).and_then(|it| self.strike(it, strike.victim));
+        again.is_some_and(|again| again.force() == strike.force() && again.expected_name() == strike.expected_name())
     }
 
     pub fn struck(&mut self, now: Moment, strike: &Strike, blow: Blow) {
         self.now = self.now.max(now);
-        let (id, victim): (ProcessId, ProcessId) = (strike.workload, strike.victim);
+        let (id, victim) = (strike.workload, strike.victim);
         if blow == Blow::Stranger {
             return self.release(victim);
         }
@@ -173,10 +167,10 @@ impl Warden {
         }
         let force = if matches!(blow, Blow::Withheld { .. }) { Force::LetExit } else { strike.force };
         let earlier = reap.signalled.insert(victim, force);
-        let is_complete: bool = reap.pretend && reap.signalled.len() == members.len();
+        let is_complete = reap.pretend && reap.signalled.len() == members.len();
         if let Blow::Dealt { memory_bytes } | Blow::Withheld { memory_bytes } = blow {
             if earlier.is_none() {
-                reap.reaction = reap.reaction.or(reap.provoked.map(|at: Moment| now.since(at)));
+                reap.reaction = reap.reaction.or(reap.provoked.map(|at| now.since(at)));
                 reap.victims += 1;
                 reap.memory_bytes += memory_bytes;
             } else {
@@ -212,7 +206,7 @@ impl Warden {
 
     /// Whether a dry run would have killed it by now.
     pub(super) fn was_killed(&self, member: ProcessId) -> bool {
-        self.reap_of(member).is_some_and(|reap: &Reap| reap.pretend && reap.signalled.contains_key(&member))
+        self.reap_of(member).is_some_and(|reap| reap.pretend && reap.signalled.contains_key(&member))
     }
 
     pub(super) fn escalate(&mut self, id: ProcessId) {
@@ -230,16 +224,16 @@ impl Warden {
     }
 
     pub(super) fn reaping_deadline(&self) -> Option<Moment> {
-        let reaps = self.reaping.iter().filter_map(|id: &ProcessId| self.workloads.get(id)?.reap.as_ref());
-        let youngest: Moment = reaps.filter(|reap: &&Reap| !reap.reported).map(|reap: &Reap| reap.began).max()?;
+        let reaps = self.reaping.iter().filter_map(|id| self.workloads.get(id)?.reap.as_ref());
+        let youngest = reaps.filter(|reap| !reap.reported).map(|reap| reap.began).max()?;
         Some(self.now + (self.now.since(youngest) / 4).clamp(POLL_BOUNDS.0, POLL_BOUNDS.1))
     }
 
     fn report_victim(&mut self, id: ProcessId, victim: ProcessId, signal: Signal, memory_bytes: u64) {
-        let workload: &Workload = &self.workloads[&id];
-        let Some(subject): Option<Subject> = self.subject_in(workload, victim) else { return };
-        let age: Duration = self.now.since(victim.started());
-        let message: String = format!(
+        let workload = &self.workloads[&id];
+        let Some(subject) = self.subject_in(workload, victim) else { return };
+        let age = self.now.since(victim.started());
+        let message = format!(
             "{} {} to pid {}, {} old: {}",
             if self.settings.dry_run { "would send" } else { "sent" },
             signal,
@@ -247,21 +241,20 @@ impl Warden {
             humantime::format_duration(Duration::from_secs(age.as_secs())),
             subject.command.short(),
         );
-        let signal: Text = Text::new(signal.as_str());
-        let detail: Detail = Detail::ProcessKilled { signal, age_ms: age.as_millis() as u64, memory_bytes };
-        let event: Event = self.event_about(workload, detail, message);
+        let signal = Text::new(signal.as_str());
+        let detail = Detail::ProcessKilled { signal, age_ms: age.as_millis() as u64, memory_bytes };
+        let event = self.event_about(workload, detail, message);
         self.events.push(Event { subject: Some(subject), verdict: workload.verdict.clone(), ..event });
     }
 
     pub(super) fn report_reap(&mut self, id: ProcessId) {
         let Some(Workload { reap: Some(reap), members, .. }) = self.workloads.get_mut(&id) else { return };
-        let unkillable: Vec<u32> =
-            members.iter().filter(|_: &&ProcessId| !reap.pretend).map(|it: &ProcessId| it.pid).collect();
+        let unkillable: Vec<u32> = members.iter().filter(|_| !reap.pretend).map(|it| it.pid).collect();
         if std::mem::replace(&mut reap.reported, true) || (reap.victims == 0 && unkillable.is_empty()) {
             return;
         }
         let workload @ Workload { reap: Some(reap), verdict: Some(verdict), .. } = &self.workloads[&id] else { return };
-        let mut message: String = format!(
+        let mut message = format!(
             "{} {}, {} {} with {}: {verdict}",
             if reap.pretend { "would reap" } else { "reaped" },
             workload.label(),
@@ -275,10 +268,10 @@ impl Warden {
         if !unkillable.is_empty() {
             message += &format!("; {} still alive, stuck in the kernel or out of reach", unkillable.len());
         }
-        let detail: Detail = Detail::WorkloadReaped {
+        let detail = Detail::WorkloadReaped {
             processes: reap.victims,
             memory_bytes: reap.memory_bytes,
-            reaction_us: reap.reaction.map(|reaction: Duration| reaction.as_micros() as u64),
+            reaction_us: reap.reaction.map(|reaction| reaction.as_micros() as u64),
             unkillable,
         };
         self.events.push(Event { verdict: Some(verdict.clone()), ..self.event_about(workload, detail, message) });

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::identity::{Moment, ProcessId};
-use crate::model::image::Image;
 use crate::model::launch::Launch;
 use crate::model::observation::{Context, Sighting, Snapshot};
 use crate::model::table::Process;
@@ -63,7 +62,7 @@ impl Warden {
     pub(super) fn has_seen_since(&self, moment: Moment) -> bool {
         self.is_sure()
             || (self.is_ready() && self.mode.one_off)
-            || self.sight.last_began.is_some_and(|began: Moment| began >= moment)
+            || self.sight.last_began.is_some_and(|began| began >= moment)
     }
 
     pub(super) fn doubt(&mut self) {
@@ -75,14 +74,9 @@ impl Warden {
     pub fn reconfigure(&mut self, now: Moment, settings: Settings, reclassify: bool) {
         self.now = self.now.max(now);
         if std::mem::replace(&mut self.settings, settings).dry_run != self.settings.dry_run {
-            self.workloads
-                .keys()
-                .copied()
-                .collect::<Vec<ProcessId>>()
-                .into_iter()
-                .for_each(|id: ProcessId| self.pardon(id));
+            self.workloads.keys().copied().collect::<Vec<ProcessId>>().into_iter().for_each(|id| self.pardon(id));
         }
-        self.timers.retain(|(_, timer): &(Moment, Timer)| *timer != Timer::Check);
+        self.timers.retain(|(_, timer)| *timer != Timer::Check);
         self.set_timer(Duration::ZERO, Timer::Check);
         self.sight.reclassify |= reclassify;
         for workload in self.workloads.values_mut() {
@@ -106,7 +100,7 @@ impl Warden {
     }
 
     pub(super) fn admit(&mut self, id: ProcessId, process: Process) -> bool {
-        let fits: bool = self.table.insert(id, process);
+        let fits = self.table.insert(id, process);
         if !fits {
             self.sight.untracked += 1;
             self.sight.last_loss = Some(self.now);
@@ -115,7 +109,7 @@ impl Warden {
     }
 
     pub(super) fn sweep_by(&mut self, due: Moment) {
-        if self.sight.next_due.is_none_or(|planned: Moment| due < planned) {
+        if self.sight.next_due.is_none_or(|planned| due < planned) {
             if let Some(planned) = self.sight.next_due.replace(due) {
                 self.timers.remove(&(planned, Timer::Sweep));
             }
@@ -133,12 +127,12 @@ impl Warden {
     }
 
     pub(super) fn report_losses(&mut self) {
-        let causes: [(u64, &str); 2] = [
+        let causes = [
             (std::mem::take(&mut self.sight.lost), "kernel events were lost; the tree is being rebuilt from procfs"),
             (std::mem::take(&mut self.sight.untracked), "processes or workloads go untracked because a table is full"),
         ];
-        for (count, what) in causes.into_iter().filter(|(count, _): &(u64, &str)| *count > 0) {
-            let detail: Detail = Detail::EventsLost { count, stage: LossStage::Probes };
+        for (count, what) in causes.into_iter().filter(|(count, _)| *count > 0) {
+            let detail = Detail::EventsLost { count, stage: LossStage::Probes };
             self.events.push(self.event(detail, None, format!("{count} {what}")));
         }
     }
@@ -149,38 +143,35 @@ impl Warden {
     }
 
     pub(super) fn swept(&mut self, snapshot: Snapshot) {
-        let began: Moment = snapshot.began;
-        let exits: HashSet<ProcessId> = self.sight.sweeping.take().unwrap_or_default();
-        let (was_sure, is_first): (bool, bool) = (self.is_sure(), !self.is_ready());
-        let sighted: HashMap<ProcessId, &Sighting> =
-            snapshot.processes.iter().map(|it: &Sighting| (it.id, it)).collect();
+        let began = snapshot.began;
+        let exits = self.sight.sweeping.take().unwrap_or_default();
+        let (was_sure, is_first) = (self.is_sure(), !self.is_ready());
+        let sighted: HashMap<ProcessId, &Sighting> = snapshot.processes.iter().map(|it| (it.id, it)).collect();
         let vanished: Vec<ProcessId> = (self.table.live())
-            .filter(|(id, process): &(ProcessId, &Process)| process.touched < began && !sighted.contains_key(id))
-            .map(|(id, _): (ProcessId, &Process)| id)
+            .filter(|(id, process)| process.touched < began && !sighted.contains_key(id))
+            .map(|(id, _)| id)
             .collect();
         for id in vanished {
             self.exited(self.now, id, None, None);
         }
         let present: Vec<&Sighting> =
-            snapshot.processes.iter().filter(|it: &&Sighting| !it.exiting && !exits.contains(&it.id)).collect();
-        let news: Vec<&Sighting> =
-            present.iter().copied().filter(|it: &&Sighting| self.absorb(it, began, was_sure)).collect();
+            snapshot.processes.iter().filter(|it| !it.exiting && !exits.contains(&it.id)).collect();
+        let news: Vec<&Sighting> = present.iter().copied().filter(|it| self.absorb(it, began, was_sure)).collect();
         for sighting in &present {
-            let parent: Option<ProcessId> = self.table.live_with_pid(sighting.parent_pid);
-            if let Some(parent) = parent.filter(|parent: &ProcessId| parent.start_ticks <= sighting.id.start_ticks) {
+            let parent = self.table.live_with_pid(sighting.parent_pid);
+            if let Some(parent) = parent.filter(|parent| parent.start_ticks <= sighting.id.start_ticks) {
                 self.table.supply_creator(sighting.id, parent);
             }
         }
         if !is_first {
-            news.iter().for_each(|sighting: &&Sighting| self.log_exec(self.now, sighting.id, None));
+            news.iter().for_each(|sighting| self.log_exec(self.now, sighting.id, None));
         }
 
         self.sight.last_began = Some(began);
         // A process that was forked during the sweep, by one that was unknown until now, is still unknown.
-        let is_unknown =
-            |(id, process): (ProcessId, &Process)| -> bool { process.image.is_none() && !sighted.contains_key(&id) };
-        let has_gaps: bool = !was_sure && self.table.live().any(is_unknown);
-        let doubt: Option<Moment> = self.sight.doubt.take().filter(|doubt: &Moment| *doubt > began || has_gaps);
+        let is_unknown = |(id, process): (ProcessId, &Process)| process.image.is_none() && !sighted.contains_key(&id);
+        let has_gaps = !was_sure && self.table.live().any(is_unknown);
+        let doubt = self.sight.doubt.take().filter(|doubt| *doubt > began || has_gaps);
         self.sight.reclassify &= doubt.is_some();
         self.restore();
         self.enrol(&present, &sighted);
@@ -193,17 +184,16 @@ impl Warden {
 
     /// Takes in what a sweep saw of one process, unless the probes know better. True if the process is new.
     fn absorb(&mut self, sighting: &Sighting, began: Moment, was_sure: bool) -> bool {
-        let id: ProcessId = sighting.id;
+        let id = sighting.id;
         let Some(process) = self.table.get_mut(id) else {
-            let context: Context = Context { parent_pid: sighting.parent_pid, uid: sighting.uid, cgroup_id: 0 };
-            let process: Process =
-                Process { image: sighting.image.clone(), ..Process::new(None, context, id.started()) };
+            let context = Context { parent_pid: sighting.parent_pid, uid: sighting.uid, cgroup_id: 0 };
+            let process = Process { image: sighting.image.clone(), ..Process::new(None, context, id.started()) };
             return self.table.live_with_pid(id.pid).is_none() && self.admit(id, process);
         };
         if sighting.unresponsive && !was_sure && process.touched < began {
-            process.image.take_if(|image: &mut Arc<Image>| !image.is_protected);
+            process.image.take_if(|image| !image.is_protected);
         }
-        let Some(new) = sighting.image.as_ref().filter(|_: &&Arc<Image>| !process.exited) else { return false };
+        let Some(new) = sighting.image.as_ref().filter(|_| !process.exited) else { return false };
         let Some(old) = process.image.clone() else {
             process.image = Some(Arc::clone(new));
             (process.context.parent_pid, process.context.uid) = (sighting.parent_pid, sighting.uid);
@@ -218,8 +208,8 @@ impl Warden {
             return false;
         }
         // Programs rewrite their arguments, so only another executable, or a changed verdict on it, proves an exec.
-        let is_same_file: bool = old.name() == new.name();
-        let is_same_kind: bool = old.role == new.role && old.traits.is_some() == new.traits.is_some();
+        let is_same_file = old.name() == new.name();
+        let is_same_kind = old.role == new.role && old.traits.is_some() == new.traits.is_some();
         if old.is_same_program(new)
             || (is_same_file && is_same_kind && old.traits.is_none() && old.is_browser_child == new.is_browser_child)
         {
@@ -242,40 +232,39 @@ impl Warden {
 
     /// Finds the members and the workloads that the probes did not show, ancestors first.
     fn enrol(&mut self, present: &[&Sighting], sighted: &HashMap<ProcessId, &Sighting>) {
-        let is_candidate = |process: &Process| -> bool {
+        let is_candidate = |process: &Process| {
             process.workload.is_none()
                 && (process.has_executed || !process.seen_born)
-                && process.image.as_ref().is_some_and(|image: &Arc<Image>| image.traits.is_some())
+                && process.image.as_ref().is_some_and(|image| image.traits.is_some())
         };
-        let members: Vec<ProcessId> =
-            self.workloads.values().flat_map(|it: &Workload| it.members.iter().copied()).collect();
-        members.into_iter().for_each(|member: ProcessId| self.gather(member));
+        let members: Vec<ProcessId> = self.workloads.values().flat_map(|it| it.members.iter().copied()).collect();
+        members.into_iter().for_each(|member| self.gather(member));
 
-        let fresh = self.table.live().filter(|(id, _): &(ProcessId, &Process)| !sighted.contains_key(id));
-        let ids = present.iter().map(|it: &&Sighting| it.id).chain(fresh.map(|(id, _): (ProcessId, &Process)| id));
+        let fresh = self.table.live().filter(|(id, _)| !sighted.contains_key(id));
+        let ids = present.iter().map(|it| it.id).chain(fresh.map(|(id, _)| id));
         let mut candidates: Vec<ProcessId> =
-            ids.filter(|id: &ProcessId| self.table.get_live(*id).is_some_and(is_candidate)).collect();
-        candidates.sort_by_cached_key(|id: &ProcessId| self.table.ancestors(*id).take(MAX_DEPTH).count());
+            ids.filter(|id| self.table.get_live(*id).is_some_and(is_candidate)).collect();
+        candidates.sort_by_cached_key(|id| self.table.ancestors(*id).take(MAX_DEPTH).count());
         for id in candidates {
-            let dead_session: Option<u32> = sighted.get(&id).and_then(|it: &&Sighting| self.dead_session(it, sighted));
+            let dead_session = sighted.get(&id).and_then(|it| self.dead_session(it, sighted));
             self.recognise(id, dead_session);
         }
     }
 
     /// The session of a process that was not seen to start, if its leader is gone and its owner is not in it.
     fn dead_session(&self, sighting: &Sighting, sighted: &HashMap<ProcessId, &Sighting>) -> Option<u32> {
-        let process: &Process = self.table.get(sighting.id).filter(|process: &&Process| !process.seen_born)?;
-        let launch: Launch = Launch::trace(&self.table, sighting.id, process.image.as_ref()?.traits.as_ref()?);
-        let owner: Option<&&Sighting> = launch.owner_id().and_then(|owner: ProcessId| sighted.get(&owner));
-        let is_dead: bool = sighting.session != 0
+        let process = self.table.get(sighting.id).filter(|process| !process.seen_born)?;
+        let launch = Launch::trace(&self.table, sighting.id, process.image.as_ref()?.traits.as_ref()?);
+        let owner = launch.owner_id().and_then(|owner| sighted.get(&owner));
+        let is_dead = sighting.session != 0
             && self.table.live_with_pid(sighting.session).is_none()
-            && owner.is_none_or(|owner: &&Sighting| owner.session != sighting.session);
+            && owner.is_none_or(|owner| owner.session != sighting.session);
         is_dead.then_some(sighting.session)
     }
 
     fn plan_next_sweep(&mut self, began: Moment) {
         self.sight.rested = self.now + self.now.since(began) * REST_PER_SWEEP;
-        let period: Duration = match (self.sight.is_waiting(), self.mode.with_probes) {
+        let period = match (self.sight.is_waiting(), self.mode.with_probes) {
             (true, _) => Duration::ZERO,
             (false, true) => self.settings.reconcile_every,
             (false, false) => self.settings.reconcile_every.min(SWEEP_WITHOUT_PROBES),
@@ -287,7 +276,7 @@ impl Warden {
         if is_first && self.mode.one_off {
             self.review_ages();
         } else if is_first {
-            self.timers.retain(|(_, timer): &(Moment, Timer)| *timer != Timer::Check);
+            self.timers.retain(|(_, timer)| *timer != Timer::Check);
             self.set_timer(Duration::ZERO, Timer::Check);
         }
         for id in self.workloads.keys().copied().collect::<Vec<ProcessId>>() {

@@ -11,7 +11,6 @@ use crate::model::inspection::{
 };
 use crate::model::profile::Naming;
 use crate::model::role::Role;
-use crate::model::table::Process;
 use crate::model::workload::Workload;
 use crate::policy::{Action, Timer, Warden};
 use crate::report::event::WorkloadKind;
@@ -33,8 +32,8 @@ impl Warden {
     /// Looks again at doubling intervals, for as long as there is something to find.
     pub(super) fn settle(&mut self, id: ProcessId) {
         let Some(workload) = self.workloads.get(&id) else { return };
-        let age: Duration = self.now.since(workload.started);
-        let is_incomplete: bool = !workload.inspected
+        let age = self.now.since(workload.started);
+        let is_incomplete = !workload.inspected
             || workload.profile_to_examine().is_some()
             || workload.kind() == WorkloadKind::Other
             || (workload.has_window() && workload.window == Window::OnScreen);
@@ -48,24 +47,24 @@ impl Warden {
 
     /// Until a look that begins after this has seen them all, every look walks the kernel's table.
     pub(super) fn doubt_sockets(&mut self, id: ProcessId) {
-        self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.socket_changes += 1);
+        self.workloads.entry(id).and_modify(|workload| workload.socket_changes += 1);
     }
 
     pub(super) fn learn_sockets(&mut self, id: ProcessId, mut sockets: KnownSockets, ports: &[Port]) {
         // Without the probes nothing would say when they cease to be whole.
-        sockets.whole_as_of = sockets.whole_as_of.filter(|_: &u64| self.mode.with_probes);
-        self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.sockets = sockets);
+        sockets.whole_as_of = sockets.whole_as_of.filter(|_| self.mode.with_probes);
+        self.workloads.entry(id).and_modify(|workload| workload.sockets = sockets);
         self.set_ports(id, ports);
     }
 
     pub(super) fn refresh_soon(&mut self, id: ProcessId) {
-        if self.workloads.get_mut(&id).is_some_and(|it: &mut Workload| !std::mem::replace(&mut it.refresh_due, true)) {
+        if self.workloads.get_mut(&id).is_some_and(|it| !std::mem::replace(&mut it.refresh_due, true)) {
             self.set_timer(REFRESH_DELAY, Timer::Refresh(id));
         }
     }
 
     pub(super) fn listening(&mut self, process: ProcessId) {
-        if let Some(id) = self.table.get(process).and_then(|process: &Process| process.workload) {
+        if let Some(id) = self.table.get(process).and_then(|process| process.workload) {
             self.doubt_sockets(id);
             self.set_timer(Duration::ZERO, Timer::Refresh(id));
             // The probe runs just before the listener enters the kernel's table.
@@ -86,12 +85,12 @@ impl Warden {
     }
 
     pub(super) fn inspected(&mut self, inspection: Inspection) {
-        let id: ProcessId = inspection.workload;
+        let id = inspection.workload;
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         workload.refreshing &= inspection.serial.is_some();
-        let looks_again: bool = !workload.refreshing && std::mem::take(&mut workload.refresh_again);
+        let looks_again = !workload.refreshing && std::mem::take(&mut workload.refresh_again);
         workload.inspected |= inspection.keep_mark.is_some();
-        let mut is_news: bool = inspection.keep_mark == Some(true) && !workload.traits.keep_mark;
+        let mut is_news = inspection.keep_mark == Some(true) && !workload.traits.keep_mark;
         workload.traits.keep_mark |= is_news;
         if let Some(placement) = &inspection.placement {
             workload.main.placement = Some(Arc::new(placement.clone()));
@@ -101,7 +100,7 @@ impl Warden {
         }
         if workload.launch.driver_can_detach
             && workload.launch.on_purpose.is_none()
-            && inspection.process_group.is_some_and(|group: u32| workload.launch.leads_with(id, group))
+            && inspection.process_group.is_some_and(|group| workload.launch.leads_with(id, group))
         {
             (workload.launch.on_purpose, is_news) = (Some(Text::new("its driver's detach option")), true);
         }
@@ -159,7 +158,7 @@ impl Warden {
 
     pub(super) fn inspection_of(&self, workload: &Workload, trial: Option<ClientQuery>) -> Action {
         // A launcher may give its browser an environment of its own, and the probes read only so much of it.
-        let others = workload.members.iter().copied().filter(|_: &ProcessId| workload.traits.entry.is_ad_hoc());
+        let others = workload.members.iter().copied().filter(|_| workload.traits.entry.is_ad_hoc());
         let marked = std::iter::once(workload.id()).chain(workload.launch.link_ids()).chain(others);
         Action::Inspect(Box::new(InspectionRequest {
             workload: workload.id(),
@@ -169,7 +168,7 @@ impl Warden {
             profile: self.profile_query(workload),
             window: workload.has_window().then(|| self.window_query(trial.as_ref())),
             trial,
-            environments: marked.filter(|_: &ProcessId| !workload.inspected).collect(),
+            environments: marked.filter(|_| !workload.inspected).collect(),
             wants_placement: !workload.inspected,
         }))
     }

@@ -1,7 +1,7 @@
 //! The table of docs/rules.md. The first rule that matches decides.
 
 use crate::model::inspection::{Channels, Client, Window};
-use crate::model::survey::{Activity, Connection};
+use crate::model::survey::Activity;
 use crate::model::workload::{Cause, State, Workload};
 use crate::report::event::WorkloadKind;
 use crate::report::redact::Text;
@@ -51,7 +51,7 @@ const RULES: [fn(&Case<'_>) -> Option<Ruling>; 14] = [
 ];
 
 pub fn judge(case: &Case<'_>) -> Ruling {
-    let ruling: Option<Ruling> = RULES.iter().find_map(|rule: &fn(&Case<'_>) -> Option<Ruling>| rule(case));
+    let ruling = RULES.iter().find_map(|rule| rule(case));
     ruling.unwrap_or((Sentence::Spare, Verdict { rule: Rule::ClientRemains, evidence: Vec::new() }))
 }
 
@@ -64,8 +64,7 @@ fn reap(rule: Rule, evidence: impl Into<Vec<Evidence>>) -> Option<Ruling> {
 }
 
 fn protected(case: &Case<'_>) -> Option<Ruling> {
-    let unread: Option<Evidence> =
-        (!case.workload.inspected).then(|| Evidence::Unreadable { what: Text::new("its environment") });
+    let unread = (!case.workload.inspected).then(|| Evidence::Unreadable { what: Text::new("its environment") });
     spare(Rule::Protected, [case.shield.clone().or(unread)?])
 }
 
@@ -77,9 +76,9 @@ fn operator(case: &Case<'_>) -> Option<Ruling> {
 fn max_age(case: &Case<'_>) -> Option<Ruling> {
     let Cause::Aged(age) = case.cause else { return None };
     // A crash handler that still serves a program goes when that program does.
-    let is_crash_handler: bool = case.workload.traits.entry.is_ad_hoc() && !case.workload.traits.control_fds.is_empty();
+    let is_crash_handler = case.workload.traits.entry.is_ad_hoc() && !case.workload.traits.control_fds.is_empty();
     client_remains(case)
-        .filter(|_: &Ruling| is_crash_handler)
+        .filter(|_| is_crash_handler)
         .or_else(|| reap(Rule::MaxAge, [Evidence::Age { seconds: age.as_secs() }]))
 }
 
@@ -107,7 +106,7 @@ fn service(case: &Case<'_>) -> Option<Ruling> {
 }
 
 fn client_remains(case: &Case<'_>) -> Option<Ruling> {
-    let evidence: Vec<Evidence> = match case.channels {
+    let evidence = match case.channels {
         Err(what) => vec![Evidence::Unreadable { what: what.clone() }],
         Ok(channels) => {
             let clients = channels.clients.iter().map(Client::evidence).chain(case.recent_clients.iter().cloned());
@@ -116,7 +115,7 @@ fn client_remains(case: &Case<'_>) -> Option<Ruling> {
     };
     match case.cause {
         Cause::Idle(idle) => {
-            let had_client: bool = case.workload.pulse.activity.as_ref().is_some_and(Activity::has_client);
+            let had_client = case.workload.pulse.activity.as_ref().is_some_and(Activity::has_client);
             (had_client || !evidence.is_empty()).then_some(())?;
             spare(Rule::Idle, [vec![Evidence::IdleFor { seconds: idle.as_secs() }], evidence].concat())
         }
@@ -132,10 +131,10 @@ fn unfinished(case: &Case<'_>) -> Option<Ruling> {
 
 fn leftovers(case: &Case<'_>) -> Option<Ruling> {
     let Cause::MainEnded(ending) = case.cause else { return None };
-    let evidence: Evidence = Evidence::MainProcessEnded { ending: ending.clone() };
+    let evidence = Evidence::MainProcessEnded { ending: ending.clone() };
     // A main process that leaves its port to a fork of itself has only changed its pid.
-    let lives_on: bool = !matches!(ending, Ending::Signalled { .. })
-        && case.channels.as_ref().is_ok_and(|channels: &Channels| !channels.ports.is_empty());
+    let lives_on = !matches!(ending, Ending::Signalled { .. })
+        && case.channels.as_ref().is_ok_and(|channels| !channels.ports.is_empty());
     if lives_on { spare(Rule::CleanExit, [evidence]) } else { reap(Rule::Leftovers, [evidence, Evidence::NoClient]) }
 }
 
@@ -150,14 +149,14 @@ fn left_on_purpose(case: &Case<'_>) -> Option<Ruling> {
 }
 
 fn owner_died(case: &Case<'_>) -> Option<Ruling> {
-    let mut evidence: Vec<Evidence> = Vec::new();
+    let mut evidence = Vec::new();
     if let Cause::LauncherEnded { death, abandons } = case.cause
         && (*abandons || (case.workload.launch.by_agent_browser && !death.is_wrapper))
     {
         evidence.push(Evidence::LauncherEnded { pid: death.process.pid, ending: death.ending.clone() });
     }
     if case.workload.is_piped_browser()
-        && case.channels.as_ref().is_ok_and(|it: &Channels| it.pipe_peer_gone && it.ports.is_empty())
+        && case.channels.as_ref().is_ok_and(|it| it.pipe_peer_gone && it.ports.is_empty())
     {
         evidence.push(Evidence::PipePeerGone);
     }
@@ -177,9 +176,9 @@ fn clean_exit(case: &Case<'_>) -> Option<Ruling> {
 
 fn idle(case: &Case<'_>) -> Option<Ruling> {
     let Cause::Idle(idle) = case.cause else { return None };
-    let workload: &Workload = case.workload;
-    let idle_for: Evidence = Evidence::IdleFor { seconds: idle.as_secs() };
-    let drives = |activity: &Activity| -> bool { activity.connections.iter().any(|it: &Connection| it.outbound) };
+    let workload = case.workload;
+    let idle_for = Evidence::IdleFor { seconds: idle.as_secs() };
+    let drives = |activity: &Activity| activity.connections.iter().any(|it| it.outbound);
     match workload.state {
         State::Detached if workload.has_profile_worth_keeping() || case.owns_something_of_value => {
             spare(Rule::DetachedIdle, [idle_for, Evidence::ProfileWorthKeeping])
@@ -201,7 +200,6 @@ fn idle(case: &Case<'_>) -> Option<Ruling> {
 
 fn suspected(case: &Case<'_>) -> Option<Ruling> {
     let Cause::Swept { .. } = case.cause else { return None };
-    let evidence: [Evidence; 2] =
-        [Evidence::AdoptedBy { name: case.workload.launch.adopted_by.clone()? }, Evidence::NoClient];
+    let evidence = [Evidence::AdoptedBy { name: case.workload.launch.adopted_by.clone()? }, Evidence::NoClient];
     if case.reap_suspected { reap(Rule::Suspected, evidence) } else { spare(Rule::Suspected, evidence) }
 }

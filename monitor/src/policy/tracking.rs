@@ -20,7 +20,7 @@ impl Warden {
     pub(super) fn forked(&mut self, at: Moment, child: ProcessId, creator: Option<ProcessId>, context: Context) {
         match self.table.live_with_pid(child.pid) {
             // A sweep got there first, and may have seen it after an exec that the probes will report next.
-            Some(known) if known == child && self.table.get(known).is_some_and(|it: &Process| !it.seen_born) => {
+            Some(known) if known == child && self.table.get(known).is_some_and(|it| !it.seen_born) => {
                 return;
             }
             Some(stale) => self.exited(at, stale, None, None),
@@ -29,10 +29,10 @@ impl Warden {
         if let Some(creator) = creator {
             self.meet(at, creator, None, Context { parent_pid: 0, ..context });
         }
-        let mut process: Process = Process::new(creator, context, at);
+        let mut process = Process::new(creator, context, at);
         (process.seen_born, process.touched) = (true, at);
-        let mut workload: Option<ProcessId> = None;
-        if let Some(creator) = creator.and_then(|id: ProcessId| self.table.get(id)) {
+        let mut workload = None;
+        if let Some(creator) = creator.and_then(|id| self.table.get(id)) {
             (process.image, process.has_left, workload) = (creator.image.clone(), creator.has_left, creator.workload);
             let is_subshell = creator.seen_born && !creator.has_executed && creator.role() == Role::Wrapper;
             process.forked_by_command_string =
@@ -65,13 +65,13 @@ impl Warden {
         context: Context,
         image: Arc<Image>,
     ) {
-        if let Some(parent) = parent.filter(|_: &ProcessId| self.table.get(id).is_none()) {
+        if let Some(parent) = parent.filter(|_| self.table.get(id).is_none()) {
             self.meet(at, parent, None, Context { parent_pid: 0, ..context });
         }
         self.meet(at, id, parent, context);
-        let last_loss: Option<Moment> = self.sight.last_loss;
-        let Some(process) = self.table.get_mut(id).filter(|process: &&mut Process| !process.exited) else { return };
-        process.torn |= last_loss.is_some_and(|loss: Moment| loss >= process.running_since);
+        let last_loss = self.sight.last_loss;
+        let Some(process) = self.table.get_mut(id).filter(|process| !process.exited) else { return };
+        process.torn |= last_loss.is_some_and(|loss| loss >= process.running_since);
         (process.context, process.touched) = (context, at);
         process.execute(image, at);
         self.changed_program(id);
@@ -79,7 +79,7 @@ impl Warden {
     }
 
     pub(super) fn signalled(&mut self, at: Moment, target: ProcessId, signal: u8, sender: Sender, fatal: bool) {
-        let culprit: Culprit = match sender {
+        let culprit = match sender {
             Sender::Process(id) if id == self.mode.own => Culprit::Procwarden,
             Sender::Process(id) => Culprit::Process(self.table.party(id)),
             Sender::Kernel => Culprit::Kernel,
@@ -87,15 +87,15 @@ impl Warden {
         };
         let Some(process) = self.table.get_mut(target) else { return };
         // A handler often cleans up and then raises the signal again. The first sender is the one to name.
-        let is_echo: bool = matches!(sender, Sender::Process(id) if id == target)
-            && process.last_signal.as_deref().is_some_and(|(earlier, _): &(u8, Culprit)| *earlier == signal);
+        let is_echo = matches!(sender, Sender::Process(id) if id == target)
+            && process.last_signal.as_deref().is_some_and(|(earlier, _)| *earlier == signal);
         if !is_echo {
             process.last_signal = Some(Box::new((signal, culprit)));
         }
         // Only SIGKILL is certain enough to act on before the exit. After the kernel's own, the next record says
         // whether it was the OOM killer's.
         if fatal && signal == SIGKILL && !matches!(sender, Sender::Kernel) {
-            let ending: Ending = ending_of(process, Some(signal.into()));
+            let ending = ending_of(process, Some(signal.into()));
             self.doomed(at, target, ending);
         }
     }
@@ -106,7 +106,7 @@ impl Warden {
 
     /// The end of a process is certain, though it may hold its descriptors for a while yet.
     fn doomed(&mut self, at: Moment, id: ProcessId, ending: Ending) {
-        let Some(process) = self.table.get_mut(id).filter(|process: &&mut Process| process.end.is_none()) else {
+        let Some(process) = self.table.get_mut(id).filter(|process| process.end.is_none()) else {
             return;
         };
         process.end = Some(Box::new((at, ending.clone())));
@@ -119,12 +119,12 @@ impl Warden {
 
     pub(super) fn exited(&mut self, at: Moment, id: ProcessId, status: Option<u16>, context: Option<Context>) {
         self.sight.note_exit(id);
-        let Some(process) = self.table.get_mut(id).filter(|process: &&mut Process| !process.exited) else { return };
+        let Some(process) = self.table.get_mut(id).filter(|process| !process.exited) else { return };
         process.context = context.unwrap_or(process.context);
-        let (ending, watched): (Ending, bool) = (ending_of(process, status), process.watched);
+        let (ending, watched) = (ending_of(process, status), process.watched);
         self.doomed(at, id, ending);
         if self.settings.log_every_process
-            && let Some((_, ending)) = self.table.get(id).and_then(|process: &Process| process.end.as_deref())
+            && let Some((_, ending)) = self.table.get(id).and_then(|process| process.end.as_deref())
         {
             self.log_process(at, id, Detail::End { ending: ending.clone() });
         }
@@ -140,7 +140,7 @@ impl Warden {
     }
 
     pub(super) fn watch(&mut self, id: ProcessId) {
-        if let Some(process) = self.table.get_mut(id).filter(|process: &&mut Process| !process.exited)
+        if let Some(process) = self.table.get_mut(id).filter(|process| !process.exited)
             && !std::mem::replace(&mut process.watched, true)
         {
             self.actions.push(Action::Watch(id));
@@ -177,8 +177,8 @@ fn ending_of(process: &Process, status: Option<u16>) -> Ending {
     if libc::WIFEXITED(status) {
         return Ending::Exited { code: libc::WEXITSTATUS(status) as u8 };
     }
-    let signal: i32 = libc::WTERMSIG(status);
-    let culprit: Culprit = match process.last_signal.as_deref() {
+    let signal = libc::WTERMSIG(status);
+    let culprit = match process.last_signal.as_deref() {
         Some((sent, culprit)) if i32::from(*sent) == signal => culprit.clone(),
         _ if FAULTS.contains(&signal) => Culprit::Fault,
         _ => Culprit::Unknown,

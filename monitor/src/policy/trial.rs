@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use crate::model::identity::{Moment, ProcessId};
-use crate::model::inspection::{Channels, Client, ClientQuery};
+use crate::model::inspection::{Channels, Client};
 use crate::model::launch::Link;
-use crate::model::table::Process;
 use crate::model::visits::Visit;
-use crate::model::workload::{Cause, Reap, State, Trial, Workload};
+use crate::model::workload::{Cause, State, Trial, Workload};
 use crate::policy::rules::{self, Case, Sentence};
 use crate::policy::tracking::SIGKILL;
 use crate::policy::{Timer, Warden};
@@ -20,38 +19,38 @@ const FIRST_RETRY: Duration = Duration::from_millis(5);
 
 impl Warden {
     pub(super) fn review_dependants(&mut self, link: ProcessId) {
-        self.dependants_of(link).into_iter().for_each(|id: ProcessId| self.review(id));
+        self.dependants_of(link).into_iter().for_each(|id| self.review(id));
     }
 
     /// Opens a trial if the workload has lost its main process, its owner or a wrapper.
     pub(super) fn review(&mut self, id: ProcessId) {
-        let now: Moment = self.now;
-        let Some(workload) = self.workloads.get_mut(&id).filter(|it: &&mut Workload| it.trial.is_none()) else {
+        let now = self.now;
+        let Some(workload) = self.workloads.get_mut(&id).filter(|it| it.trial.is_none()) else {
             return;
         };
         if workload.is_beheaded() {
-            if workload.leftovers_at.take_if(|due: &mut Moment| *due <= now).is_some()
+            if workload.leftovers_at.take_if(|due| *due <= now).is_some()
                 && let Some(ending) = workload.main_ending.clone()
             {
                 self.open_trial(id, Cause::MainEnded(ending), None);
             }
             return;
         }
-        let workload: &Workload = &self.workloads[&id];
-        let ends = workload.launch.links.iter().filter_map(|link: &Link| Some((link, self.end_of(link.process.id)?)));
-        let Some((link, (at, ending))) = ends.min_by_key(|(_, (at, _)): &(&Link, (Moment, Ending))| *at) else {
+        let workload = &self.workloads[&id];
+        let ends = workload.launch.links.iter().filter_map(|link| Some((link, self.end_of(link.process.id)?)));
+        let Some((link, (at, ending))) = ends.min_by_key(|(_, (at, _))| *at) else {
             return;
         };
         // One that ended before the workload was forked did not leave it behind.
-        let was_running: bool = self.table.get(id).is_none_or(|main: &Process| main.born <= at);
+        let was_running = self.table.get(id).is_none_or(|main| main.born <= at);
         let failed = match ending {
             Ending::Unseen | Ending::Exited { code: 0 } => false,
             Ending::Exited { .. } => !self.is_status_of_another_command(link),
             Ending::Signalled { .. } => true,
         };
         let abandons = was_running && (failed || self.is_being_reaped(link.process.id));
-        let death: Death = Death { process: link.process.clone(), is_wrapper: link.is_wrapper, ending };
-        let subject: Subject = self
+        let death = Death { process: link.process.clone(), is_wrapper: link.is_wrapper, ending };
+        let subject = self
             .table
             .subject(link.process.id)
             .unwrap_or_else(|| Subject::remembered(&link.process, workload.main.uid));
@@ -71,19 +70,17 @@ impl Warden {
     /// None while the process is well. A dry run's victims, and those whose status nobody will learn, count as killed.
     pub(super) fn end_of(&self, id: ProcessId) -> Option<(Moment, Ending)> {
         let Some(process) = self.table.get(id) else { return Some((self.now, Ending::Unseen)) };
-        let reaped: Ending = Ending::Signalled { signal: SIGKILL, culprit: Culprit::Procwarden };
+        let reaped = Ending::Signalled { signal: SIGKILL, culprit: Culprit::Procwarden };
         if self.was_killed(id) { Some((self.now, reaped)) } else { process.end.as_deref().cloned() }
     }
 
     fn is_being_reaped(&self, id: ProcessId) -> bool {
-        self.reap_of(id).is_some_and(|reap: &Reap| reap.signalled.contains_key(&id))
+        self.reap_of(id).is_some_and(|reap| reap.signalled.contains_key(&id))
     }
 
     /// The first cause wins. When it has been dealt with, `review` finds any that came meanwhile.
     pub(super) fn open_trial(&mut self, id: ProcessId, cause: Cause, death: Option<(Moment, Subject)>) {
-        let Some(workload) =
-            self.workloads.get_mut(&id).filter(|it: &&mut Workload| it.trial.is_none() && !it.is_doomed())
-        else {
+        let Some(workload) = self.workloads.get_mut(&id).filter(|it| it.trial.is_none() && !it.is_doomed()) else {
             return;
         };
         workload.trial = Some(Trial { cause, opened: self.now, death, asked: None, relatives: None, attempts: 0 });
@@ -100,9 +97,9 @@ impl Warden {
             return self.sweep_by(self.now);
         }
         self.inspections += 1;
-        let mut query: ClientQuery = self.client_query(workload);
-        query.relatives = query.relatives.filter(|_: &Vec<ProcessId>| *attempts == 0);
-        let relatives: Option<Vec<ProcessId>> = query.relatives.clone();
+        let mut query = self.client_query(workload);
+        query.relatives = query.relatives.filter(|_| *attempts == 0);
+        let relatives = query.relatives.clone();
         self.actions.push(self.inspection_of(workload, Some(query)));
         if let Some(Workload { trial: Some(trial), .. }) = self.workloads.get_mut(&id) {
             trial.asked = Some((self.inspections, self.now));
@@ -113,13 +110,12 @@ impl Warden {
     /// Takes the inspection that a trial asked for.
     pub(super) fn hear(&mut self, id: ProcessId, serial: u64, mut channels: Result<Channels, Text>) {
         let Some(workload) = self.workloads.get_mut(&id) else { return };
-        let is_its_own =
-            |trial: &mut Trial| -> bool { trial.asked.is_some_and(|(asked, _): (u64, Moment)| asked == serial) };
+        let is_its_own = |trial: &mut Trial| trial.asked.is_some_and(|(asked, _)| asked == serial);
         let Some(mut trial) = workload.trial.take_if(is_its_own) else { return };
-        let asked_at: Moment = trial.asked.take().map_or(trial.opened, |(_, at): (u64, Moment)| at);
-        let workload: &Workload = &self.workloads[&id];
-        let is_moot: bool = match trial.cause {
-            Cause::Aged(age) => self.settings.max_age.is_none_or(|limit: Duration| age < limit),
+        let asked_at = trial.asked.take().map_or(trial.opened, |(_, at)| at);
+        let workload = &self.workloads[&id];
+        let is_moot = match trial.cause {
+            Cause::Aged(age) => self.settings.max_age.is_none_or(|limit| age < limit),
             Cause::MainEnded(_) | Cause::Requested { .. } | Cause::Unfinished(_) => false,
             Cause::Idle(_) if self.now.since(workload.last_use) < workload.idle_limit(self.settings.idle_after) => true,
             _ => workload.is_beheaded(),
@@ -127,17 +123,14 @@ impl Warden {
         if is_moot {
             return if workload.traits.entry.is_ad_hoc() { self.dissolve(id) } else { self.review(id) };
         }
-        let was_joined: bool = workload.last_accept >= asked_at;
+        let was_joined = workload.last_accept >= asked_at;
         if let Ok(channels) = &mut channels {
             channels.clients.retain(|client| !client.holder.is_some_and(|holder| self.is_doomed_driver(holder)));
         }
         let mut visits = self.recent_visits(workload, &trial);
-        let is_stale: bool = !self.has_seen_since(trial.opened)
-            || trial
-                .relatives
-                .as_ref()
-                .is_some_and(|searched: &Vec<ProcessId>| self.has_new_relatives(workload, searched))
-            || channels.as_ref().map_or(true, |channels: &Channels| {
+        let is_stale = !self.has_seen_since(trial.opened)
+            || trial.relatives.as_ref().is_some_and(|searched| self.has_new_relatives(workload, searched))
+            || channels.as_ref().map_or(true, |channels| {
                 // If every fork was seen, one that is not in the table has exited and been dropped.
                 let is_dead = |id| self.table.get(id).map_or(self.saw_all_of(workload), |it| it.end.is_some());
                 let may_go = |id| self.may_go_too(id, &trial);
@@ -166,7 +159,7 @@ impl Warden {
         }
         // A launcher whose end was missed may have handed the workload off before this one died.
         if let Cause::LauncherEnded { abandons, death } = &mut trial.cause {
-            let was_missed = |link: ProcessId| -> bool {
+            let was_missed = |link: ProcessId| {
                 link != death.process.id
                     && matches!(self.end_of(link), Some((_, Ending::Unseen)))
                     && !self.is_being_reaped(link)
@@ -185,7 +178,7 @@ impl Warden {
     }
 
     fn conclude(&mut self, id: ProcessId, trial: Trial, channels: &Result<Channels, Text>, visits: &[Visit]) {
-        let workload: &Workload = &self.workloads[&id];
+        let workload = &self.workloads[&id];
         let recent_clients = visits.iter().map(|visit| Evidence::RecentClient {
             pid: visit.visitor.map(|id| id.pid),
             seconds: self.now.since(visit.at).as_secs(),
@@ -209,7 +202,7 @@ impl Warden {
             self.report_death(id, death, subject, sentence, &verdict);
         }
         if sentence == Sentence::Reap {
-            let provoked: Option<Moment> = trial.death.map(|(at, _): (Moment, Subject)| at);
+            let provoked = trial.death.map(|(at, _)| at);
             return self.begin_reap(id, verdict, provoked);
         }
         match (trial.cause, heir) {
@@ -233,7 +226,7 @@ impl Warden {
         channels: &'a Result<Channels, Text>,
     ) -> Case<'a> {
         let owned: Vec<&Workload> =
-            self.dependants_of(workload.id()).iter().filter_map(|id: &ProcessId| self.workloads.get(id)).collect();
+            self.dependants_of(workload.id()).iter().filter_map(|id| self.workloads.get(id)).collect();
         Case {
             workload,
             cause,
@@ -259,27 +252,25 @@ impl Warden {
     }
 
     fn report_death(&mut self, id: ProcessId, death: &Death, subject: &Subject, sentence: Sentence, verdict: &Verdict) {
-        self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.death = Some(death.clone()));
-        let workload: &Workload = &self.workloads[&id];
-        let message: String = match sentence {
+        self.workloads.entry(id).and_modify(|workload| workload.death = Some(death.clone()));
+        let workload = &self.workloads[&id];
+        let message = match sentence {
             Sentence::Reap => format!("{} is orphaned: {death}", workload.label()),
             Sentence::Spare => format!("{} is spared although {death}: {verdict}", workload.label()),
         };
-        let subject: Subject = Subject { placement: workload.main.placement.clone(), ..subject.clone() };
-        let event: Event = self.event_about(workload, Detail::OwnerDied {}, message);
+        let subject = Subject { placement: workload.main.placement.clone(), ..subject.clone() };
+        let event = self.event_about(workload, Detail::OwnerDied {}, message);
         self.events.push(Event { subject: Some(subject), verdict: Some(verdict.clone()), ..event });
     }
 
     fn hand_over(&mut self, id: ProcessId, heir: ProcessId, verdict: Verdict) {
-        let links: Vec<Link> =
-            vec![Link { process: self.table.party(heir), is_wrapper: false, ran_command_string: false }];
+        let links = vec![Link { process: self.table.party(heir), is_wrapper: false, ran_command_string: false }];
         if let Some(workload) = self.workloads.get_mut(&id) {
             if !workload.launchers.contains(&heir) {
                 workload.launchers.retain(|id| self.table.get(*id).is_some());
                 workload.launchers.push(heir);
             }
-            workload.first_owner =
-                workload.first_owner.or(workload.launch.owner_id().filter(|owner: &ProcessId| *owner != heir));
+            workload.first_owner = workload.first_owner.or(workload.launch.owner_id().filter(|owner| *owner != heir));
             workload.launch.by_agent_browser &= workload.first_owner.is_none();
             (workload.verdict, workload.death) = (Some(verdict), None);
         }
@@ -290,8 +281,8 @@ impl Warden {
         self.set_links(id, Vec::new());
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         (workload.state, workload.verdict) = (State::Detached, Some(verdict.clone()));
-        let message: String = format!("{} is detached: {verdict}", workload.label());
-        let event: Event = self.event_about(&self.workloads[&id], Detail::WorkloadDetached {}, message);
+        let message = format!("{} is detached: {verdict}", workload.label());
+        let event = self.event_about(&self.workloads[&id], Detail::WorkloadDetached {}, message);
         self.events.push(Event { verdict: Some(verdict), ..event });
         self.used(id, self.now);
     }
@@ -300,8 +291,8 @@ impl Warden {
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         (workload.state, workload.verdict) = (State::Suspected, Some(verdict.clone()));
         if verdict.rule == Rule::Suspected || workload.maybe_kept {
-            let message: String = format!("{} looks orphaned, but nothing proves it: {verdict}", workload.label());
-            let event: Event = self.event_about(&self.workloads[&id], Detail::WorkloadSuspected {}, message);
+            let message = format!("{} looks orphaned, but nothing proves it: {verdict}", workload.label());
+            let event = self.event_about(&self.workloads[&id], Detail::WorkloadSuspected {}, message);
             self.raise(Event { verdict: Some(verdict), ..event });
         }
         self.save_soon();
@@ -309,7 +300,7 @@ impl Warden {
 
     /// Leaves a spared workload in peace for a while, whatever the periodic checks find.
     pub(super) fn rest(&mut self, id: ProcessId) {
-        let until: Moment = self.now + self.settings.idle_after.min(self.settings.reconcile_every);
-        self.workloads.entry(id).and_modify(|workload: &mut Workload| workload.next_review = until);
+        let until = self.now + self.settings.idle_after.min(self.settings.reconcile_every);
+        self.workloads.entry(id).and_modify(|workload| workload.next_review = until);
     }
 }

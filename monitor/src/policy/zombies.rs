@@ -19,18 +19,18 @@ pub type FirstSeen = BTreeMap<ProcessId, Moment>;
 
 impl Warden {
     pub(super) fn review_zombies(&mut self, broods: Vec<ZombieBrood>) {
-        let before: FirstSeen = std::mem::take(&mut self.zombies);
-        let mut events: BTreeMap<ProcessId, Event> = BTreeMap::new();
+        let before = std::mem::take(&mut self.zombies);
+        let mut events = BTreeMap::new();
         for brood in broods {
-            let mut old: Vec<Text> = Vec::new();
+            let mut old = Vec::new();
             for (id, name) in &brood.zombies {
-                let since: Moment = before.get(id).copied().unwrap_or(self.now);
+                let since = before.get(id).copied().unwrap_or(self.now);
                 self.zombies.insert(*id, since);
                 if self.now.since(since) >= self.settings.zombie_after {
                     old.push(name.clone());
                 }
             }
-            if let Some(parent) = self.table.live_with_pid(brood.parent_pid).filter(|_: &ProcessId| !old.is_empty()) {
+            if let Some(parent) = self.table.live_with_pid(brood.parent_pid).filter(|_| !old.is_empty()) {
                 events.insert(parent, self.zombie_event(parent, brood, old));
             }
         }
@@ -38,18 +38,17 @@ impl Warden {
     }
 
     fn zombie_event(&self, parent: ProcessId, brood: ZombieBrood, names: Vec<Text>) -> Event {
-        let count: u64 = names.len() as u64;
+        let count = names.len() as u64;
         let programs: Vec<Text> = BTreeSet::from_iter(names).into_iter().take(MAX_PROGRAMS_NAMED).collect();
-        let advice: &str = if brood.parent_is_namespace_init { NO_INIT } else { NEVER_WAITS };
-        let message: String = format!(
+        let advice = if brood.parent_is_namespace_init { NO_INIT } else { NEVER_WAITS };
+        let message = format!(
             "{} has {count} {} ({}); {advice}",
             self.table.party(parent),
             if count == 1 { "zombie" } else { "zombies" },
             programs.iter().map(Text::as_str).collect::<Vec<&str>>().join(", "),
         );
-        let subject: Option<Subject> =
-            self.table.subject(parent).map(|it: Subject| Subject { placement: brood.placement.map(Arc::new), ..it });
-        let detail: Detail =
+        let subject = self.table.subject(parent).map(|it| Subject { placement: brood.placement.map(Arc::new), ..it });
+        let detail =
             Detail::ZombieFound { count, programs, pid_headroom: brood.pid_headroom, advice: Text::new(advice) };
         self.event(detail, subject, message)
     }

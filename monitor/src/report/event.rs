@@ -53,7 +53,7 @@ pub struct Subject {
 impl Subject {
     /// A process of which only this much is still known.
     pub fn remembered(party: &Party, uid: u32) -> Subject {
-        let command: Command =
+        let command =
             Command { executable: party.name.clone(), args: vec![party.command_line.clone()], truncated: false };
         Subject {
             id: party.id,
@@ -138,7 +138,7 @@ pub struct DeadPeer {
 impl fmt::Display for DeadPeer {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "port {} of {} (pid {})", self.port, self.name, self.workload.pid)?;
-        self.ending.iter().try_for_each(|ending: &Ending| write!(formatter, ", which {ending}"))
+        self.ending.iter().try_for_each(|ending| write!(formatter, ", which {ending}"))
     }
 }
 

@@ -27,11 +27,11 @@ pub struct Reporter {
 impl Reporter {
     pub fn start(settings: &Settings, state_dir: &Path) -> anyhow::Result<Reporter> {
         settings.validate()?;
-        let routes: Vec<Route> = Route::all(settings)?;
-        let log: Log = Log::start(&settings.log)?;
-        let forwarders: Arc<Forwarders> = Arc::new(Forwarders::new(log.progress.clone()));
-        let metrics: Arc<Metrics> = Arc::new(Metrics::new(forwarders.clone())?);
-        let mut reporter: Reporter = Reporter {
+        let routes = Route::all(settings)?;
+        let log = Log::start(&settings.log)?;
+        let forwarders = Arc::new(Forwarders::new(log.progress.clone()));
+        let metrics = Arc::new(Metrics::new(forwarders.clone())?);
+        let mut reporter = Reporter {
             settings: settings.clone(),
             state_dir: state_dir.to_owned(),
             log,
@@ -60,14 +60,14 @@ impl Reporter {
     /// Reopens the log and applies `settings`. After an error the old ones still hold, and the log is reopened all
     /// the same: logrotate has moved it, whatever is wrong with the configuration.
     pub fn reload(&mut self, settings: &Settings) -> anyhow::Result<()> {
-        let outcome: anyhow::Result<()> = self.apply(settings);
+        let outcome = self.apply(settings);
         self.log.reopen(&self.settings.log);
         outcome
     }
 
     fn apply(&mut self, settings: &Settings) -> anyhow::Result<()> {
         settings.validate()?;
-        let routes: Vec<Route> = Route::all(settings)?;
+        let routes = Route::all(settings)?;
         // This runs on the daemon's loop, and the disk that the log is on may be frozen.
         if settings.log.file() != self.settings.log.file() {
             Log::check(&settings.log)?;

@@ -33,7 +33,7 @@ impl Settings {
         );
         for (index, forward) in self.forward.iter().enumerate() {
             ensure!(
-                self.forward[..index].iter().all(|earlier: &ForwardSettings| earlier.name() != forward.name()),
+                self.forward[..index].iter().all(|earlier| earlier.name() != forward.name()),
                 "two [[forward]] sections are named {:?}: give each a `name` of its own",
                 forward.name()
             );
@@ -81,13 +81,13 @@ impl Default for LogSettings {
 
 impl LogSettings {
     pub fn file(&self) -> Option<&Path> {
-        self.path.as_deref().filter(|path: &&Path| *path != Path::new("-"))
+        self.path.as_deref().filter(|path| *path != Path::new("-"))
     }
 }
 
 fn rotate_size<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<ByteSize, D::Error> {
-    let value: toml::Value = toml::Value::deserialize(deserializer)?;
-    let size: Option<ByteSize> = value.as_str().map_or_else(|| value.to_string().parse(), str::parse).ok();
+    let value = toml::Value::deserialize(deserializer)?;
+    let size = value.as_str().map_or_else(|| value.to_string().parse(), str::parse).ok();
     size.filter(|size: &ByteSize| size.as_u64() == 0 || *size >= SMALLEST_ROTATE_SIZE).ok_or_else(|| {
         serde::de::Error::custom(format!(
             "write a size of at least {SMALLEST_ROTATE_SIZE}, such as \"100MiB\", or 0 for no rotation"
@@ -135,9 +135,9 @@ impl TryFrom<String> for Endpoint {
 
     fn try_from(text: String) -> anyhow::Result<Endpoint> {
         let uri: Uri = text.parse().ok().context("this is not a URL; one looks like https://collector:8088")?;
-        let host: &str = uri.host().filter(|host: &&str| !host.is_empty()).context("the URL names no host")?;
+        let host = uri.host().filter(|host| !host.is_empty()).context("the URL names no host")?;
         ensure!(!text.contains('@'), "a URL may hold no credentials: use `username` and `token_file`");
-        let has_port: bool = uri.authority().is_some_and(|authority: &ureq::http::uri::Authority| authority != host);
+        let has_port = uri.authority().is_some_and(|authority| authority != host);
         ensure!(!has_port || uri.port_u16().is_some(), "the URL's port must be a number up to 65535");
         Ok(Endpoint(uri))
     }
@@ -173,7 +173,7 @@ pub struct ForwardSettings {
 
 impl<'de> Deserialize<'de> for ForwardSettings {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<ForwardSettings, D::Error> {
-        let settings: ForwardSettings = ForwardSettings::deserialize(deserializer)?;
+        let settings = ForwardSettings::deserialize(deserializer)?;
         settings.check().map_err(serde::de::Error::custom)?;
         Ok(settings)
     }
@@ -185,21 +185,21 @@ impl ForwardSettings {
     }
 
     fn check(&self) -> anyhow::Result<()> {
-        let is_syslog: bool = self.kind == Protocol::Syslog;
-        let [plain, secure]: [&str; 2] = if is_syslog { ["tcp", "tls"] } else { ["http", "https"] };
+        let is_syslog = self.kind == Protocol::Syslog;
+        let [plain, secure] = if is_syslog { ["tcp", "tls"] } else { ["http", "https"] };
         ensure!(
-            self.url.0.scheme_str().is_some_and(|scheme: &str| scheme == plain || scheme == secure),
+            self.url.0.scheme_str().is_some_and(|scheme| scheme == plain || scheme == secure),
             "the `url` of a {} forwarder starts with {secure}:// or {plain}://",
             self.kind.name()
         );
         ensure!(
             (1..=LONGEST_NAME).contains(&self.name().len())
-                && self.name().bytes().all(|byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_')),
+                && self.name().bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_')),
             "a forwarder's `name` is 1 to {LONGEST_NAME} letters, digits, hyphens and underscores"
         );
         ensure!(self.ca_file.is_none() || self.url.uses_tls(), "`ca_file` needs a `url` that starts with {secure}://");
         ensure!(self.token_file.is_none() || self.token_env.is_none(), "set `token_file` or `token_env`, not both");
-        let has_token: bool = self.token_file.is_some() || self.token_env.is_some();
+        let has_token = self.token_file.is_some() || self.token_env.is_some();
         ensure!(!is_syslog || !(has_token || self.index.is_some()), "syslog takes no token and no `index`: remove it");
         ensure!(self.kind != Protocol::SplunkHec || has_token, "splunk-hec needs `token_file` or `token_env`");
         ensure!(

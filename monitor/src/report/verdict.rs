@@ -82,7 +82,7 @@ pub struct Party {
 
 impl Party {
     pub fn new(id: ProcessId, command: &Command) -> Party {
-        let name: Text = if command.executable == Text::default() { Text::new("unknown") } else { command.name() };
+        let name = if command.executable == Text::default() { Text::new("unknown") } else { command.name() };
         Party { id, pid: id.pid, name, command_line: command.short() }
     }
 }
@@ -122,12 +122,12 @@ pub enum Culprit {
 }
 
 pub fn signal_name(signal: u8) -> String {
-    Signal::try_from(i32::from(signal)).map_or_else(|_| format!("signal {signal}"), |known: Signal| known.to_string())
+    Signal::try_from(i32::from(signal)).map_or_else(|_| format!("signal {signal}"), |known| known.to_string())
 }
 
 impl fmt::Display for Ending {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (signal, culprit): (String, &Culprit) = match self {
+        let (signal, culprit) = match self {
             Ending::Exited { code } => return write!(formatter, "exited with status {code}"),
             Ending::Unseen => return write!(formatter, "ended unseen"),
             Ending::Signalled { signal, culprit } => (signal_name(*signal), culprit),
@@ -154,7 +154,7 @@ pub struct Death {
 
 impl fmt::Display for Death {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let role: &str = if self.is_wrapper { "wrapper" } else { "owner" };
+        let role = if self.is_wrapper { "wrapper" } else { "owner" };
         write!(formatter, "its {role} {} {}", self.process, self.ending)
     }
 }

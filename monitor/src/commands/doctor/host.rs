@@ -16,7 +16,7 @@ use super::Found;
 use crate::config::Config;
 use crate::observe::probes::BTF;
 use crate::observe::process::{ProcDir, own_id};
-use crate::observe::sock_diag::{SockDiag, TcpEntry};
+use crate::observe::sock_diag::SockDiag;
 
 const OLDEST_KERNEL: KernelVersion = KernelVersion { major: 5, minor: 8, patch: 0 };
 /// `PROC_PID_INIT_INO` in the kernel.
@@ -32,8 +32,8 @@ const NEEDED: [(CapabilitySet, &str); 6] = [
 ];
 
 pub fn kernel() -> Result<Found> {
-    let version: KernelVersion = KernelVersion::current().context("cannot read the kernel's version: mount /proc")?;
-    let name: String = format!("Linux {}.{}", version.major, version.minor);
+    let version = KernelVersion::current().context("cannot read the kernel's version: mount /proc")?;
+    let name = format!("Linux {}.{}", version.major, version.minor);
     ensure!(version >= OLDEST_KERNEL, "{name} is too old for the probes: boot 5.8 or later");
     Ok(Found::Fine(name))
 }
@@ -47,10 +47,9 @@ pub fn btf() -> Result<Found> {
 
 pub fn privileges() -> Result<Found> {
     const CURE: &str = "use sudo, or grant the container the DaemonSet's capabilities";
-    let held: CapabilitySet = capabilities(None)?.effective;
-    let missing: Vec<&str> = (NEEDED.into_iter())
-        .filter_map(|(needed, name): (CapabilitySet, &str)| (!held.contains(needed)).then_some(name))
-        .collect();
+    let held = capabilities(None)?.effective;
+    let missing: Vec<&str> =
+        (NEEDED.into_iter()).filter_map(|(needed, name)| (!held.contains(needed)).then_some(name)).collect();
     ensure!(missing.is_empty(), "it lacks {}: {CURE}", missing.join(", "));
     Ok(if held.contains(CapabilitySet::SYS_NICE) {
         Found::Fine("every capability that it needs".to_owned())
@@ -70,9 +69,9 @@ pub fn scope() -> Result<Found> {
 
 pub fn socket_tables() -> Result<Found> {
     let are_readable = || -> io::Result<bool> {
-        let tables: SockDiag = SockDiag::beside(&ProcDir::of_pid(std::process::id())?)?;
-        tables.tcp_sockets(&StateFlags::LISTEN, 0, |_: &TcpEntry| false)?;
-        let pair: (UnixStream, UnixStream) = UnixStream::pair()?;
+        let tables = SockDiag::beside(&ProcDir::of_pid(std::process::id())?)?;
+        tables.tcp_sockets(&StateFlags::LISTEN, 0, |_| false)?;
+        let pair = UnixStream::pair()?;
         Ok(tables.unix_socket(fstat(&pair.0)?.st_ino)?.is_some())
     };
     const PROBLEM: &str =
@@ -82,8 +81,8 @@ pub fn socket_tables() -> Result<Found> {
 }
 
 pub fn configuration(config: &Config) -> Found {
-    let source: String =
-        config.path.as_deref().map_or("no file, so the defaults".to_owned(), |path: &Path| path.display().to_string());
+    let source =
+        config.path.as_deref().map_or("no file, so the defaults".to_owned(), |path| path.display().to_string());
     if config.policy.dry_run {
         Found::Caveat(format!("{source}, in a dry run: nothing is killed until that is turned off"))
     } else {
@@ -105,7 +104,7 @@ pub fn log(file: Option<&Path>) -> Result<Found> {
     }
     // A regular file is rotated, by renaming it.
     if !file.exists() || fs::symlink_metadata(file)?.is_file() {
-        let directory: &Path = directory_of(file);
+        let directory = directory_of(file);
         ensure!(directory.exists(), "{} is missing: create it, or {CURE}", directory.display());
         can_make_and_fill(directory).context(CURE)?;
     }
@@ -119,16 +118,16 @@ pub fn control_socket(socket: &Path) -> Result<Found> {
     }
     std::os::unix::net::SocketAddr::from_pathname(socket).context(CURE)?;
     can_make_and_fill(directory_of(socket)).context(CURE)?;
-    let who: &str = if UnixStream::connect(socket).is_ok() { "a" } else { "no" };
+    let who = if UnixStream::connect(socket).is_ok() { "a" } else { "no" };
     Ok(Found::Fine(format!("{}, where {who} daemon is listening", socket.display())))
 }
 
 fn directory_of(file: &Path) -> &Path {
-    file.parent().filter(|parent: &&Path| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 fn can_make_and_fill(directory: &Path) -> Result<()> {
-    let existing: &Path = directory.ancestors().find(|ancestor: &&Path| ancestor.exists()).unwrap_or(Path::new("."));
+    let existing = directory.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."));
     ensure!(existing.is_dir(), "{} is not a directory", existing.display());
     can_write(existing, Access::WRITE_OK | Access::EXEC_OK)
 }

@@ -56,7 +56,7 @@ enum Found {
 
 impl Check {
     fn new(name: &'static str, found: Result<Found>) -> Check {
-        let (outcome, detail): (Outcome, String) = match found {
+        let (outcome, detail) = match found {
             Ok(Found::Fine(detail)) => (Outcome::Pass, detail),
             Ok(Found::Caveat(detail)) => (Outcome::Warn, detail),
             Err(error) => (Outcome::Fail, output::error_text(&error)),
@@ -66,15 +66,15 @@ impl Check {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let mut checks: Vec<Check> = vec![
+    let mut checks = vec![
         Check::new("kernel", host::kernel()),
         Check::new("btf", host::btf()),
         Check::new("privileges", host::privileges()),
         Check::new("scope", host::scope()),
         Check::new("sockets", host::socket_tables()),
     ];
-    let mut probes: Option<Probes> = None;
-    let loaded: Result<Found> = Probes::load(&Catalogue::default()).map(|loaded: Probes| {
+    let mut probes = None;
+    let loaded = Probes::load(&Catalogue::default()).map(|loaded| {
         probes = Some(loaded);
         Found::Fine("loaded and attached".to_owned())
     });
@@ -89,15 +89,15 @@ pub fn run(options: &Options) -> Result<()> {
         Err(error) => checks.push(Check::new("config", Err(error))),
     }
 
-    let failures: usize = checks.iter().filter(|check: &&Check| check.outcome == Outcome::Fail).count();
-    let shown: Result<()> = options.style.show(&Examination { passed: failures == 0, checks }, describe);
+    let failures = checks.iter().filter(|check| check.outcome == Outcome::Fail).count();
+    let shown = options.style.show(&Examination { passed: failures == 0, checks }, describe);
     ensure!(failures == 0, "{} failed", wording::count(failures as u64, "check"));
     shown
 }
 
 fn describe(examination: &Examination) -> Vec<String> {
-    let line = |check: &Check| -> String {
-        let outcome: String = match check.outcome {
+    let line = |check: &Check| {
+        let outcome = match check.outcome {
             Outcome::Pass => paint(GOOD, "pass"),
             Outcome::Warn => paint(NOTABLE, "warn"),
             Outcome::Fail => paint(BAD, "FAIL"),

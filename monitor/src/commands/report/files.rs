@@ -1,7 +1,7 @@
 //! Finds logs and their rotated files, and reads them line by line.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirEntry, File, Metadata};
+use std::fs::{self, DirEntry, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -25,22 +25,22 @@ pub struct Log {
 impl Log {
     /// Each file once, oldest first. All are opened now, so that a rotation while they are read loses nothing.
     pub fn with_rotations(named: &[PathBuf]) -> Result<Vec<Log>> {
-        let mut logs: Vec<Log> = Vec::new();
-        let mut opened: BTreeSet<(u64, u64)> = BTreeSet::new();
+        let mut logs = Vec::new();
+        let mut opened = BTreeSet::new();
         for live in named {
             if live == Path::new("-") {
                 logs.push(Log { name: Text::new("standard input"), content: Box::new(io::stdin()) });
                 continue;
             }
             for path in rotations(live).iter().chain([live]) {
-                let name: Text = Text::new(path.as_os_str().as_encoded_bytes());
-                let file: File = File::open(path).map_err(|error: io::Error| match error.kind() {
+                let name = Text::new(path.as_os_str().as_encoded_bytes());
+                let file = File::open(path).map_err(|error| match error.kind() {
                     ErrorKind::PermissionDenied => anyhow!("you may not read {name}; try again with sudo"),
                     _ => anyhow!("cannot open {name}: {error}"),
                 })?;
-                let metadata: Metadata = file.metadata()?;
+                let metadata = file.metadata()?;
                 if opened.insert((metadata.dev(), metadata.ino())) {
-                    let is_gzip: bool = path.extension() == Some("gz".as_ref());
+                    let is_gzip = path.extension() == Some("gz".as_ref());
                     logs.push(Log {
                         name,
                         content: if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) },
@@ -52,13 +52,13 @@ impl Log {
     }
 
     pub fn read_into(self, tally: &mut Tally) -> Result<()> {
-        let mut reader: BufReader<Box<dyn Read>> = BufReader::new(self.content);
-        let mut line: Vec<u8> = Vec::new();
+        let mut reader = BufReader::new(self.content);
+        let mut line = Vec::new();
         let mut number: u64 = 0;
         tally.count_file();
         while next_line(&mut reader, &mut line).with_context(|| format!("cannot read {}", self.name))? {
             number += 1;
-            let text: &[u8] = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line).trim_ascii();
+            let text = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line).trim_ascii();
             match Record::parse(text) {
                 Some(record) => tally.add(&record),
                 None if text.is_empty() => {}
@@ -80,9 +80,9 @@ fn next_line(reader: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> 
 /// `LOG.N` and `LOG.N.gz`, highest number first.
 fn rotations(live: &Path) -> Vec<PathBuf> {
     let Some(name) = live.file_name() else { return Vec::new() };
-    let numbered = |entry: DirEntry| -> Option<(u32, PathBuf)> {
-        let sibling: std::ffi::OsString = entry.file_name();
-        let suffix: &[u8] = sibling.as_encoded_bytes().strip_prefix(name.as_encoded_bytes())?.strip_prefix(b".")?;
+    let numbered = |entry: DirEntry| {
+        let sibling = entry.file_name();
+        let suffix = sibling.as_encoded_bytes().strip_prefix(name.as_encoded_bytes())?.strip_prefix(b".")?;
         let number: u32 = str::from_utf8(suffix.strip_suffix(b".gz").unwrap_or(suffix)).ok()?.parse().ok()?;
         Some((number, live.with_file_name(sibling)))
     };
@@ -90,5 +90,5 @@ fn rotations(live: &Path) -> Vec<PathBuf> {
     let mut found: Vec<(u32, PathBuf)> =
         fs::read_dir(live.with_file_name(".")).into_iter().flatten().flatten().filter_map(numbered).collect();
     found.sort();
-    found.into_iter().rev().map(|(_, path): (u32, PathBuf)| path).collect()
+    found.into_iter().rev().map(|(_, path)| path).collect()
 }

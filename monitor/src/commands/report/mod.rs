@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::commands::output::Style;
 use crate::commands::report::files::Log;
-use crate::commands::report::tally::{Summary, Tally};
+use crate::commands::report::tally::Tally;
 use crate::config::{Config, Overrides};
 
 #[derive(Debug, clap::Args)]
@@ -24,12 +24,12 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let named: Vec<PathBuf> = if options.logs.is_empty() { vec![configured_log()?] } else { options.logs.clone() };
-    let mut tally: Tally = Tally::default();
+    let named = if options.logs.is_empty() { vec![configured_log()?] } else { options.logs.clone() };
+    let mut tally = Tally::default();
     for log in Log::with_rotations(&named)? {
         log.read_into(&mut tally)?;
     }
-    let summary: Summary = tally.summarize();
+    let summary = tally.summarize();
     if let (0, Some(place)) = (summary.events, &summary.first_unread_line) {
         bail!("no line is a procwarden event, starting with {place}; give a log as `procwarden run` writes it");
     }

@@ -49,19 +49,18 @@ impl Record {
     /// `None` unless the line is one of procwarden's events.
     pub fn parse(line: &[u8]) -> Option<Record> {
         let document: Value = serde_json::from_slice(line).ok()?;
-        let schema: &Schema = SCHEMAS.iter().find(|schema: &&Schema| document.pointer(schema.own_fields).is_some())?;
-        let time: SystemTime = match document.pointer(schema.time)? {
+        let schema = SCHEMAS.iter().find(|schema| document.pointer(schema.own_fields).is_some())?;
+        let time = match document.pointer(schema.time)? {
             Value::String(text) => humantime::parse_rfc3339(text).ok()?,
             number => SystemTime::UNIX_EPOCH + Duration::from_millis(number.as_u64().filter(is_before_year_10000)?),
         };
-        Some(Record { time, document, schema }).filter(|record: &Record| record.is_intact())
+        Some(Record { time, document, schema }).filter(|record| record.is_intact())
     }
 
     /// A tool that has turned numbers into text would otherwise make the figures wrong without a word.
     fn is_intact(&self) -> bool {
-        let is_number_or_absent = |pointer: &&str| -> bool {
-            self.own::<Value>(pointer).as_ref().is_none_or(|value: &Value| value.is_u64() || value.is_null())
-        };
+        let is_number_or_absent =
+            |pointer: &&str| self.own::<Value>(pointer).as_ref().is_none_or(|value| value.is_u64() || value.is_null());
         !self.action().is_empty() && NUMBERS.iter().all(is_number_or_absent)
     }
 

@@ -1,7 +1,6 @@
 //! The report as text, to be pasted into a bug report.
 
 use std::cmp::Reverse;
-use std::time::SystemTime;
 
 use humantime::format_rfc3339_seconds;
 
@@ -11,18 +10,17 @@ use crate::commands::wording::{UNKNOWN, count, list, size};
 use crate::report::redact::Text;
 
 pub fn describe(summary: &Summary) -> Vec<String> {
-    let period: String = match (summary.from, summary.to) {
+    let period = match (summary.from, summary.to) {
         (Some(from), Some(to)) => format!(", from {} to {}", format_rfc3339_seconds(from), format_rfc3339_seconds(to)),
         _ => String::new(),
     };
-    let mut lines: Vec<String> =
-        vec![format!("{} in {}{period}", count(summary.events, "event"), count(summary.files, "file"))];
+    let mut lines = vec![format!("{} in {}{period}", count(summary.events, "event"), count(summary.files, "file"))];
     if let Some(place) = &summary.first_unread_line {
-        let skipped: String = count(summary.unread_lines, "line");
+        let skipped = count(summary.unread_lines, "line");
         lines.push(paint(NOTABLE, format!("Skipped {skipped} with no event, starting with {place}.")));
     }
     if summary.lost_events > 0 {
-        let lost: String = count(summary.lost_events, "event");
+        let lost = count(summary.lost_events, "event");
         lines.push(paint(NOTABLE, format!("The daemon lost {lost}, so these figures may be too low.")));
     }
 
@@ -55,21 +53,20 @@ fn unit(unit: &Option<Text>) -> &str {
 }
 
 fn leaker(leaker: &Leaker) -> String {
-    let of_started: String =
-        if leaker.started < leaker.leaked { String::new() } else { format!(" of {}", leaker.started) };
-    let last: String = leaker.last.map(|last: SystemTime| format_rfc3339_seconds(last).to_string()).unwrap_or_default();
-    let (unit, memory): (&str, String) = (unit(&leaker.unit), size(leaker.memory_bytes));
+    let of_started = if leaker.started < leaker.leaked { String::new() } else { format!(" of {}", leaker.started) };
+    let last = leaker.last.map(|last| format_rfc3339_seconds(last).to_string()).unwrap_or_default();
+    let (unit, memory) = (unit(&leaker.unit), size(leaker.memory_bytes));
     format!("  {}\t{unit}\t{}{of_started}\t{}\t{memory}\t{last}", leaker.program, leaker.leaked, leaker.reaped)
 }
 
 fn causes(leaker: &Leaker) -> Vec<String> {
-    let place: String = leaker.unit.as_ref().map(|unit: &Text| format!(" in {unit}")).unwrap_or_default();
-    let workloads: String = list(&Vec::from_iter(leaker.workloads.iter().cloned()), " and ");
-    let mut lines: Vec<String> =
+    let place = leaker.unit.as_ref().map(|unit| format!(" in {unit}")).unwrap_or_default();
+    let workloads = list(&Vec::from_iter(leaker.workloads.iter().cloned()), " and ");
+    let mut lines =
         vec![String::new(), paint(HEADING, format!("How {}{place} left {workloads} behind", leaker.program))];
     let mut causes: Vec<(&Text, &u64)> = leaker.causes.iter().collect();
-    causes.sort_by_key(|(_, times): &(&Text, &u64)| Reverse(**times));
-    lines.extend(causes.into_iter().map(|(cause, times): (&Text, &u64)| format!("  {times} ×\t{cause}")));
+    causes.sort_by_key(|(_, times)| Reverse(**times));
+    lines.extend(causes.into_iter().map(|(cause, times)| format!("  {times} ×\t{cause}")));
     lines
 }
 

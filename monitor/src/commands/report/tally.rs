@@ -107,14 +107,14 @@ impl Tally {
     }
 
     pub fn add(&mut self, record: &Record) {
-        let action: &str = record.action();
+        let action = record.action();
         // These add to no figure, and are too many to remember.
-        let is_routine: bool = matches!(action, "fork" | "exec" | "end" | "process-killed");
+        let is_routine = matches!(action, "fork" | "exec" | "end" | "process-killed");
         if !is_routine && !record.id().is_empty() && !self.counted.insert(record.id().to_owned()) {
             return;
         }
         self.summary.events += 1;
-        self.summary.from = Some(self.summary.from.map_or(record.time, |from: SystemTime| from.min(record.time)));
+        self.summary.from = Some(self.summary.from.map_or(record.time, |from| from.min(record.time)));
         self.summary.to = self.summary.to.max(Some(record.time));
         match action {
             "events-lost" => increase(&mut self.summary.lost_events, record, "/count"),
@@ -126,12 +126,12 @@ impl Tally {
             }
             "workload-reaped" => self.reaped(record),
             "profile-removed" => {
-                let reclaimed: &mut Reclaimed = self.reclaimed(record);
+                let reclaimed = self.reclaimed(record);
                 reclaimed.profiles += 1;
                 increase(&mut reclaimed.disk_bytes, record, "/bytes");
             }
             _ => {
-                if let Some(finding) = FINDINGS.into_iter().find(|finding: &&str| *finding == action) {
+                if let Some(finding) = FINDINGS.into_iter().find(|finding| *finding == action) {
                     *self.findings.entry((finding, Text::new(record.program()), record.own("/unit"))).or_default() += 1;
                 }
             }
@@ -139,12 +139,12 @@ impl Tally {
     }
 
     fn reaped(&mut self, record: &Record) {
-        let reclaimed: &mut Reclaimed = self.reclaimed(record);
+        let reclaimed = self.reclaimed(record);
         reclaimed.workloads += 1;
         increase(&mut reclaimed.processes, record, "/processes");
         increase(&mut reclaimed.memory_bytes, record, "/memory_bytes");
-        let life: &mut Life = self.life(record);
-        let ending: Option<Ending> = record.own("/death/ending");
+        let life = self.life(record);
+        let ending = record.own("/death/ending");
         if let Some(Ending::Signalled { culprit: Culprit::Procwarden, .. }) = ending {
             life.driver = record.own("/owner/id");
         }
@@ -162,9 +162,8 @@ impl Tally {
     }
 
     fn life(&mut self, record: &Record) -> &mut Life {
-        let [host, boot]: [String; 2] = record.host_and_boot().map(String::from);
-        let life: &mut Life =
-            self.lives.entry([host, boot, record.own("/workload/id").unwrap_or_default()]).or_default();
+        let [host, boot] = record.host_and_boot().map(String::from);
+        let life = self.lives.entry([host, boot, record.own("/workload/id").unwrap_or_default()]).or_default();
         life.names.extend(record.own::<Text>("/workload/name"));
         life.owner = life.owner.take().or_else(|| record.own("/owner").as_ref().map(program));
         life.unit = life.unit.take().or_else(|| record.own("/unit"));
@@ -173,10 +172,10 @@ impl Tally {
 
     fn fold_browsers_into_their_drivers(&mut self) {
         for key in self.lives.keys().cloned().collect::<Vec<[String; 3]>>() {
-            let Some(driver) = self.lives[&key].driver.clone().filter(|driver: &String| *driver != key[2]) else {
+            let Some(driver) = self.lives[&key].driver.clone().filter(|driver| *driver != key[2]) else {
                 continue;
             };
-            let [host, boot, _]: [String; 3] = key.clone();
+            let [host, boot, _] = key.clone();
             if let Some(browser) = self.lives.remove(&key) {
                 match self.lives.get_mut(&[host, boot, driver]) {
                     Some(driver) => driver.absorb(browser),
@@ -188,11 +187,14 @@ impl Tally {
 
     pub fn summarize(mut self) -> Summary {
         self.fold_browsers_into_their_drivers();
-        let mut by_program: BTreeMap<(Text, Option<Text>), Leaker> = BTreeMap::new();
+        let mut by_program = BTreeMap::new();
         for life in self.lives.into_values() {
-            let program: Text = life.owner.unwrap_or_else(|| Text::new("unknown"));
-            let leaker: &mut Leaker = (by_program.entry((program.clone(), life.unit.clone())))
-                .or_insert_with(|| Leaker { program, unit: life.unit, ..Leaker::default() });
+            let program = life.owner.unwrap_or_else(|| Text::new("unknown"));
+            let leaker = (by_program.entry((program.clone(), life.unit.clone()))).or_insert_with(|| Leaker {
+                program,
+                unit: life.unit,
+                ..Leaker::default()
+            });
             leaker.started += u64::from(life.start_logged);
             let Some((time, cause)) = life.leak else { continue };
             leaker.leaked += 1;
@@ -202,13 +204,13 @@ impl Tally {
             leaker.workloads.extend(life.names);
             *leaker.causes.entry(cause).or_default() += 1;
         }
-        let mut leakers: Vec<Leaker> = by_program.into_values().filter(|leaker: &Leaker| leaker.leaked > 0).collect();
-        leakers.sort_by_key(|leaker: &Leaker| Reverse((leaker.leaked, leaker.memory_bytes)));
-        let mut findings: Vec<Finding> = Vec::new();
+        let mut leakers: Vec<Leaker> = by_program.into_values().filter(|leaker| leaker.leaked > 0).collect();
+        leakers.sort_by_key(|leaker| Reverse((leaker.leaked, leaker.memory_bytes)));
+        let mut findings = Vec::new();
         for ((action, program, unit), count) in self.findings {
             findings.push(Finding { action, program, unit, count });
         }
-        findings.sort_by_key(|finding: &Finding| Reverse(finding.count));
+        findings.sort_by_key(|finding| Reverse(finding.count));
         Summary { leakers, findings, ..self.summary }
     }
 }
@@ -216,11 +218,11 @@ impl Tally {
 impl Life {
     fn absorb(&mut self, browser: Life) {
         self.names.extend(browser.names);
-        self.reaped_bytes = self.reaped_bytes.map(|own: u64| own.saturating_add(browser.reaped_bytes.unwrap_or(0)));
+        self.reaped_bytes = self.reaped_bytes.map(|own| own.saturating_add(browser.reaped_bytes.unwrap_or(0)));
     }
 
     fn leaked(&mut self, record: &Record) {
-        if self.leak.as_ref().is_none_or(|(first, _): &(SystemTime, Text)| record.time < *first) {
+        if self.leak.as_ref().is_none_or(|(first, _)| record.time < *first) {
             self.leak = Some((record.time, Text::new(cause(record))));
         }
     }
@@ -236,10 +238,8 @@ fn is_dry_run(record: &Record) -> bool {
 
 /// "node" alone would not say whom to tell, so a script is named too. Other arguments stay out of a public report.
 fn program(owner: &Party) -> Text {
-    let is_script = |word: &&str| -> bool {
-        !word.starts_with('-')
-            && !word.contains("://")
-            && SCRIPT_ENDINGS.iter().any(|ending: &&str| word.ends_with(ending))
+    let is_script = |word: &&str| {
+        !word.starts_with('-') && !word.contains("://") && SCRIPT_ENDINGS.iter().any(|ending| word.ends_with(ending))
     };
     match owner.command_line.as_str().split(' ').skip(1).find(is_script) {
         Some(script) => Text::new(format!("{} {}", owner.name, script.rsplit('/').next().unwrap_or(script))),
@@ -250,8 +250,7 @@ fn program(owner: &Party) -> Text {
 /// Without pids, so that like causes add up.
 fn cause(record: &Record) -> String {
     if let Some(death) = record.own::<Death>("/death") {
-        let who: String =
-            if death.is_wrapper { format!("its wrapper {}", death.process.name) } else { "it".to_owned() };
+        let who = if death.is_wrapper { format!("its wrapper {}", death.process.name) } else { "it".to_owned() };
         return match death.ending {
             Ending::Signalled { signal, culprit: Culprit::Process(sender) } => {
                 format!("{who} was killed by {} from {}", signal_name(signal), sender.name)
@@ -259,8 +258,8 @@ fn cause(record: &Record) -> String {
             ending => format!("{who} {ending}"),
         };
     }
-    let number: u8 = record.own("/rule").unwrap_or(0);
-    let known: [(Rule, &str); 7] = [
+    let number = record.own("/rule").unwrap_or(0);
+    let known = [
         (Rule::MaxAge, "the workload outlived max_age"),
         (Rule::OwnerDied, "the other end of the control pipe closed"),
         (Rule::DeadDaemon, "a sweep found that its agent-browser daemon was gone"),
@@ -269,6 +268,6 @@ fn cause(record: &Record) -> String {
         (Rule::Suspected, "a sweep found the workload with no owner"),
         (Rule::Leftovers, "the main process ended and left helpers behind"),
     ];
-    (known.into_iter().find(|(rule, _): &(Rule, &str)| rule.number() == number))
-        .map_or_else(|| format!("rule {number}"), |(_, cause): (Rule, &str)| cause.to_owned())
+    (known.into_iter().find(|(rule, _)| rule.number() == number))
+        .map_or_else(|| format!("rule {number}"), |(_, cause)| cause.to_owned())
 }

@@ -9,13 +9,12 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
-use ratatui::{DefaultTerminal, Frame};
 use serde::Serialize;
-use tokio::runtime::{Builder, Runtime};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
 
-use crate::commands::tree::Row;
 use crate::commands::{Query, explain, output, tree};
 use crate::control::client::Client;
 use crate::control::protocol::{Request, Target};
@@ -37,7 +36,7 @@ pub struct Options {
 }
 
 fn interval(text: &str) -> Result<Duration> {
-    let interval: Duration = humantime::parse_duration(text)?;
+    let interval = humantime::parse_duration(text)?;
     ensure!(interval >= SHORTEST_INTERVAL, "the shortest is {SHORTEST_INTERVAL:?}");
     Ok(interval)
 }
@@ -79,35 +78,34 @@ struct Explaining {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let client: &Client = &options.query.client;
+    let client = &options.query.client;
     if options.query.style.json {
         loop {
-            options.query.style.show(&Sample::take(client)?, |_: &Sample| Vec::new())?;
+            options.query.style.show(&Sample::take(client)?, |_| Vec::new())?;
             thread::sleep(options.interval);
         }
     }
-    let top: Top = Top::new(Sample::take(client)?);
+    let top = Top::new(Sample::take(client)?);
     ensure!(io::stdout().is_terminal(), "`top` needs a terminal; use `procwarden tree`, or `procwarden top --json`");
 
-    let (messages, inbox): (Sender<Message>, Receiver<Message>) = mpsc::channel();
-    let (focus, focus_changes): (Sender<Option<ProcessId>>, Receiver<Option<ProcessId>>) = mpsc::channel();
+    let (messages, inbox) = mpsc::channel();
+    let (focus, focus_changes) = mpsc::channel();
     stop_on_signal(messages.clone())?;
-    let mut terminal: DefaultTerminal = ratatui::try_init().context("cannot take over the terminal")?;
-    let (client, interval, samples): (Client, Duration, Sender<Message>) =
-        (client.clone(), options.interval, messages.clone());
+    let mut terminal = ratatui::try_init().context("cannot take over the terminal")?;
+    let (client, interval, samples) = (client.clone(), options.interval, messages.clone());
     thread::spawn(move || ask_daemon(&client, interval, &focus_changes, &samples));
     thread::spawn(move || while messages.send(event::read().map_or(Message::Stop, Message::Input)).is_ok() {});
-    let shown: Result<()> = top.show(&mut terminal, &inbox, &focus);
-    let restored: io::Result<()> = terminal.show_cursor().and(ratatui::try_restore());
+    let shown = top.show(&mut terminal, &inbox, &focus);
+    let restored = terminal.show_cursor().and(ratatui::try_restore());
     shown.and(restored.context("cannot restore the terminal"))
 }
 
 /// Dying of the signal would leave the terminal raw.
 fn stop_on_signal(messages: Sender<Message>) -> Result<()> {
-    let runtime: Runtime = Builder::new_current_thread().enable_io().build()?;
+    let runtime = Builder::new_current_thread().enable_io().build()?;
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let mut signals: Signal = runtime.block_on(async { signal(kind) })?;
-        let messages: Sender<Message> = messages.clone();
+        let mut signals = runtime.block_on(async { signal(kind) })?;
+        let messages = messages.clone();
         runtime.spawn(async move { signals.recv().await.map(|()| messages.send(Message::Stop).is_ok()) });
     }
     thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
@@ -120,7 +118,7 @@ fn ask_daemon(
     focus_changes: &Receiver<Option<ProcessId>>,
     messages: &Sender<Message>,
 ) -> Option<()> {
-    let mut focus: Option<ProcessId> = None;
+    let mut focus = None;
     loop {
         match focus_changes.recv_timeout(interval) {
             Ok(changed) => focus = changed,
@@ -130,7 +128,7 @@ fn ask_daemon(
             Err(RecvTimeoutError::Disconnected) => return None,
         }
         if let Some(workload) = focus {
-            let text: String = match explain::fetch(client, Target::Id(workload)) {
+            let text = match explain::fetch(client, Target::Id(workload)) {
                 Ok(explanation) => output::aligned(&explain::describe(&explanation)),
                 Err(error) => first_line(&error).to_string(),
             };
@@ -146,7 +144,7 @@ fn first_line(error: &anyhow::Error) -> Text {
 impl Top {
     fn new(sample: Sample) -> Top {
         let memory: VecDeque<u64> = [tree::memory_held(&sample.workloads)].into();
-        let mut top: Top = Top { sample, trouble: None, memory, selected: None, explanation: None };
+        let mut top = Top { sample, trouble: None, memory, selected: None, explanation: None };
         top.move_selection(0);
         top
     }
@@ -158,20 +156,18 @@ impl Top {
         focus: &Sender<Option<ProcessId>>,
     ) -> Result<()> {
         loop {
-            terminal.draw(|frame: &mut Frame<'_>| screen::draw(frame, &self))?;
+            terminal.draw(|frame| screen::draw(frame, &self))?;
             match inbox.recv()? {
                 Message::Sampled(Ok(sample)) => self.record(*sample),
                 Message::Sampled(Err(error)) => self.trouble = Some(first_line(&error)),
                 Message::Explained(workload, text) => {
-                    if let Some(open) =
-                        self.explanation.as_mut().filter(|open: &&mut Explaining| open.workload == workload)
-                    {
+                    if let Some(open) = self.explanation.as_mut().filter(|open| open.workload == workload) {
                         open.text = text;
                     }
                 }
                 Message::Input(Event::Key(key)) if is_quit(key) => return Ok(()),
                 Message::Input(Event::Key(key)) => {
-                    let before: Option<ProcessId> = self.focus();
+                    let before = self.focus();
                     self.press(key.code);
                     if self.focus() != before {
                         focus.send(self.focus())?;
@@ -184,7 +180,7 @@ impl Top {
     }
 
     fn focus(&self) -> Option<ProcessId> {
-        self.explanation.as_ref().map(|open: &Explaining| open.workload)
+        self.explanation.as_ref().map(|open| open.workload)
     }
 
     fn record(&mut self, sample: Sample) {
@@ -195,7 +191,7 @@ impl Top {
     }
 
     fn press(&mut self, key: KeyCode) {
-        let step: i16 = match key {
+        let step = match key {
             KeyCode::Up | KeyCode::Char('k') => -1,
             KeyCode::Down | KeyCode::Char('j') => 1,
             KeyCode::PageUp => -10,
@@ -207,16 +203,16 @@ impl Top {
             (Some(open), _) => open.scrolled = open.scrolled.saturating_add_signed(step),
             (None, KeyCode::Enter) => {
                 self.explanation =
-                    self.selected.map(|workload: ProcessId| Explaining { workload, text: String::new(), scrolled: 0 });
+                    self.selected.map(|workload| Explaining { workload, text: String::new(), scrolled: 0 });
             }
             (None, _) => self.move_selection(step.into()),
         }
     }
 
     fn move_selection(&mut self, step: isize) {
-        let rows: Vec<Row<'_>> = tree::rows(&self.sample.workloads);
-        let ids: Vec<ProcessId> = rows.iter().filter_map(|row: &Row<'_>| Some(row.workload?.id)).collect();
-        let position: usize = ids.iter().position(|id: &ProcessId| Some(*id) == self.selected).unwrap_or(0);
+        let rows = tree::rows(&self.sample.workloads);
+        let ids: Vec<ProcessId> = rows.iter().filter_map(|row| Some(row.workload?.id)).collect();
+        let position = ids.iter().position(|id| Some(*id) == self.selected).unwrap_or(0);
         self.selected = ids.get(position.saturating_add_signed(step)).or(ids.last()).copied();
     }
 }

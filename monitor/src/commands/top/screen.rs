@@ -9,7 +9,7 @@ use ratatui::widgets::{Block, Borders, Cell, Paragraph, RenderDirection, Row, Sp
 use super::{Explaining, Top};
 use crate::commands::output::{BAD, NOTABLE};
 use crate::commands::{status, tree, wording};
-use crate::control::view::{FindingView, RecentVerdict, Status, WorkloadView};
+use crate::control::view::{FindingView, RecentVerdict, WorkloadView};
 use crate::report::event::Source;
 use crate::report::redact::Text;
 
@@ -19,7 +19,7 @@ const FIRST_AMOUNT: usize = 3;
 const LONGEST_LABEL: u16 = 60;
 
 pub fn draw(frame: &mut Frame<'_>, top: &Top) {
-    let [header, body, footer]: [Rect; 3] =
+    let [header, body, footer] =
         Layout::vertical([Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)]).areas(frame.area());
     frame.render_widget(headline(top), header);
     if let Some(open) = &top.explanation {
@@ -27,13 +27,13 @@ pub fn draw(frame: &mut Frame<'_>, top: &Top) {
         frame.render_widget("↑↓ scroll   Esc back   q quit".dim(), footer);
         return;
     }
-    let status: &Status = &top.sample.status;
-    let quarter: u16 = body.height / 4;
-    let findings_height: u16 = match status.findings.len() {
+    let status = &top.sample.status;
+    let quarter = body.height / 4;
+    let findings_height = match status.findings.len() {
         0 => 0,
         count => quarter.min(count as u16 + 1),
     };
-    let [graph, table, open, recent]: [Rect; 4] = Layout::vertical([
+    let [graph, table, open, recent] = Layout::vertical([
         Constraint::Length(quarter.min(9)),
         Constraint::Fill(1),
         Constraint::Length(findings_height),
@@ -59,8 +59,8 @@ fn headline(top: &Top) -> Line<'_> {
     if let Some(trouble) = &top.trouble {
         return format!("Stale: {trouble}").red().bold().into();
     }
-    let status: &Status = &top.sample.status;
-    let (source, colour): (&str, Color) = match status.source {
+    let status = &top.sample.status;
+    let (source, colour) = match status.source {
         Source::Ebpf => ("eBPF", Color::Green),
         Source::Procfs => ("procfs", Color::Yellow),
     };
@@ -74,8 +74,8 @@ fn headline(top: &Top) -> Line<'_> {
 }
 
 fn memory(top: &Top) -> Sparkline<'static> {
-    let peak: u64 = top.memory.iter().copied().max().unwrap_or(0);
-    let now: u64 = top.memory.front().copied().unwrap_or(0);
+    let peak = top.memory.iter().copied().max().unwrap_or(0);
+    let now = top.memory.front().copied().unwrap_or(0);
     Sparkline::default()
         .block(titled(&format!("Memory held: {}, peak {}", wording::size(now), wording::size(peak))))
         .data(top.memory.iter().copied())
@@ -85,11 +85,11 @@ fn memory(top: &Top) -> Sparkline<'static> {
 }
 
 fn workloads(frame: &mut Frame<'_>, top: &Top, area: Rect) {
-    let rows: Vec<tree::Row<'_>> = tree::rows(&top.sample.workloads);
-    let mut widths: [u16; 7] = [0; 7];
-    let mut lay_out = |texts: [String; 7], colour: Color| -> Row<'static> {
-        Row::new(texts.into_iter().enumerate().map(|(column, text): (usize, String)| {
-            let line: Line<'static> = Line::from(text);
+    let rows = tree::rows(&top.sample.workloads);
+    let mut widths = [0; 7];
+    let mut lay_out = |texts: [String; 7], colour: Color| {
+        Row::new(texts.into_iter().enumerate().map(|(column, text)| {
+            let line = Line::from(text);
             widths[column] = widths[column].max(line.width().min(LONGEST_LABEL.into()) as u16);
             match column {
                 STATE_COLUMN => Cell::from(line.fg(colour)),
@@ -98,20 +98,18 @@ fn workloads(frame: &mut Frame<'_>, top: &Top, area: Rect) {
             }
         }))
     };
-    let header: Row<'_> = lay_out(tree::COLUMNS.map(String::from), Color::Reset).bold();
-    let body: Vec<Row<'_>> = rows
-        .iter()
-        .map(|row: &tree::Row<'_>| lay_out(row.cells(), row.workload.map_or(Color::Reset, colour)))
-        .collect();
-    let mut constraints: [Constraint; 7] = widths.map(Constraint::Length);
+    let header = lay_out(tree::COLUMNS.map(String::from), Color::Reset).bold();
+    let body: Vec<Row<'_>> =
+        rows.iter().map(|row| lay_out(row.cells(), row.workload.map_or(Color::Reset, colour))).collect();
+    let mut constraints = widths.map(Constraint::Length);
     // The label gives way on a narrow screen.
     constraints[0] = Constraint::Fill(1);
-    let table: Table<'_> = Table::new(body, constraints)
+    let table = Table::new(body, constraints)
         .header(header)
         .column_spacing(2)
         .row_highlight_style(Style::new().reversed())
         .block(titled(&tree::totals(&top.sample.workloads)));
-    let selected: Option<usize> = rows.iter().position(|row: &tree::Row<'_>| Some(row.id) == top.selected);
+    let selected = rows.iter().position(|row| Some(row.id) == top.selected);
     frame.render_stateful_widget(table, area, &mut TableState::new().with_selected(selected));
 }
 
@@ -132,7 +130,7 @@ fn finding(finding: &FindingView) -> Line<'_> {
 }
 
 fn verdict(recent: &RecentVerdict) -> Line<'_> {
-    let reason: &str = wording::grounds(&recent.verdict).next().map_or("", Text::as_str);
+    let reason = wording::grounds(&recent.verdict).next().map_or("", Text::as_str);
     Line::from(vec![
         ago(recent.age_ms),
         recent.outcome.as_str().bold(),

@@ -5,9 +5,8 @@ use serde::Serialize;
 
 use super::{CommandLine, Encoder, OwnFields, PRODUCT, Shown, VERSION, exit_code, is_alert, message, placement};
 use crate::model::identity::ProcessId;
-use crate::report::event::{Detail, Event, Placement, Subject};
+use crate::report::event::{Detail, Event, Subject};
 use crate::report::redact::Text;
-use crate::report::verdict::Verdict;
 
 const ECS_VERSION: &str = "9.4.0";
 
@@ -106,8 +105,8 @@ struct Schema {
 }
 
 pub fn document<'a>(encoder: &'a Encoder, event: &'a Event) -> Document<'a> {
-    let (category, r#type): (&str, &str) = category_and_type(event);
-    let placement: Option<&Placement> = placement(event);
+    let (category, r#type) = category_and_type(event);
+    let placement = placement(event);
     Document {
         timestamp: Shown(format_rfc3339_micros(encoder.wall_time(event.at))),
         message: message(event),
@@ -119,25 +118,24 @@ pub fn document<'a>(encoder: &'a Encoder, event: &'a Event) -> Document<'a> {
             category: [category],
             r#type: [r#type],
         },
-        process: event.subject.as_ref().map(|subject: &Subject| process(encoder, event, subject)),
-        user: event.subject.as_ref().map(|subject: &Subject| Id { id: Shown(subject.uid) }),
-        container: placement.and_then(|place: &Placement| Some(Id { id: place.container_id.as_ref()? })),
-        orchestrator: placement
-            .and_then(|place: &Placement| Some(Orchestrator { resource: Id { id: place.pod_uid.as_ref()? } })),
+        process: event.subject.as_ref().map(|subject| process(encoder, event, subject)),
+        user: event.subject.as_ref().map(|subject| Id { id: Shown(subject.uid) }),
+        container: placement.and_then(|place| Some(Id { id: place.container_id.as_ref()? })),
+        orchestrator: placement.and_then(|place| Some(Orchestrator { resource: Id { id: place.pod_uid.as_ref()? } })),
         rule: event
             .verdict
             .as_ref()
-            .map(|verdict: &Verdict| Rule { id: Shown(verdict.rule.number()), name: verdict.rule.name() }),
+            .map(|verdict| Rule { id: Shown(verdict.rule.number()), name: verdict.rule.name() }),
         file: if let Detail::ProfileRemoved { path, .. } = &event.detail { Some(File { path }) } else { None },
         procwarden: OwnFields::of(event),
-        host: Host { name: &encoder.host, boot: encoder.boot_id.as_ref().map(|id: &Text| Id { id }) },
+        host: Host { name: &encoder.host, boot: encoder.boot_id.as_ref().map(|id| Id { id }) },
         agent: Agent { r#type: PRODUCT, version: VERSION },
         ecs: Schema { version: ECS_VERSION },
     }
 }
 
 fn process<'a>(encoder: &Encoder, event: &Event, subject: &'a Subject) -> Process<'a> {
-    let command_line: CommandLine<'a> = CommandLine::of(subject, &event.detail);
+    let command_line = CommandLine::of(subject, &event.detail);
     Process {
         entity_id: subject.id,
         pid: subject.id.pid,

@@ -12,14 +12,14 @@ const ALWAYS_ENCODES: &str = "an event has only string keys, and memory takes ev
 
 /// Appends `document` and a line feed. If it has to be cut, `truncated` is set in the object at `own_fields`.
 pub fn append(document: &impl Serialize, own_fields: &str, lines: &mut Vec<u8>) {
-    let start: usize = lines.len();
+    let start = lines.len();
     serde_json::to_writer(&mut *lines, document).expect(ALWAYS_ENCODES);
     if lines.len() - start >= MAX_LINE {
-        let mut value: Value = serde_json::to_value(document).expect(ALWAYS_ENCODES);
+        let mut value = serde_json::to_value(document).expect(ALWAYS_ENCODES);
         if let Some(own) = value.pointer_mut(own_fields) {
             own["truncated"] = Value::Bool(true);
         }
-        let mut allowance: usize = MAX_LINE / 2;
+        let mut allowance = MAX_LINE / 2;
         while lines.len() - start >= MAX_LINE && allowance > 0 {
             allowance = allowance * 3 / 4;
             shorten(&mut value, allowance);
@@ -38,9 +38,9 @@ fn shorten(value: &mut Value, allowance: usize) {
             text.push_str(CUT_MARK);
         }
         Value::Array(items) => {
-            let mut used: usize = 0;
-            items.retain_mut(|item: &mut Value| {
-                let fits: bool = used <= allowance;
+            let mut used = 0;
+            items.retain_mut(|item| {
+                let fits = used <= allowance;
                 if fits {
                     shorten(item, allowance - used);
                     used += item.to_string().len() + 1;
@@ -48,7 +48,7 @@ fn shorten(value: &mut Value, allowance: usize) {
                 fits
             });
         }
-        Value::Object(fields) => fields.values_mut().for_each(|field: &mut Value| shorten(field, allowance)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| shorten(field, allowance)),
         _ => {}
     }
 }

@@ -15,10 +15,10 @@ use serde::{Serialize, Serializer};
 
 use crate::clock;
 use crate::model::identity::{Moment, ProcessId};
-use crate::report::event::{Detail, Event, Placement, Subject, WorkloadFacts, WorkloadKind};
+use crate::report::event::{Detail, Event, Placement, Subject, WorkloadKind};
 use crate::report::redact::{Command, Text};
 use crate::report::settings::Format;
-use crate::report::verdict::{Death, Ending, Evidence, Party, Verdict};
+use crate::report::verdict::{Death, Ending, Evidence, Party};
 
 /// With its line feed. Shippers give up on long lines: Fluent Bit at 32 KiB.
 pub const MAX_LINE: usize = 16 * 1024;
@@ -41,7 +41,7 @@ impl Encoder {
     pub fn for_this_host() -> Encoder {
         Encoder {
             host: Text::new(nix::unistd::gethostname().unwrap_or_default().as_encoded_bytes()),
-            boot_id: procfs::sys::kernel::random::boot_id().ok().map(|id: String| Text::new(id.trim())),
+            boot_id: procfs::sys::kernel::random::boot_id().ok().map(|id| Text::new(id.trim())),
             booted: clock::wall_time(Moment(0)),
             run: format!("{:016x}", fastrand::u64(..)),
             sequence: 0,
@@ -49,7 +49,7 @@ impl Encoder {
     }
 
     pub fn follow_wall_clock(&mut self) {
-        let booted: SystemTime = clock::wall_time(Moment(0));
+        let booted = clock::wall_time(Moment(0));
         if booted > self.booted + CLOCK_STEP || booted + CLOCK_STEP < self.booted {
             self.booted = booted;
         }
@@ -67,7 +67,7 @@ impl Encoder {
     /// One event in ECS, without a line feed.
     #[cfg(test)]
     pub fn ecs_line(&mut self, event: &Event) -> String {
-        let mut line: Vec<u8> = Vec::new();
+        let mut line = Vec::new();
         self.append(event, Format::Ecs, &mut line);
         String::from_utf8_lossy(line.trim_ascii_end()).into_owned()
     }
@@ -128,26 +128,26 @@ struct OwnWorkload<'a> {
 
 impl OwnFields<'_> {
     fn of(event: &Event) -> OwnFields<'_> {
-        let subject: Option<&Subject> = event.subject.as_ref();
-        let workload: Option<&WorkloadFacts> = event.workload.as_ref();
+        let subject = event.subject.as_ref();
+        let workload = event.workload.as_ref();
         OwnFields {
             detail: &event.detail,
             dry_run: event.dry_run,
-            truncated: subject.is_some_and(|subject: &Subject| subject.command.truncated),
-            rule: event.verdict.as_ref().map(|verdict: &Verdict| verdict.rule.number()),
-            evidence: event.verdict.as_ref().map(|verdict: &Verdict| verdict.evidence.as_slice()),
-            creator: subject.and_then(|subject: &Subject| subject.creator),
-            cgroup: placement(event).map(|placement: &Placement| &placement.cgroup),
-            cgroup_id: subject.and_then(|subject: &Subject| subject.cgroup_id),
-            unit: placement(event).and_then(|placement: &Placement| placement.unit.as_ref()),
-            workload: workload.map(|facts: &WorkloadFacts| OwnWorkload {
+            truncated: subject.is_some_and(|subject| subject.command.truncated),
+            rule: event.verdict.as_ref().map(|verdict| verdict.rule.number()),
+            evidence: event.verdict.as_ref().map(|verdict| verdict.evidence.as_slice()),
+            creator: subject.and_then(|subject| subject.creator),
+            cgroup: placement(event).map(|placement| &placement.cgroup),
+            cgroup_id: subject.and_then(|subject| subject.cgroup_id),
+            unit: placement(event).and_then(|placement| placement.unit.as_ref()),
+            workload: workload.map(|facts| OwnWorkload {
                 id: facts.id,
                 name: &facts.name,
                 kind: facts.kind,
                 profile: facts.profile.as_ref(),
             }),
-            owner: workload.and_then(|facts: &WorkloadFacts| facts.owner.as_ref()),
-            death: workload.and_then(|facts: &WorkloadFacts| facts.death.as_ref()),
+            owner: workload.and_then(|facts| facts.owner.as_ref()),
+            death: workload.and_then(|facts| facts.death.as_ref()),
         }
     }
 }
@@ -157,7 +157,7 @@ fn placement(event: &Event) -> Option<&Placement> {
 }
 
 fn message(event: &Event) -> Option<&Text> {
-    Some(&event.message).filter(|message: &&Text| !message.as_str().is_empty())
+    Some(&event.message).filter(|message| !message.as_str().is_empty())
 }
 
 /// How the subject ended, if the event tells of that.

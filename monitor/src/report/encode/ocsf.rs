@@ -8,7 +8,7 @@ use super::{
     CommandLine, Encoder, OwnFields, PRODUCT, Shown, VERSION, ending, exit_code, is_alert, message, placement,
 };
 use crate::model::identity::{Moment, ProcessId};
-use crate::report::event::{Detail, Event, Placement, Subject, WorkloadFacts};
+use crate::report::event::{Detail, Event, Placement, Subject};
 use crate::report::redact::Text;
 use crate::report::verdict::{Culprit, Ending, Verdict};
 
@@ -181,8 +181,8 @@ struct File<'a> {
 const THIS_PRODUCT: Product = Product { name: PRODUCT, version: VERSION };
 
 pub fn document<'a>(encoder: &'a Encoder, event: &'a Event) -> Document<'a> {
-    let (class, activity): (Named, Named) = class_and_activity(&event.detail);
-    let process: Option<Process<'a>> = event.subject.as_ref().map(|subject: &Subject| process(encoder, event, subject));
+    let (class, activity) = class_and_activity(&event.detail);
+    let process = event.subject.as_ref().map(|subject| process(encoder, event, subject));
     Document {
         time: milliseconds(encoder, event.at),
         message: message(event),
@@ -241,7 +241,7 @@ fn process_activity<'a>(event: &Event, process: Option<Process<'a>>) -> Body<'a>
     };
     Body::Activity {
         process,
-        actor: event.subject.as_ref().map(|subject: &Subject| Actor { process: actor(subject) }),
+        actor: event.subject.as_ref().map(|subject| Actor { process: actor(subject) }),
         launch_type_id: match event.detail {
             Detail::Fork {} => Some(LAUNCHED_BY_FORK),
             Detail::Exec {} => Some(LAUNCHED_BY_EXEC),
@@ -254,7 +254,7 @@ fn process_activity<'a>(event: &Event, process: Option<Process<'a>>) -> Body<'a>
 fn finding<'a>(encoder: &Encoder, event: &Event, process: Option<Process<'a>>) -> Body<'a> {
     const NEW: u32 = 1;
     const RESOLVED: u32 = 4;
-    let (title, status_id): (&str, u32) = match event.detail {
+    let (title, status_id) = match event.detail {
         Detail::FindingCleared { finding, .. } => (finding, RESOLVED),
         _ => (event.detail.action(), NEW),
     };
@@ -263,7 +263,7 @@ fn finding<'a>(encoder: &Encoder, event: &Event, process: Option<Process<'a>>) -
         uid: Shown(verdict.rule.number()),
         name: verdict.rule.name(),
     };
-    let subject: Option<ProcessId> = event.subject.as_ref().map(|subject: &Subject| subject.id);
+    let subject = event.subject.as_ref().map(|subject| subject.id);
     Body::Finding {
         finding_info: FindingInfo {
             uid: shared_id(encoder, title, subject),
@@ -272,24 +272,24 @@ fn finding<'a>(encoder: &Encoder, event: &Event, process: Option<Process<'a>>) -
         },
         status_id,
         is_alert: is_alert(&event.detail),
-        evidences: process.into_iter().map(|process: Process<'a>| Evidence { process }).collect(),
+        evidences: process.into_iter().map(|process| Evidence { process }).collect(),
     }
 }
 
 fn remediation<'a>(encoder: &Encoder, event: &'a Event, process: Option<Process<'a>>) -> Body<'a> {
-    let (status_id, status): Named = match &event.detail {
+    let (status_id, status) = match &event.detail {
         _ if event.dry_run => (99, "Dry Run"),
         Detail::WorkloadReaped { unkillable, .. } if !unkillable.is_empty() => (4, "Partial"),
         _ => (1, "Success"),
     };
-    let file: Option<File<'a>> = match &event.detail {
+    let file = match &event.detail {
         Detail::ProfileRemoved { path, .. } => {
             Some(File { type_id: FOLDER, name: path.as_str().rsplit('/').next().unwrap_or_default(), path })
         }
         _ => None,
     };
-    let workload: Option<ProcessId> = event.workload.as_ref().map(|facts: &WorkloadFacts| facts.id);
-    let process: Option<Process<'a>> = process.filter(|_: &Process<'a>| file.is_none());
+    let workload = event.workload.as_ref().map(|facts| facts.id);
+    let process = process.filter(|_| file.is_none());
     Body::Remediation { command_uid: shared_id(encoder, "reap", workload), status_id, status, process, file }
 }
 

@@ -1,7 +1,7 @@
 //! The bulk API of Elasticsearch and OpenSearch.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::http::{Client, Reply};
 use super::record::Record;
@@ -46,21 +46,21 @@ struct Cause {
 
 impl Bulk {
     pub fn new(settings: &ForwardSettings) -> anyhow::Result<Bulk> {
-        let index: String = settings.index.clone().unwrap_or_else(|| DEFAULT_INDEX.to_owned());
+        let index = settings.index.clone().unwrap_or_else(|| DEFAULT_INDEX.to_owned());
         Ok(Bulk { client: Client::new(settings, "/_bulk", "/_bulk", "ApiKey")?, index })
     }
 }
 
 impl Sink for Bulk {
     fn send(&mut self, records: &[Record]) -> Result<Vec<Fate>, Fault> {
-        let body: String = records.iter().map(|record: &Record| operation(record, &self.index)).collect();
+        let body: String = records.iter().map(|record| operation(record, &self.index)).collect();
         fates(&self.client.post("application/x-ndjson", &body)?, records.len())
     }
 }
 
 /// `create` is the one operation that a data stream takes, and with an id it makes a repeat harmless.
 fn operation(record: &Record, index: &str) -> String {
-    let action: Value = json!({"create": {"_index": index, "_id": record.id}});
+    let action = json!({"create": {"_index": index, "_id": record.id}});
     if record.is_ecs {
         return format!("{action}\n{}\n", record.json);
     }
@@ -74,8 +74,8 @@ fn fates(reply: &Reply, count: usize) -> Result<Vec<Fate>, Fault> {
     }
     match serde_json::from_slice::<Answer>(&reply.body) {
         Ok(answer) if answer.items.len() == count => {
-            let index_works: bool = answer.items.iter().any(|item: &Item| item.create.is_stored());
-            Ok(answer.items.iter().map(|item: &Item| item.create.fate(index_works)).collect())
+            let index_works = answer.items.iter().any(|item| item.create.is_stored());
+            Ok(answer.items.iter().map(|item| item.create.fate(index_works)).collect())
         }
         _ => Err(reply.fault("the reply does not give a result for each event; check the `url`")),
     }
@@ -91,9 +91,9 @@ impl Outcome {
         if self.is_stored() {
             return Fate::Taken;
         }
-        let detail: String = format!("{} ({})", self.error.r#type, self.error.reason.as_deref().unwrap_or_default());
-        let fault: Fault = Fault::of_status(self.status, None, &detail[..detail.floor_char_boundary(LONGEST_REASON)]);
-        let is_to_blame: bool = index_works || EVENT_ERRORS.contains(&self.error.r#type.as_str());
+        let detail = format!("{} ({})", self.error.r#type, self.error.reason.as_deref().unwrap_or_default());
+        let fault = Fault::of_status(self.status, None, &detail[..detail.floor_char_boundary(LONGEST_REASON)]);
+        let is_to_blame = index_works || EVENT_ERRORS.contains(&self.error.r#type.as_str());
         if matches!(self.status, 400 | 413) && is_to_blame { Fate::Refused(fault.text) } else { Fate::Failed(fault) }
     }
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File, Metadata};
 use std::hash::Hasher;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::ensure;
@@ -46,7 +46,7 @@ pub struct Cursor {
 
 impl Cursor {
     pub fn load(path: &Path) -> anyhow::Result<Cursor> {
-        let stored: Vec<u8> = match fs::read(path) {
+        let stored = match fs::read(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Cursor::default()),
             outcome => outcome?,
         };
@@ -57,7 +57,7 @@ impl Cursor {
 
     pub fn store(&self, path: &Path) -> io::Result<()> {
         let Some(position) = &self.position else { return Ok(()) };
-        let draft: PathBuf = path.with_extension("new");
+        let draft = path.with_extension("new");
         fs::write(&draft, serde_json::to_vec(position)?)?;
         fs::rename(draft, path)
     }
@@ -72,9 +72,9 @@ impl Cursor {
         if self.is_in_live_file(log)? || self.has_line()? {
             return Ok(false);
         }
-        let (own, later): (Option<Part>, Vec<Part>) = self.survey(log)?;
+        let (own, later) = self.survey(log)?;
         // Under logrotate's `dateext` or `compress`, a file that was read to its end is nowhere to be found.
-        let is_gap: bool = self.position.is_some() && own.is_none() && (self.part.is_none() || later.len() > 1);
+        let is_gap = self.position.is_some() && own.is_none() && (self.part.is_none() || later.len() > 1);
         if let (None, Some(own), Some(position)) = (&self.part, own, &mut self.position) {
             // A power cut can take the end of a file away after it has been forwarded.
             if !starts_a_line(&own.file, position.offset)? {
@@ -82,13 +82,13 @@ impl Cursor {
             }
             self.part = Some(own);
         }
-        let mut has_moved: bool = false;
+        let mut has_moved = false;
         for part in later {
             // Asked only now that a later file is known to have content: until then, the writer could still add here.
             if self.has_line()? {
                 break;
             }
-            let (first_line_fnv, modified_ns): (u64, i64) = (part.first_line_fnv, modified_ns(&part.file.metadata()?));
+            let (first_line_fnv, modified_ns) = (part.first_line_fnv, modified_ns(&part.file.metadata()?));
             self.position = Some(Position { version: VERSION, first_line_fnv, offset: 0, modified_ns });
             self.part = Some(part);
             has_moved = true;
@@ -98,7 +98,7 @@ impl Cursor {
 
     /// The next whole lines of the present file, or nothing.
     pub fn read(&mut self) -> io::Result<Vec<u8>> {
-        let lines: Vec<u8> = self.peek(BATCH_BYTES)?;
+        let lines = self.peek(BATCH_BYTES)?;
         if let (Some(part), Some(position), false) = (&self.part, &mut self.position, lines.is_empty()) {
             position.modified_ns = modified_ns(&part.file.metadata()?);
             position.offset += lines.len() as u64;
@@ -108,11 +108,10 @@ impl Cursor {
 
     /// How many bytes of the log come after this place.
     pub fn lag(&self, log: &Path) -> io::Result<u64> {
-        let (own, later): (Option<Part>, Vec<Part>) =
-            if self.is_in_live_file(log)? { (None, Vec::new()) } else { self.survey(log)? };
-        let size = |part: &Part| part.file.metadata().map(|found: Metadata| found.len());
-        let own_size: u64 = own.as_ref().or(self.part.as_ref()).map_or(Ok(0), size)?;
-        let offset: u64 = self.position.map_or(0, |position: Position| position.offset);
+        let (own, later) = if self.is_in_live_file(log)? { (None, Vec::new()) } else { self.survey(log)? };
+        let size = |part: &Part| part.file.metadata().map(|found| found.len());
+        let own_size = own.as_ref().or(self.part.as_ref()).map_or(Ok(0), size)?;
+        let offset = self.position.map_or(0, |position| position.offset);
         Ok(own_size.saturating_sub(offset) + later.iter().map(size).sum::<io::Result<u64>>()?)
     }
 
@@ -123,10 +122,10 @@ impl Cursor {
     /// `most` bytes without a line feed are no event, and are returned as they are so that they can be passed over.
     fn peek(&self, most: u64) -> io::Result<Vec<u8>> {
         let (Some(part), Some(position)) = (&self.part, &self.position) else { return Ok(Vec::new()) };
-        let unread: u64 = part.file.metadata()?.len().saturating_sub(position.offset);
-        let mut bytes: Vec<u8> = vec![0; unread.min(most) as usize];
-        let length: usize = part.file.read_at(&mut bytes, position.offset)?;
-        let whole: usize = whole_lines(&bytes[..length]);
+        let unread = part.file.metadata()?.len().saturating_sub(position.offset);
+        let mut bytes = vec![0; unread.min(most) as usize];
+        let length = part.file.read_at(&mut bytes, position.offset)?;
+        let whole = whole_lines(&bytes[..length]);
         bytes.truncate(if whole == 0 && length >= MAX_LINE { length } else { whole });
         // `copytruncate` may have come in between.
         if !bytes.is_empty() && first_line_fnv(&part.file)? != Some(part.first_line_fnv) {
@@ -137,36 +136,35 @@ impl Cursor {
 
     fn is_in_live_file(&self, log: &Path) -> io::Result<bool> {
         let (Some(part), Ok(live)) = (&self.part, fs::metadata(log)) else { return Ok(false) };
-        let own: Metadata = part.file.metadata()?;
+        let own = part.file.metadata()?;
         Ok((own.dev(), own.ino()) == (live.dev(), live.ino()))
     }
 
     /// The file that this place is in, if it still has one of the log's names, and those after it, oldest first.
     fn survey(&self, log: &Path) -> io::Result<(Option<Part>, Vec<Part>)> {
-        let mut own: Option<Part> = None;
-        let mut later: Vec<Part> = Vec::new();
-        let mut not_older: Vec<u64> = Vec::new();
+        let mut own = None;
+        let mut later = Vec::new();
+        let mut not_older = Vec::new();
         // Rotation moves files to higher numbers. Counting the same way can meet one twice, but never miss one.
         for number in 0..=u8::MAX {
-            let file: File = match File::open(numbered(log, number)) {
+            let file = match File::open(numbered(log, number)) {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 outcome => outcome?,
             };
-            let found: Metadata = file.metadata()?;
+            let found = file.metadata()?;
             let Some(first_line_fnv) = (if found.is_file() { first_line_fnv(&file)? } else { None }) else { continue };
-            let part: Part = Part { file: Arc::new(file), first_line_fnv };
-            if self.position.is_some_and(|position: Position| position.first_line_fnv == first_line_fnv) {
+            let part = Part { file: Arc::new(file), first_line_fnv };
+            if self.position.is_some_and(|position| position.first_line_fnv == first_line_fnv) {
                 own = Some(part);
                 break;
             }
-            if number == 0 || self.position.is_none_or(|position: Position| position.modified_ns <= modified_ns(&found))
-            {
+            if number == 0 || self.position.is_none_or(|position| position.modified_ns <= modified_ns(&found)) {
                 not_older.push(first_line_fnv);
             }
             later.retain(|seen: &Part| seen.first_line_fnv != first_line_fnv);
             later.push(part);
         }
-        later.retain(|part: &Part| own.is_some() || not_older.contains(&part.first_line_fnv));
+        later.retain(|part| own.is_some() || not_older.contains(&part.first_line_fnv));
         later.reverse();
         Ok((own, later))
     }
@@ -175,18 +173,18 @@ impl Cursor {
 /// `None` until the file has a whole line.
 fn first_line_fnv(mut file: &File) -> io::Result<Option<u64>> {
     file.rewind()?;
-    let mut line: Vec<u8> = Vec::new();
-    let mut reader: BufReader<io::Take<&File>> = BufReader::new(file.take(MAX_LINE as u64));
+    let mut line = Vec::new();
+    let mut reader = BufReader::new(file.take(MAX_LINE as u64));
     // Blank lines would make two files look alike.
     while line.trim_ascii().is_empty() && reader.read_until(b'\n', &mut line)? > 0 {}
-    let mut hasher: FnvHasher = FnvHasher::default();
+    let mut hasher = FnvHasher::default();
     hasher.write(&line);
-    let is_whole: bool = line.ends_with(b"\n") && !line.trim_ascii().is_empty();
+    let is_whole = line.ends_with(b"\n") && !line.trim_ascii().is_empty();
     Ok((is_whole || line.len() == MAX_LINE).then(|| hasher.finish()))
 }
 
 fn starts_a_line(file: &File, offset: u64) -> io::Result<bool> {
-    let mut before: [u8; 1] = [0];
+    let mut before = [0];
     Ok(offset == 0
         || (offset <= file.metadata()?.len() && file.read_at(&mut before, offset - 1)? == 1 && before == *b"\n"))
 }

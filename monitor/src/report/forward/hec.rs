@@ -1,6 +1,6 @@
 //! Splunk's HTTP Event Collector.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -30,21 +30,21 @@ struct Answer {
 
 impl Hec {
     pub fn new(settings: &ForwardSettings) -> anyhow::Result<Hec> {
-        let client: Client = Client::new(settings, "/services/collector/event", "/services/collector", "Splunk")?;
+        let client = Client::new(settings, "/services/collector/event", "/services/collector", "Splunk")?;
         Ok(Hec { client, index: settings.index.clone() })
     }
 }
 
 impl Sink for Hec {
     fn send(&mut self, records: &[Record]) -> Result<Vec<Fate>, Fault> {
-        let body: String = records.iter().map(|record: &Record| envelope(record, self.index.as_deref())).collect();
+        let body: String = records.iter().map(|record| envelope(record, self.index.as_deref())).collect();
         fates(&self.client.post("application/json", &body)?, records.len())
     }
 }
 
 fn envelope(record: &Record, index: Option<&str>) -> String {
-    let time: Duration = record.time.duration_since(UNIX_EPOCH).unwrap_or_default();
-    let index: String = index.map(|index: &str| format!(r#""index":{},"#, Value::from(index))).unwrap_or_default();
+    let time = record.time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    let index = index.map(|index| format!(r#""index":{},"#, Value::from(index))).unwrap_or_default();
     format!(
         r#"{{"time":{}.{:03},"host":{},"source":"{PRODUCT}","sourcetype":"{PRODUCT}:{}",{index}"event":{}}}"#,
         time.as_secs(),
@@ -62,21 +62,21 @@ fn fates(reply: &Reply, count: usize) -> Result<Vec<Fate>, Fault> {
     if reply.is_success() {
         return Ok(vec![Fate::Taken; count]);
     }
-    let cure: &str = match answer.code {
+    let cure = match answer.code {
         1..=4 | 21 | 22 => "; check the token",
         7 => "; the token may not write to this `index`",
         10 | 11 => "; turn indexer acknowledgement off for this token",
         _ => "",
     };
-    let fault: Fault = reply.fault(&format!("HEC code {}{cure}", answer.code));
+    let fault = reply.fault(&format!("HEC code {}{cure}", answer.code));
     if reply.status != 400 || !BAD_EVENT_CODES.contains(&answer.code) {
         return Err(fault);
     }
-    let Some(invalid) = answer.invalid_event.filter(|invalid: &usize| *invalid < count) else {
+    let Some(invalid) = answer.invalid_event.filter(|invalid| *invalid < count) else {
         return Err(Fault { kind: FaultKind::Unfit, ..fault });
     };
     // Splunk's reference does not promise that the events before it were kept, and a repeat is better than a loss.
-    let mut fates: Vec<Fate> = vec![Fate::Skipped; count];
+    let mut fates = vec![Fate::Skipped; count];
     fates[invalid] = Fate::Refused(fault.text);
     Ok(fates)
 }

@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rustls::pki_types::CertificateDer;
-use ureq::http::{HeaderValue, Response, Uri};
+use ureq::Agent;
+use ureq::http::{HeaderValue, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, Body};
 
 use super::sink::{Fault, TIMEOUT};
 use super::tls;
@@ -52,16 +51,15 @@ impl Client {
         sign_of_path: &str,
         scheme: &'static str,
     ) -> anyhow::Result<Client> {
-        let credentials: Credentials = Credentials {
+        let credentials = Credentials {
             file: settings.token_file.clone(),
             variable: settings.token_env.clone(),
             username: settings.username.clone(),
             scheme,
         };
         credentials.header()?;
-        let roots: Vec<CertificateDer<'static>> =
-            if settings.url.uses_tls() { tls::roots(settings.ca_file.as_deref())? } else { Vec::new() };
-        let roots: RootCerts = roots.iter().map(|root: &CertificateDer| Certificate::from_der(root).to_owned()).into();
+        let roots = if settings.url.uses_tls() { tls::roots(settings.ca_file.as_deref())? } else { Vec::new() };
+        let roots: RootCerts = roots.iter().map(|root| Certificate::from_der(root).to_owned()).into();
         let agent: Agent = Agent::config_builder()
             .tls_config(
                 TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(tls::provider()).build(),
@@ -80,27 +78,22 @@ impl Client {
     }
 
     pub fn post(&self, content_type: &str, body: &str) -> Result<Reply, Fault> {
-        let mut request: ureq::RequestBuilder<ureq::typestate::WithBody> =
-            self.agent.post(&self.url).content_type(content_type);
-        if let Some(header) =
-            self.credentials.header().map_err(|error: anyhow::Error| Fault::other(format!("{error:#}")))?
-        {
+        let mut request = self.agent.post(&self.url).content_type(content_type);
+        if let Some(header) = self.credentials.header().map_err(|error| Fault::other(format!("{error:#}")))? {
             request = request.header("Authorization", header);
         }
-        let mut response: Response<Body> = request.send(body).map_err(Fault::other)?;
-        let seconds: Option<u64> =
-            response.headers().get("Retry-After").and_then(|value: &HeaderValue| value.to_str().ok()?.parse().ok());
-        let body: Vec<u8> =
-            response.body_mut().with_config().limit(LONGEST_REPLY).read_to_vec().map_err(Fault::other)?;
+        let mut response = request.send(body).map_err(Fault::other)?;
+        let seconds = response.headers().get("Retry-After").and_then(|value| value.to_str().ok()?.parse().ok());
+        let body = response.body_mut().with_config().limit(LONGEST_REPLY).read_to_vec().map_err(Fault::other)?;
         Ok(Reply { status: response.status().as_u16(), retry_after: seconds.map(Duration::from_secs), body })
     }
 }
 
 fn complete(url: &Uri, path: &str, sign_of_path: &str) -> String {
-    let own: &str = url.path().trim_end_matches('/');
-    let added: &str = if own.contains(sign_of_path) { "" } else { path };
-    let authority: &str = url.authority().map_or("", ureq::http::uri::Authority::as_str);
-    let query: String = url.query().map(|query: &str| format!("?{query}")).unwrap_or_default();
+    let own = url.path().trim_end_matches('/');
+    let added = if own.contains(sign_of_path) { "" } else { path };
+    let authority = url.authority().map_or("", ureq::http::uri::Authority::as_str);
+    let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
     format!("{}://{authority}{own}{added}{query}", url.scheme_str().unwrap_or_default())
 }
 
@@ -114,24 +107,24 @@ struct Credentials {
 impl Credentials {
     /// Read for each request, so that a renewed token needs no reload.
     fn header(&self) -> anyhow::Result<Option<HeaderValue>> {
-        let (stored, source): (String, String) = match (&self.file, &self.variable) {
+        let (stored, source) = match (&self.file, &self.variable) {
             (Some(path), _) => {
-                let source: String = format!("`token_file` {}", path.display());
+                let source = format!("`token_file` {}", path.display());
                 (fs::read_to_string(path).with_context(|| format!("cannot read {source}"))?, source)
             }
             // The name is not shown: someone may have put the token itself there.
             (None, Some(name)) => {
-                let source: String = "the variable that `token_env` names".to_owned();
+                let source = "the variable that `token_env` names".to_owned();
                 (std::env::var(name).ok().with_context(|| format!("{source} is not set"))?, source)
             }
             (None, None) => return Ok(None),
         };
-        let token: &str = stored.trim_start_matches('\u{feff}').trim();
+        let token = stored.trim_start_matches('\u{feff}').trim();
         ensure!(
             !token.is_empty() && !token.contains(char::is_control),
             "{source} must hold the token on one line, and nothing else"
         );
-        let mut header: HeaderValue = HeaderValue::try_from(match &self.username {
+        let mut header = HeaderValue::try_from(match &self.username {
             Some(username) => format!("Basic {}", BASE64_STANDARD.encode(format!("{username}:{token}"))),
             None => format!("{} {token}", self.scheme),
         })?;

@@ -13,9 +13,9 @@ mod tests;
 mod tls;
 mod worker;
 
-use std::fs::{self, Metadata};
+use std::fs::{self};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
@@ -49,7 +49,7 @@ impl Route {
 
     fn new(settings: &ForwardSettings, log: &Path) -> anyhow::Result<Route> {
         ensure!(
-            !fs::metadata(log).is_ok_and(|found: Metadata| !found.is_file()),
+            !fs::metadata(log).is_ok_and(|found| !found.is_file()),
             "the log {} cannot be read back: set `path` in [log] to a regular file",
             log.display()
         );
@@ -58,7 +58,7 @@ impl Route {
             Protocol::SplunkHec => Box::new(hec::Hec::new(settings)?),
             Protocol::Elasticsearch => Box::new(bulk::Bulk::new(settings)?),
         };
-        let endpoint: Text = Text::new(settings.url.to_string());
+        let endpoint = Text::new(settings.url.to_string());
         Ok(Route { name: settings.name().to_owned(), endpoint, log: log.to_owned(), sink })
     }
 }
@@ -81,21 +81,21 @@ impl Forwarders {
 
     /// Starts, redirects and stops forwarders so that there is one for each route. It waits for none of them.
     pub fn follow(&self, routes: Vec<Route>, state_dir: &Path) -> anyhow::Result<()> {
-        let mut running: MutexGuard<'_, Vec<Running>> = lock(&self.running);
-        let is_unwanted = |old: &mut Running| routes.iter().all(|route: &Route| route.name != old.name);
+        let mut running = lock(&self.running);
+        let is_unwanted = |old: &mut Running| routes.iter().all(|route| route.name != old.name);
         for unwanted in running.extract_if(.., is_unwanted) {
-            unwanted.shared.order(|orders: &mut Orders| orders.abandon = true);
+            unwanted.shared.order(|orders| orders.abandon = true);
         }
         for route in routes {
-            if let Some(old) = running.iter().find(|old: &&Running| old.name == route.name) {
-                old.shared.order(|orders: &mut Orders| orders.route = Some(route));
+            if let Some(old) = running.iter().find(|old| old.name == route.name) {
+                old.shared.order(|orders| orders.route = Some(route));
                 continue;
             }
-            let name: String = route.name.clone();
-            let position_file: PathBuf = state_dir.join(format!("forward-{name}.json"));
-            let shared: Arc<Shared> = Arc::new(Shared::new(&route, self.log.clone()));
-            let own: Arc<Shared> = shared.clone();
-            let thread: JoinHandle<()> = sync::spawn("forward", move || Worker::new(route, position_file, own).run())?;
+            let name = route.name.clone();
+            let position_file = state_dir.join(format!("forward-{name}.json"));
+            let shared = Arc::new(Shared::new(&route, self.log.clone()));
+            let own = shared.clone();
+            let thread = sync::spawn("forward", move || Worker::new(route, position_file, own).run())?;
             running.push(Running { name, shared, thread });
         }
         Ok(())
@@ -106,7 +106,7 @@ impl Forwarders {
         Health {
             dropped_events: self.log.dropped_events(),
             write_error: self.log.write_error(),
-            forwarders: lock(&self.running).iter().map(|one: &Running| one.shared.health()).collect(),
+            forwarders: lock(&self.running).iter().map(|one| one.shared.health()).collect(),
         }
     }
 

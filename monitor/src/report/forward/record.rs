@@ -50,11 +50,11 @@ const LATEST_MILLIS: u64 = 253_402_300_799_999;
 impl Record {
     /// `None` if the line is not an event.
     pub fn parse(line: &[u8]) -> Option<Record> {
-        let json: &str = str::from_utf8(line).ok()?.trim_ascii();
+        let json = str::from_utf8(line).ok()?.trim_ascii();
         let head: Head = serde_json::from_str(json.starts_with('{').then_some(json)?).ok()?;
-        let time: SystemTime = match &head.timestamp {
+        let time = match &head.timestamp {
             Some(timestamp) => humantime::parse_rfc3339(timestamp).ok()?,
-            None => UNIX_EPOCH + Duration::from_millis(head.time.filter(|time: &u64| *time <= LATEST_MILLIS)?),
+            None => UNIX_EPOCH + Duration::from_millis(head.time.filter(|time| *time <= LATEST_MILLIS)?),
         };
         Some(Record {
             json: json.to_owned(),

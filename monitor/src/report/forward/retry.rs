@@ -38,11 +38,11 @@ impl Retry {
     }
 
     pub fn failed(&mut self, kind: FaultKind, now: Instant) -> Step {
-        let made_progress: bool = std::mem::take(&mut self.made_progress);
-        if self.delivering_since.is_some_and(|since: Instant| now.duration_since(since) >= STABLE_AFTER) {
+        let made_progress = std::mem::take(&mut self.made_progress);
+        if self.delivering_since.is_some_and(|since| now.duration_since(since) >= STABLE_AFTER) {
             (self.failures, self.is_open) = (0, false);
         }
-        let asked: Duration = match kind {
+        let asked = match kind {
             FaultKind::Busy { retry_after } => retry_after.unwrap_or_default().min(OPEN_PAUSE),
             _ => Duration::ZERO,
         };

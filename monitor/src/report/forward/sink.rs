@@ -61,19 +61,19 @@ impl Fault {
     }
 
     pub fn of_status(status: u16, retry_after: Option<Duration>, detail: &str) -> Fault {
-        let kind: FaultKind = match status {
+        let kind = match status {
             429 | 503 => FaultKind::Busy { retry_after },
             502 => FaultKind::BadGateway,
             413 => FaultKind::Unfit,
             _ => FaultKind::Other,
         };
-        let detail: &str = match status {
+        let detail = match status {
             _ if !detail.is_empty() => detail,
             401 | 403 => "check the token and its rights",
             300..=399 | 404 | 405 => "check the `url`",
             _ => "",
         };
-        let separator: &str = if detail.is_empty() { "" } else { ": " };
+        let separator = if detail.is_empty() { "" } else { ": " };
         Fault { kind, text: Text::new(format!("HTTP status {status}{separator}{detail}")) }
     }
 }

@@ -37,13 +37,13 @@ pub struct Syslog {
 
 impl Syslog {
     pub fn new(settings: &ForwardSettings) -> anyhow::Result<Syslog> {
-        let host: String = settings.url.0.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-        let port: u16 = settings.url.0.port_u16().unwrap_or(if settings.url.uses_tls() { TLS_PORT } else { TCP_PORT });
-        let mut syslog: Syslog = Syslog { host, port, tls: None, connection: None };
+        let host = settings.url.0.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let port = settings.url.0.port_u16().unwrap_or(if settings.url.uses_tls() { TLS_PORT } else { TCP_PORT });
+        let mut syslog = Syslog { host, port, tls: None, connection: None };
         if settings.url.uses_tls() {
-            let mut roots: RootCertStore = RootCertStore::empty();
+            let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(tls::roots(settings.ca_file.as_deref())?);
-            let config: ClientConfig = ClientConfig::builder_with_provider(tls::provider())
+            let config = ClientConfig::builder_with_provider(tls::provider())
                 .with_safe_default_protocol_versions()?
                 .with_root_certificates(roots)
                 .with_no_client_auth();
@@ -55,14 +55,14 @@ impl Syslog {
     }
 
     fn connect(&self) -> io::Result<Connection> {
-        let mut outcome: io::Result<TcpStream> = Err(io::Error::other("the host has no address"));
+        let mut outcome = Err(io::Error::other("the host has no address"));
         for address in (self.host.as_str(), self.port).to_socket_addrs()? {
-            outcome = outcome.or_else(|_: io::Error| TcpStream::connect_timeout(&address, TIMEOUT));
+            outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, TIMEOUT));
         }
-        let socket: TcpStream = outcome?;
+        let socket = outcome?;
         socket.set_read_timeout(Some(TIMEOUT))?;
         socket.set_write_timeout(Some(TIMEOUT))?;
-        let tls: Option<ClientConnection> = match self.tls.clone() {
+        let tls = match self.tls.clone() {
             Some((config, name)) => Some(ClientConnection::new(config, name).map_err(io::Error::other)?),
             None => None,
         };
@@ -72,7 +72,7 @@ impl Syslog {
 
 impl Sink for Syslog {
     fn send(&mut self, records: &[Record]) -> Result<Vec<Fate>, Fault> {
-        let mut connection: Connection = self.connection.take().map_or_else(|| self.connect(), Ok).map_err(fault)?;
+        let mut connection = self.connection.take().map_or_else(|| self.connect(), Ok).map_err(fault)?;
         connection.write(records.iter().map(frame).collect::<String>().as_bytes()).map_err(fault)?;
         self.connection = Some(connection);
         Ok(vec![Fate::Taken; records.len()])
@@ -97,7 +97,7 @@ fn fault(error: io::Error) -> Fault {
 
 /// The message is the bare JSON. With a byte order mark before it, parsers would not take it for JSON.
 fn frame(record: &Record) -> String {
-    let message: String = format!(
+    let message = format!(
         "<{}>1 {} {} {PRODUCT} - {} - {}",
         if record.is_alert { ALERT_PRIORITY } else { EVENT_PRIORITY },
         humantime::format_rfc3339_micros(record.time),
@@ -121,14 +121,14 @@ struct Connection {
 impl Connection {
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         let Some(tls) = &mut self.tls else { return self.socket.write_all(bytes) };
-        let mut stream: Stream<'_, ClientConnection, TcpStream> = Stream::new(tls, &mut self.socket);
+        let mut stream = Stream::new(tls, &mut self.socket);
         stream.write_all(bytes)?;
         stream.flush()
     }
 
     /// Returns once the collector has closed its side. It has nothing to say, so whatever does is something else.
     fn read_end(&mut self) -> io::Result<()> {
-        let outcome: io::Result<usize> = match &mut self.tls {
+        let outcome = match &mut self.tls {
             Some(tls) => Stream::new(tls, &mut self.socket).read(&mut [0]),
             None => self.socket.read(&mut [0]),
         };
@@ -157,7 +157,7 @@ impl Connection {
         self.socket.shutdown(Shutdown::Write)?;
         self.read_end()?;
         // Its close may have crossed our last bytes. The socket has a peer until they are acknowledged or refused.
-        let deadline: Instant = Instant::now() + TIMEOUT;
+        let deadline = Instant::now() + TIMEOUT;
         while self.socket.peer_addr().is_ok() {
             if Instant::now() > deadline {
                 return Err(ErrorKind::WouldBlock.into());

@@ -16,7 +16,7 @@ pub fn provider() -> Arc<CryptoProvider> {
 /// The certificates in `ca_file`, or else the system's.
 pub fn roots(ca_file: Option<&Path>) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let Some(path) = ca_file else {
-        let roots: Vec<CertificateDer<'static>> = rustls_native_certs::load_native_certs().certs;
+        let roots = rustls_native_certs::load_native_certs().certs;
         ensure!(!roots.is_empty(), "the system trusts no certificate: install ca-certificates, or set `ca_file`");
         return Ok(roots);
     };

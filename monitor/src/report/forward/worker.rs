@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::Route;
@@ -43,7 +43,7 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(route: &Route, log: Arc<Progress>) -> Shared {
-        let health: ForwarderHealth =
+        let health =
             ForwarderHealth { name: Text::new(&route.name), endpoint: route.endpoint.clone(), ..Default::default() };
         Shared { log, orders: Mutex::default(), health: Mutex::new((health, 0)) }
     }
@@ -57,7 +57,7 @@ impl Shared {
 
     /// The lag grows with the log even while the thread is stuck in a request.
     pub fn health(&self) -> ForwarderHealth {
-        let (mut health, measured_at): (ForwarderHealth, u64) = lock(&self.health).clone();
+        let (mut health, measured_at) = lock(&self.health).clone();
         health.lag_bytes += self.written() - measured_at;
         health
     }
@@ -72,12 +72,11 @@ impl Shared {
 
     /// Ends early at an order, and when the log has written more than `seen`. True in the second case.
     fn wait(&self, seen: Option<u64>, limit: Option<Duration>) -> bool {
-        let has_grown = |written: u64| seen.is_some_and(|seen: u64| written > seen);
-        let written: MutexGuard<'_, u64> =
-            wait_while(&self.log.changed, lock(&self.log.written), limit, |written: &mut u64| {
-                let orders: MutexGuard<'_, Orders> = lock(&self.orders);
-                !(has_grown(*written) || orders.route.is_some() || orders.finish || orders.abandon)
-            });
+        let has_grown = |written: u64| seen.is_some_and(|seen| written > seen);
+        let written = wait_while(&self.log.changed, lock(&self.log.written), limit, |written| {
+            let orders = lock(&self.orders);
+            !(has_grown(*written) || orders.route.is_some() || orders.finish || orders.abandon)
+        });
         has_grown(*written)
     }
 }
@@ -106,8 +105,8 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(route: Route, position_file: PathBuf, shared: Arc<Shared>) -> Worker {
-        let committed: Cursor = Cursor::load(&position_file).unwrap_or_else(|error: anyhow::Error| {
-            let problem: Text = Text::new(format!("cannot use {}: {error}", position_file.display()));
+        let committed = Cursor::load(&position_file).unwrap_or_else(|error| {
+            let problem = Text::new(format!("cannot use {}: {error}", position_file.display()));
             tracing::warn!("forwarder {}: {problem}; sending the whole log again", route.name);
             Cursor::default()
         });
@@ -132,7 +131,7 @@ impl Worker {
     pub fn run(mut self) {
         loop {
             let orders: Orders = std::mem::take(&mut lock(&self.shared.orders));
-            let is_open: bool = self.shared.health().state == ForwarderState::CircuitOpen;
+            let is_open = self.shared.health().state == ForwarderState::CircuitOpen;
             if orders.abandon || (orders.finish && is_open) {
                 return;
             }
@@ -151,7 +150,7 @@ impl Worker {
     }
 
     fn turn(&mut self) -> Result<(), Fault> {
-        let seen: u64 = self.shared.written();
+        let seen = self.shared.written();
         self.measure_lag();
         let is_overdue = |since: Instant| since.elapsed() >= CONFIRM_AT_LATEST;
         if self.open_since.is_some_and(is_overdue) {
@@ -170,11 +169,11 @@ impl Worker {
 
     /// Sends one request's worth. False if the end of the log had been reached before.
     fn step(&mut self) -> Result<bool, Fault> {
-        let mut has_more: bool = true;
+        let mut has_more = true;
         if std::mem::take(&mut self.wants_company) || self.pending.is_empty() {
-            has_more = self.read().map_err(|error: io::Error| {
-                Fault::other(format!("cannot read the log {}: {error}", self.route.log.display()))
-            })?;
+            has_more = self
+                .read()
+                .map_err(|error| Fault::other(format!("cannot read the log {}: {error}", self.route.log.display())))?;
         }
         if !self.pending.is_empty() {
             has_more = true;
@@ -188,7 +187,7 @@ impl Worker {
 
     fn read(&mut self) -> io::Result<bool> {
         if self.cursor.settle(&self.route.log)? {
-            self.shared.update(|health: &mut ForwarderHealth| health.gaps += 1);
+            self.shared.update(|health| health.gaps += 1);
             tracing::warn!(
                 "forwarder {}: the log file that it had reached is gone, so events may have been missed; \
                  raise `keep` or `rotate_size` to ride out longer outages",
@@ -198,8 +197,8 @@ impl Worker {
         if self.open_since.is_none() {
             self.committed = self.cursor.clone();
         }
-        let lines: Vec<u8> = self.cursor.read()?;
-        for line in lines.split(|byte: &u8| *byte == b'\n').filter(|line: &&[u8]| !line.trim_ascii().is_empty()) {
+        let lines = self.cursor.read()?;
+        for line in lines.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
             match Record::parse(line) {
                 Some(record) => self.pending.push(record),
                 None => self.not_events += 1,
@@ -213,8 +212,8 @@ impl Worker {
     }
 
     fn send(&mut self) -> Result<(), Fault> {
-        let count: usize = self.pending.len().min(self.portion);
-        let fates: Vec<Fate> = match self.route.sink.send(&self.pending[..count]) {
+        let count = self.pending.len().min(self.portion);
+        let fates = match self.route.sink.send(&self.pending[..count]) {
             Err(Fault { kind: FaultKind::Unfit, text }) if count == 1 => {
                 self.portion = usize::MAX;
                 vec![Fate::Refused(text)]
@@ -225,8 +224,8 @@ impl Worker {
             }
             outcome => outcome?,
         };
-        let mut fates: std::vec::IntoIter<Fate> = fates.into_iter();
-        let mut outcome: Result<(), Fault> = Ok(());
+        let mut fates = fates.into_iter();
+        let mut outcome = Ok(());
         for record in std::mem::take(&mut self.pending) {
             match fates.next().unwrap_or(Fate::Skipped) {
                 Fate::Taken => self.unconfirmed += 1,
@@ -251,14 +250,14 @@ impl Worker {
         }
         self.route.sink.confirm()?;
         (self.committed, self.open_since) = (self.cursor.clone(), None);
-        let stored: io::Result<()> = self.committed.store(&self.position_file);
+        let stored = self.committed.store(&self.position_file);
         if let (Err(error), false) = (&stored, self.storing_fails) {
-            let problem: Text = Text::new(format!("cannot write {}: {error}", self.position_file.display()));
+            let problem = Text::new(format!("cannot write {}: {error}", self.position_file.display()));
             tracing::warn!("forwarder {}: {problem}; a restart would send some events again", self.route.name);
         }
         self.storing_fails = stored.is_err();
         if self.not_events > 0 {
-            let count: u64 = std::mem::take(&mut self.not_events);
+            let count = std::mem::take(&mut self.not_events);
             self.refuse(count, &format!("lines of the log that are not events: {count}"));
         }
         self.credit();
@@ -267,16 +266,16 @@ impl Worker {
     }
 
     fn credit(&mut self) {
-        let count: u64 = std::mem::take(&mut self.unconfirmed);
+        let count = std::mem::take(&mut self.unconfirmed);
         if count > 0 {
             self.retry.delivered(Instant::now());
-            self.shared.update(|health: &mut ForwarderHealth| health.delivered_events += count);
+            self.shared.update(|health| health.delivered_events += count);
         }
     }
 
     fn refuse(&mut self, count: u64, what: &str) {
-        self.shared.update(|health: &mut ForwarderHealth| health.refused_events += count);
-        if self.last_refusal_warning.is_none_or(|last: Instant| last.elapsed() >= REFUSAL_WARNING_EVERY) {
+        self.shared.update(|health| health.refused_events += count);
+        if self.last_refusal_warning.is_none_or(|last| last.elapsed() >= REFUSAL_WARNING_EVERY) {
             self.last_refusal_warning = Some(Instant::now());
             tracing::warn!("forwarder {}: passing over {}", self.route.name, Text::new(what));
         }
@@ -287,8 +286,8 @@ impl Worker {
             self.rewind();
         }
         self.wants_company = fault.kind == FaultKind::Other && self.pending.len() < FEW_RECORDS;
-        let (name, endpoint, text): (&str, &Text, &Text) = (&self.route.name, &self.route.endpoint, &fault.text);
-        let (state, pause): (ForwarderState, Duration) = match self.retry.failed(fault.kind, Instant::now()) {
+        let (name, endpoint, text) = (&self.route.name, &self.route.endpoint, &fault.text);
+        let (state, pause) = match self.retry.failed(fault.kind, Instant::now()) {
             Step::BackOff(pause) => (ForwarderState::Retrying, pause),
             Step::StayOpen(pause) => (ForwarderState::CircuitOpen, pause),
             Step::OpenCircuit(pause) => {
@@ -307,7 +306,7 @@ impl Worker {
 
     /// Says when trouble begins and ends, except the brief pauses that a busy collector asks for.
     fn set_state(&self, state: ForwarderState, fault: Option<&Fault>) {
-        let (name, endpoint): (&str, &Text) = (&self.route.name, &self.route.endpoint);
+        let (name, endpoint) = (&self.route.name, &self.route.endpoint);
         match (self.shared.health().state, state, fault) {
             (ForwarderState::Delivering, ForwarderState::Retrying, Some(Fault { kind, text }))
                 if !matches!(kind, FaultKind::Busy { .. }) =>
@@ -319,8 +318,8 @@ impl Worker {
             }
             _ => {}
         }
-        let error: Option<Text> = fault.map(|fault: &Fault| fault.text.clone());
-        self.shared.update(|health: &mut ForwarderHealth| (health.state, health.error) = (state, error));
+        let error = fault.map(|fault| fault.text.clone());
+        self.shared.update(|health| (health.state, health.error) = (state, error));
     }
 
     fn rewind(&mut self) {
@@ -333,14 +332,14 @@ impl Worker {
         let _ = self.confirm();
         self.rewind();
         self.retry = Retry::default();
-        self.shared.update(|health: &mut ForwarderHealth| health.endpoint = route.endpoint.clone());
+        self.shared.update(|health| health.endpoint = route.endpoint.clone());
         self.route = route;
     }
 
     fn measure_lag(&self) {
-        let written: u64 = self.shared.written();
+        let written = self.shared.written();
         if let Ok(lag) = self.committed.lag(&self.route.log) {
-            let mut health: MutexGuard<'_, (ForwarderHealth, u64)> = lock(&self.shared.health);
+            let mut health = lock(&self.shared.health);
             (health.0.lag_bytes, health.1) = (lag, written);
         }
     }

@@ -1,7 +1,7 @@
 //! The log file: opening, mending, rotating, and appending whole lines only.
 
 use std::ffi::OsString;
-use std::fs::{self, File, Metadata, OpenOptions, Permissions};
+use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -26,9 +26,9 @@ impl LogFile {
         let Some(path) = path else {
             return Ok(LogFile { file: io::stdout().as_fd().try_clone_to_owned()?.into(), is_stream: true });
         };
-        let mut options: OpenOptions = OpenOptions::new();
+        let mut options = OpenOptions::new();
         options.read(true).append(true).mode(MODE);
-        let file: File = match options.clone().create_new(true).open(path) {
+        let file = match options.clone().create_new(true).open(path) {
             Ok(created) => {
                 // The umask may have taken the group's right to read. Some file systems have no modes to set.
                 let _ = created.set_permissions(Permissions::from_mode(MODE));
@@ -38,28 +38,28 @@ impl LogFile {
             Err(error) => return Err(error),
         };
         // `/dev/stdout` is a link that may lead to a regular file, and must not be renamed.
-        let is_stream: bool = !fs::symlink_metadata(path)?.is_file();
+        let is_stream = !fs::symlink_metadata(path)?.is_file();
         Ok(LogFile { file, is_stream })
     }
 
     /// `None` for a stream.
     pub fn size(&self) -> io::Result<Option<u64>> {
-        if self.is_stream { Ok(None) } else { self.file.metadata().map(|found: Metadata| Some(found.len())) }
+        if self.is_stream { Ok(None) } else { self.file.metadata().map(|found| Some(found.len())) }
     }
 
     pub fn is_deleted(&self) -> bool {
-        !self.is_stream && self.file.metadata().is_ok_and(|found: Metadata| found.nlink() == 0)
+        !self.is_stream && self.file.metadata().is_ok_and(|found| found.nlink() == 0)
     }
 
     /// Ends the file with a whole line. True if part of an event had to go; other text is never removed.
     pub fn mend(&mut self) -> io::Result<bool> {
-        let size: u64 = self.size()?.unwrap_or(0);
-        let mut tail: Vec<u8> = vec![0; size.min(MAX_LINE as u64) as usize];
-        let tail_start: u64 = size - tail.len() as u64;
+        let size = self.size()?.unwrap_or(0);
+        let mut tail = vec![0; size.min(MAX_LINE as u64) as usize];
+        let tail_start = size - tail.len() as u64;
         self.file.read_exact_at(&mut tail, tail_start)?;
-        let torn: &[u8] = &tail[whole_lines(&tail)..];
+        let torn = &tail[whole_lines(&tail)..];
         // A power cut can leave zeros where the data was not yet on the disk.
-        let is_part_of_an_event: bool = matches!(torn.first(), Some(b'{' | 0))
+        let is_part_of_an_event = matches!(torn.first(), Some(b'{' | 0))
             && torn.len() < MAX_LINE
             && serde_json::from_slice::<IgnoredAny>(torn).is_err();
         if is_part_of_an_event {
@@ -72,7 +72,7 @@ impl LogFile {
 
     /// Returns how much of `lines` is done with. When the disk fills mid-line, the part of a line is taken back.
     pub fn append(&mut self, lines: &[u8]) -> io::Result<usize> {
-        let written: usize = match self.file.write(lines) {
+        let written = match self.file.write(lines) {
             // Whoever shares standard output can make it non-blocking, as Node.js does.
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
                 let _ = poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], None);
@@ -80,7 +80,7 @@ impl LogFile {
             }
             outcome => outcome?,
         };
-        let whole: usize = whole_lines(&lines[..written]);
+        let whole = whole_lines(&lines[..written]);
         if whole == written || self.is_stream {
             return Ok(written);
         }
@@ -91,7 +91,7 @@ impl LogFile {
 
 /// The length of `bytes` up to and with its last line feed.
 pub fn whole_lines(bytes: &[u8]) -> usize {
-    bytes.iter().rposition(|byte: &u8| *byte == b'\n').map_or(0, |last: usize| last + 1)
+    bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1)
 }
 
 /// The rotated file `path.NUMBER`, or the live one for 0.
@@ -109,7 +109,7 @@ pub fn rotate(path: &Path, keep: u8) -> io::Result<()> {
     if !path.try_exists()? {
         return Ok(());
     }
-    let gap: u8 = (1..keep).find(|number: &u8| !numbered(path, *number).exists()).unwrap_or(keep);
+    let gap = (1..keep).find(|number| !numbered(path, *number).exists()).unwrap_or(keep);
     for number in (1..gap).rev() {
         fs::rename(numbered(path, number), numbered(path, number + 1))?;
     }

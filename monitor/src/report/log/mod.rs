@@ -15,7 +15,7 @@ use anyhow::Context;
 
 use self::file::LogFile;
 pub use self::file::{numbered, whole_lines};
-use self::queue::{Batch, Orders, Queue};
+use self::queue::{Batch, Queue};
 use crate::clock;
 use crate::report::encode::Encoder;
 use crate::report::event::{Detail, Event, LossStage};
@@ -45,7 +45,7 @@ impl Progress {
     }
 
     pub fn write_error(&self) -> Option<Text> {
-        match lock(&self.writing_since).map(|start: Instant| start.elapsed()) {
+        match lock(&self.writing_since).map(|start| start.elapsed()) {
             Some(span) if span >= BLOCKED_AFTER => {
                 Some(Text::new(format!("a write to the log has been blocked for {} s", span.as_secs())))
             }
@@ -63,7 +63,7 @@ impl Log {
     pub fn start(settings: &LogSettings) -> anyhow::Result<Log> {
         Log::check(settings)?;
         let progress: Arc<Progress> = Arc::default();
-        let mut writer: Writer = Writer {
+        let mut writer = Writer {
             settings: settings.clone(),
             progress: progress.clone(),
             encoder: Encoder::for_this_host(),
@@ -96,11 +96,11 @@ impl Log {
     }
 
     pub fn reopen(&self, settings: &LogSettings) {
-        self.progress.queue.order(|orders: &mut Orders| orders.reopen = Some(settings.clone()));
+        self.progress.queue.order(|orders| orders.reopen = Some(settings.clone()));
     }
 
     pub fn finish(self, deadline: Instant) {
-        self.progress.queue.order(|orders: &mut Orders| orders.close = true);
+        self.progress.queue.order(|orders| orders.close = true);
         sync::ends_by(&self.thread, deadline);
     }
 }
@@ -122,11 +122,11 @@ struct Writer {
 impl Writer {
     fn run(mut self) {
         loop {
-            let is_retry: bool = !self.pending.is_empty();
+            let is_retry = !self.pending.is_empty();
             if !is_retry {
                 self.progress.queue.wait_for_work();
             }
-            let orders: Orders = self.progress.queue.orders(if is_retry { RETRY_AFTER } else { Duration::ZERO });
+            let orders = self.progress.queue.orders(if is_retry { RETRY_AFTER } else { Duration::ZERO });
             if let Some(settings) = orders.reopen {
                 self.settings = settings;
                 self.file = self.open().ok();
@@ -134,14 +134,14 @@ impl Writer {
             if !is_retry {
                 self.encode(self.progress.queue.take());
             }
-            let is_drained: bool = self.pending.is_empty();
+            let is_drained = self.pending.is_empty();
             *lock(&self.progress.writing_since) = Some(Instant::now());
-            let outcome: io::Result<()> = self.write_pending();
+            let outcome = self.write_pending();
             *lock(&self.progress.writing_since) = None;
             self.publish(&outcome);
             if orders.close && outcome.is_err() {
-                let encoded: usize = self.pending.iter().filter(|byte: &&u8| **byte == b'\n').count();
-                let lost: u64 = encoded as u64 + self.progress.queue.unwritten();
+                let encoded = self.pending.iter().filter(|byte| **byte == b'\n').count();
+                let lost = encoded as u64 + self.progress.queue.unwritten();
                 return tracing::error!("stopping with {lost} events that could not be written to the log");
             }
             if orders.close && is_drained {
@@ -152,14 +152,14 @@ impl Writer {
 
     fn encode(&mut self, batch: Batch) {
         self.encoder.follow_wall_clock();
-        let loss: Option<Event> = (batch.lost > 0).then(|| loss_event(batch.lost));
+        let loss = (batch.lost > 0).then(|| loss_event(batch.lost));
         for event in loss.iter().chain(&batch.events) {
             self.encoder.append(event, self.settings.format, &mut self.pending);
         }
     }
 
     fn open(&self) -> io::Result<LogFile> {
-        let mut file: LogFile = LogFile::open(self.settings.file())?;
+        let mut file = LogFile::open(self.settings.file())?;
         if file.mend()? {
             self.progress.queue.note_drop();
         }
@@ -169,10 +169,10 @@ impl Writer {
     fn write_pending(&mut self) -> io::Result<()> {
         while !self.pending.is_empty() {
             // After an error the file stays closed, so the next attempt finds a replaced or repaired one.
-            let kept: Option<LogFile> = self.file.take().filter(|file: &LogFile| !file.is_deleted());
-            let mut file: LogFile = kept.map_or_else(|| self.open(), Ok)?;
-            let limit: u64 = self.settings.rotate_size.as_u64();
-            let mut fitting: usize = match file.size()? {
+            let kept = self.file.take().filter(|file| !file.is_deleted());
+            let mut file = kept.map_or_else(|| self.open(), Ok)?;
+            let limit = self.settings.rotate_size.as_u64();
+            let mut fitting = match file.size()? {
                 Some(size) if limit > 0 => {
                     whole_lines(&self.pending[..limit.saturating_sub(size).min(self.pending.len() as u64) as usize])
                 }
@@ -184,7 +184,7 @@ impl Writer {
                 }
                 fitting = self.pending.len();
             }
-            let written: usize = file.append(&self.pending[..fitting])?;
+            let written = file.append(&self.pending[..fitting])?;
             self.pending.drain(..written);
             self.file = Some(file);
             *lock(&self.progress.written) += written as u64;
@@ -196,7 +196,7 @@ impl Writer {
     /// False if the file is still in place. A log that grows too large is better than none.
     fn rotate(&mut self) -> bool {
         let Some(path) = self.settings.file() else { return false };
-        let outcome: io::Result<()> = file::rotate(path, self.settings.keep.get());
+        let outcome = file::rotate(path, self.settings.keep.get());
         if let (Err(error), false) = (&outcome, self.rotation_fails) {
             tracing::warn!(
                 "cannot rotate the log {}: {error}; it will grow until its directory is writable",
@@ -208,10 +208,10 @@ impl Writer {
     }
 
     fn publish(&self, outcome: &io::Result<()>) {
-        let error: Option<Text> = outcome
+        let error = outcome
             .as_ref()
             .err()
-            .map(|error: &io::Error| Text::new(format!("cannot write the log {}: {error}", place(&self.settings))));
+            .map(|error| Text::new(format!("cannot write the log {}: {error}", place(&self.settings))));
         let previous: Option<Text> = std::mem::replace(&mut lock(&self.progress.error), error.clone());
         match (previous, error) {
             (None, Some(error)) => tracing::error!("{error}; reaping goes on, and findings wait in memory"),

@@ -1,10 +1,10 @@
 //! The bounded hand-over from the daemon's loop to the log's thread. Its lock is never held across I/O.
 
 use std::collections::VecDeque;
-use std::sync::{Condvar, Mutex, MutexGuard};
+use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
-use crate::report::event::{Event, Level, Subject};
+use crate::report::event::{Event, Level};
 use crate::report::redact::Text;
 use crate::report::settings::LogSettings;
 use crate::report::sync::{lock, wait_while};
@@ -50,31 +50,32 @@ pub struct Batch {
 
 /// About how much memory the event keeps alive.
 fn weight(event: &Event) -> usize {
-    let args: usize = event.subject.as_ref().map_or(0, |subject: &Subject| {
-        subject.command.args.iter().map(|arg: &Text| size_of::<Text>() + arg.as_str().len()).sum()
-    });
+    let args = event
+        .subject
+        .as_ref()
+        .map_or(0, |subject| subject.command.args.iter().map(|arg| size_of::<Text>() + arg.as_str().len()).sum());
     size_of::<Event>() + event.message.as_str().len() + args
 }
 
 impl Queue {
     /// Drops the event if there is no room for it.
     pub fn offer(&self, event: Event) {
-        let level: Level = event.detail.level();
-        let limit: usize = match level {
+        let level = event.detail.level();
+        let limit = match level {
             Level::All => ALL_LIMIT,
             Level::Workloads => WORKLOADS_LIMIT,
             Level::Findings => FINDINGS_LIMIT,
         };
-        let weight: usize = weight(&event);
-        let mut state: MutexGuard<'_, State> = lock(&self.state);
+        let weight = weight(&event);
+        let mut state = lock(&self.state);
         if state.weight >= limit {
             return state.note_drop();
         }
         state.events.push_back((Box::new(event), weight));
         state.weight += weight;
-        let becomes_urgent: bool = !state.urgent && (level != Level::All || state.weight >= BATCH_WEIGHT);
+        let becomes_urgent = !state.urgent && (level != Level::All || state.weight >= BATCH_WEIGHT);
         state.urgent |= becomes_urgent;
-        let wakes: bool = becomes_urgent || state.events.len() == 1;
+        let wakes = becomes_urgent || state.events.len() == 1;
         drop(state);
         if wakes {
             self.changed.notify_one();
@@ -92,7 +93,7 @@ impl Queue {
 
     /// Events that wait, and drops that the log does not tell of yet.
     pub fn unwritten(&self) -> u64 {
-        let state: MutexGuard<'_, State> = lock(&self.state);
+        let state = lock(&self.state);
         state.events.len() as u64 + state.unreported_drops
     }
 
@@ -103,23 +104,22 @@ impl Queue {
 
     /// Waits up to `pause` for an order. An order to close stands once given.
     pub fn orders(&self, pause: Duration) -> Orders {
-        let mut state: MutexGuard<'_, State> =
-            wait_while(&self.changed, lock(&self.state), Some(pause), |state: &mut State| !state.has_orders());
+        let mut state = wait_while(&self.changed, lock(&self.state), Some(pause), |state| !state.has_orders());
         Orders { reopen: state.orders.reopen.take(), close: state.orders.close }
     }
 
     /// Sleeps until there are events or orders.
     pub fn wait_for_work(&self) {
-        let state: MutexGuard<'_, State> = wait_while(&self.changed, lock(&self.state), None, |state: &mut State| {
+        let state = wait_while(&self.changed, lock(&self.state), None, |state| {
             state.events.is_empty() && state.unreported_drops == 0 && !state.has_orders()
         });
-        drop(wait_while(&self.changed, state, Some(LINGER), |state: &mut State| !state.urgent && !state.has_orders()));
+        drop(wait_while(&self.changed, state, Some(LINGER), |state| !state.urgent && !state.has_orders()));
     }
 
     pub fn take(&self) -> Batch {
-        let mut state: MutexGuard<'_, State> = lock(&self.state);
-        let mut events: Vec<Event> = Vec::new();
-        let mut taken: usize = 0;
+        let mut state = lock(&self.state);
+        let mut events = Vec::new();
+        let mut taken = 0;
         while taken < BATCH_WEIGHT
             && let Some((event, weight)) = state.events.pop_front()
         {
@@ -131,7 +131,7 @@ impl Queue {
             state.urgent = false;
             state.events.shrink_to(BATCH_WEIGHT / size_of::<Event>());
         }
-        let has_room: bool = state.weight < ALL_LIMIT / 2;
+        let has_room = state.weight < ALL_LIMIT / 2;
         Batch { events, lost: if has_room { std::mem::take(&mut state.unreported_drops) } else { 0 } }
     }
 }

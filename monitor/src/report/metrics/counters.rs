@@ -7,7 +7,7 @@ use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec};
 use super::Page;
 use crate::report::encode::is_alert;
 use crate::report::event::{Detail, Event, LossStage, Source};
-use crate::report::verdict::{Rule, Verdict};
+use crate::report::verdict::Rule;
 
 /// These series, and the next, start at zero: `increase` does not see the first step of one that appears at 1.
 const REAPING_RULES: [Rule; 8] = [
@@ -48,11 +48,10 @@ pub struct Counters {
 
 impl Counters {
     pub fn new() -> prometheus::Result<Counters> {
-        let page: Page = Page::new()?;
+        let page = Page::new()?;
         let plain = |name: &str, help: &str| page.add(IntCounter::new(name, help)?);
-        let reaction: HistogramOpts =
-            HistogramOpts::new("reaction_seconds", "From an owner's death to the first signal.");
-        let counters: Counters = Counters {
+        let reaction = HistogramOpts::new("reaction_seconds", "From an owner's death to the first signal.");
+        let counters = Counters {
             reaped: page.counter("workloads_reaped_total", "Workloads reaped.", &["rule"])?,
             dry_run_reaps: page.counter("dry_run_reaps_total", "Workloads that only the dry run spared.", &["rule"])?,
             killed: page.counter("processes_killed_total", "Processes killed.", &["rule"])?,
@@ -77,7 +76,7 @@ impl Counters {
     }
 
     pub fn count(&self, event: &Event) {
-        let rule: &[&str] = &[event.verdict.as_ref().map_or("none", |verdict: &Verdict| verdict.rule.name())];
+        let rule = &[event.verdict.as_ref().map_or("none", |verdict| verdict.rule.name())];
         match &event.detail {
             Detail::MonitorStarted { source, .. } => self.has_probes.store(*source == Source::Ebpf, Ordering::Relaxed),
             Detail::EventsLost { count, stage: LossStage::Probes } => {

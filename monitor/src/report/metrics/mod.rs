@@ -60,8 +60,8 @@ impl Metrics {
     }
 
     fn checkup(&self, now: Instant) -> Checkup {
-        let (health, probes): (Health, bool) = (self.forwarders.health(), self.counters.has_probes());
-        let status: Condition = if now.duration_since(lock(&self.gauges).1) > STALLED_AFTER {
+        let (health, probes) = (self.forwarders.health(), self.counters.has_probes());
+        let status = if now.duration_since(lock(&self.gauges).1) > STALLED_AFTER {
             Condition::Stalled
         } else if !probes || health.write_error.is_some() || health.forwarders.iter().any(is_open) {
             Condition::Degraded
@@ -73,9 +73,9 @@ impl Metrics {
 
     /// In Prometheus's text format.
     fn render(&self) -> prometheus::Result<String> {
-        let (gauges, set_at): (Gauges, Instant) = lock(&self.gauges).clone();
-        let health: Health = self.forwarders.health();
-        let page: Page = Page::new()?;
+        let (gauges, set_at) = lock(&self.gauges).clone();
+        let health = self.forwarders.health();
+        let page = Page::new()?;
         for (name, help, value) in [
             ("processes", "Live processes in scope.", gauges.processes),
             ("table_entries", "Live processes, and dead ones kept for provenance.", gauges.table_size),
@@ -89,11 +89,11 @@ impl Metrics {
             page.gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value as f64);
         }
         page.gauge("build_info", "Always 1.", &["version"])?.with_label_values(&[VERSION]).set(1.0);
-        let workloads: GaugeVec = page.gauge("workloads", "Workloads in each state.", &["state"])?;
+        let workloads = page.gauge("workloads", "Workloads in each state.", &["state"])?;
         for (state, count) in &gauges.workloads_by_state {
             workloads.with_label_values(&[state]).set(*count as f64);
         }
-        let lost: IntCounterVec = page.counter("events_lost_total", "Events that were dropped.", &["stage"])?;
+        let lost = page.counter("events_lost_total", "Events that were dropped.", &["stage"])?;
         lost.with_label_values(&["probes"]).inc_by(self.counters.lost_by_probes());
         lost.with_label_values(&["log"]).inc_by(health.dropped_events);
         page.add_forwarders(&health.forwarders)?;
@@ -127,13 +127,13 @@ impl Page {
 
     fn add_forwarders(&self, forwarders: &[ForwarderHealth]) -> prometheus::Result<()> {
         const LABELS: &[&str] = &["forwarder"];
-        let lag: GaugeVec = self.gauge("forwarder_lag_bytes", "Log that the collector has yet to take.", LABELS)?;
-        let open: GaugeVec = self.gauge("forwarder_circuit_open", "1 while the collector is rarely tried.", LABELS)?;
-        let delivered: IntCounterVec = self.counter("forwarder_delivered_events_total", "Events taken.", LABELS)?;
-        let refused: IntCounterVec = self.counter("forwarder_refused_events_total", "Events passed over.", LABELS)?;
-        let gaps: IntCounterVec = self.counter("forwarder_gaps_total", "Times that rotation outran it.", LABELS)?;
+        let lag = self.gauge("forwarder_lag_bytes", "Log that the collector has yet to take.", LABELS)?;
+        let open = self.gauge("forwarder_circuit_open", "1 while the collector is rarely tried.", LABELS)?;
+        let delivered = self.counter("forwarder_delivered_events_total", "Events taken.", LABELS)?;
+        let refused = self.counter("forwarder_refused_events_total", "Events passed over.", LABELS)?;
+        let gaps = self.counter("forwarder_gaps_total", "Times that rotation outran it.", LABELS)?;
         for forwarder in forwarders {
-            let name: &[&str] = &[forwarder.name.as_str()];
+            let name = &[forwarder.name.as_str()];
             lag.with_label_values(name).set(forwarder.lag_bytes as f64);
             open.with_label_values(name).set(is_open(forwarder).into());
             delivered.with_label_values(name).inc_by(forwarder.delivered_events);

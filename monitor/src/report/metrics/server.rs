@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Builder;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
-use super::{Checkup, Condition, Metrics};
+use super::{Condition, Metrics};
 use crate::report::sync;
 
 const MOST_CONNECTIONS: usize = 16;
@@ -34,7 +34,7 @@ pub struct Server {
 
 impl Server {
     pub fn start(address: SocketAddr, metrics: Arc<Metrics>) -> anyhow::Result<Server> {
-        let listener: std::net::TcpListener = std::net::TcpListener::bind(address).with_context(|| {
+        let listener = std::net::TcpListener::bind(address).with_context(|| {
             format!("cannot serve metrics on {address}; set `listen` in [metrics] to a free address")
         })?;
         Server::on(listener, metrics)
@@ -43,12 +43,10 @@ impl Server {
     pub(super) fn on(listener: std::net::TcpListener, metrics: Arc<Metrics>) -> anyhow::Result<Server> {
         listener.set_nonblocking(true)?;
         let stop: Arc<Notify> = Arc::default();
-        let stopped: Arc<Notify> = stop.clone();
-        let thread: JoinHandle<()> = sync::spawn("metrics", move || {
-            let runtime: io::Result<Runtime> = Builder::new_current_thread().enable_all().build();
-            if let Err(error) =
-                runtime.and_then(|runtime: Runtime| runtime.block_on(serve(listener, metrics, &stopped)))
-            {
+        let stopped = stop.clone();
+        let thread = sync::spawn("metrics", move || {
+            let runtime = Builder::new_current_thread().enable_all().build();
+            if let Err(error) = runtime.and_then(|runtime| runtime.block_on(serve(listener, metrics, &stopped))) {
                 tracing::error!("cannot serve metrics: {error}");
             }
         })?;
@@ -64,10 +62,10 @@ impl Drop for Server {
 }
 
 async fn serve(listener: std::net::TcpListener, metrics: Arc<Metrics>, stop: &Notify) -> io::Result<()> {
-    let listener: TcpListener = TcpListener::from_std(listener)?;
-    let mut open: VecDeque<AbortHandle> = VecDeque::new();
+    let listener = TcpListener::from_std(listener)?;
+    let mut open = VecDeque::new();
     loop {
-        let accepted: io::Result<(TcpStream, SocketAddr)> = tokio::select! {
+        let accepted = tokio::select! {
             () = stop.notified() => return Ok(()),
             accepted = listener.accept() => accepted,
         };
@@ -90,11 +88,11 @@ async fn serve(listener: std::net::TcpListener, metrics: Arc<Metrics>, stop: &No
 }
 
 async fn answer(mut stream: TcpStream, metrics: Arc<Metrics>) -> anyhow::Result<()> {
-    let mut received: Vec<u8> = Vec::with_capacity(LONGEST_REQUEST);
-    let (is_head, (status, content_type, body)): (bool, (&str, &str, String)) = loop {
+    let mut received = Vec::with_capacity(LONGEST_REQUEST);
+    let (is_head, (status, content_type, body)) = loop {
         anyhow::ensure!(stream.read_buf(&mut received).await? > 0, "the client left");
-        let mut headers: [httparse::Header<'_>; MOST_HEADERS] = [httparse::EMPTY_HEADER; MOST_HEADERS];
-        let mut request: httparse::Request<'_, '_> = httparse::Request::new(&mut headers);
+        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+        let mut request = httparse::Request::new(&mut headers);
         match (request.parse(&received), request.method, request.path) {
             (Ok(httparse::Status::Complete(_)), Some(method), Some(target)) => {
                 break (method == "HEAD", route(method, target, &metrics)?);
@@ -103,7 +101,7 @@ async fn answer(mut stream: TcpStream, metrics: Arc<Metrics>) -> anyhow::Result<
             _ => break (false, ("400 Bad Request", PLAIN, String::new())),
         }
     };
-    let response: String = format!(
+    let response = format!(
         "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\nAllow: GET, HEAD\r\n\
          Connection: close\r\n\r\n{}",
         body.len(),
@@ -117,8 +115,8 @@ fn route(method: &str, target: &str, metrics: &Metrics) -> anyhow::Result<(&'sta
     Ok(match (method, target.split('?').next()) {
         ("GET" | "HEAD", Some("/metrics")) => ("200 OK", prometheus::TEXT_FORMAT, metrics.render()?),
         ("GET" | "HEAD", Some("/healthz")) => {
-            let checkup: Checkup = metrics.checkup(Instant::now());
-            let status: &str = if checkup.status == Condition::Stalled { "503 Service Unavailable" } else { "200 OK" };
+            let checkup = metrics.checkup(Instant::now());
+            let status = if checkup.status == Condition::Stalled { "503 Service Unavailable" } else { "200 OK" };
             (status, "application/json", serde_json::to_string(&checkup)? + "\n")
         }
         ("GET" | "HEAD", _) => ("404 Not Found", PLAIN, "try /metrics or /healthz\n".to_owned()),

@@ -28,22 +28,20 @@ fn is_name_byte(byte: u8) -> bool {
 }
 
 fn is_any_of(word: &[u8], list: &[&str]) -> bool {
-    list.iter().any(|known: &&str| word.eq_ignore_ascii_case(known.as_bytes()))
+    list.iter().any(|known| word.eq_ignore_ascii_case(known.as_bytes()))
 }
 
 fn starts_like(text: &[u8], prefix: &str) -> bool {
-    text.get(..prefix.len()).is_some_and(|start: &[u8]| start.eq_ignore_ascii_case(prefix.as_bytes()))
+    text.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
 }
 
 fn is_secret_name(name: &str) -> bool {
-    let bytes: &[u8] = name.as_bytes();
-    let has_part: bool =
-        (0..bytes.len()).any(|at: usize| SECRET_PARTS.iter().any(|part: &&str| starts_like(&bytes[at..], part)));
+    let bytes = name.as_bytes();
+    let has_part = (0..bytes.len()).any(|at| SECRET_PARTS.iter().any(|part| starts_like(&bytes[at..], part)));
     // `accessKey`, `SSHPASS`: the last word of a name that has no separators.
-    let has_ending: bool =
-        ["key", "pass"].iter().any(|end: &&str| starts_like(&bytes[bytes.len().saturating_sub(end.len())..], end));
-    let has_word: bool =
-        bytes.split(|byte: &u8| !byte.is_ascii_alphanumeric()).any(|word: &[u8]| is_any_of(word, &SECRET_WORDS));
+    let has_ending =
+        ["key", "pass"].iter().any(|end| starts_like(&bytes[bytes.len().saturating_sub(end.len())..], end));
+    let has_word = bytes.split(|byte| !byte.is_ascii_alphanumeric()).any(|word| is_any_of(word, &SECRET_WORDS));
     (has_part || has_ending || has_word) && name != HARMLESS_FLAG
 }
 
@@ -62,9 +60,9 @@ pub fn redact_argument(mut argument: String, follows_secret_flag: bool) -> Strin
     if follows_secret_flag && is_value(&argument) {
         return REDACTED.to_owned();
     }
-    let (name, rest): (&str, &str) = argument.split_at(argument.bytes().take_while(|b: &u8| is_name_byte(*b)).count());
-    let separator: Option<&str> = ["=", ": "].into_iter().find(|separator: &&str| rest.starts_with(separator));
-    if let Some(separator) = separator.filter(|separator: &&str| rest.len() > separator.len() && is_secret_name(name)) {
+    let (name, rest) = argument.split_at(argument.bytes().take_while(|b| is_name_byte(*b)).count());
+    let separator = ["=", ": "].into_iter().find(|separator| rest.starts_with(separator));
+    if let Some(separator) = separator.filter(|separator| rest.len() > separator.len() && is_secret_name(name)) {
         argument.replace_range(name.len() + separator.len().., REDACTED);
     }
     redact(argument)
@@ -79,15 +77,15 @@ pub fn redact(mut text: String) -> String {
 }
 
 fn redact_once(text: &str) -> Option<String> {
-    let mut result: String = String::new();
-    let mut copied: usize = 0;
+    let mut result = String::new();
+    let mut copied = 0;
     // What comes before this has been searched for the start of a secret.
-    let mut floor: usize = 0;
+    let mut floor = 0;
     for (at, character) in text.char_indices() {
         if at < floor {
             continue;
         }
-        let secret: Option<Range<usize>> = match character {
+        let secret = match character {
             '=' => assigned_secret(text, at, at + 1),
             '%' if starts_like(&text.as_bytes()[at..], "%3d") => assigned_secret(text, at, at + 3),
             ':' if text[at..].starts_with("://") => url_user_info(text, at + 3),
@@ -96,7 +94,7 @@ fn redact_once(text: &str) -> Option<String> {
             _ if is_gap(character) => flagged_secret(text, at),
             _ => None,
         };
-        let Some(secret) = secret.filter(|secret: &Range<usize>| !secret.is_empty()) else { continue };
+        let Some(secret) = secret.filter(|secret| !secret.is_empty()) else { continue };
         floor = secret.end;
         if &text[secret.clone()] != REDACTED {
             result.push_str(&text[copied..secret.start]);
@@ -109,17 +107,17 @@ fn redact_once(text: &str) -> Option<String> {
 
 /// Splits the name off the end of `text`.
 fn split_name(text: &str) -> (&str, &str) {
-    text.split_at(text.len() - text.bytes().rev().take_while(|byte: &u8| is_name_byte(*byte)).count())
+    text.split_at(text.len() - text.bytes().rev().take_while(|byte| is_name_byte(*byte)).count())
 }
 
 fn span(text: &str, start: usize, ends_at: impl Fn(char) -> bool) -> Range<usize> {
-    start..text[start..].find(ends_at).map_or(text.len(), |length: usize| start + length)
+    start..text[start..].find(ends_at).map_or(text.len(), |length| start + length)
 }
 
 /// One word as a shell reads it: quotes and backslashes keep spaces inside.
 fn shell_word(text: &str, start: usize) -> Range<usize> {
-    let mut quote: Option<char> = None;
-    let mut escaped: bool = false;
+    let mut quote = None;
+    let mut escaped = false;
     for (length, character) in text[start..].char_indices() {
         match character {
             _ if escaped => escaped = false,
@@ -135,11 +133,11 @@ fn shell_word(text: &str, start: usize) -> Range<usize> {
 
 /// `--token=abc`, `API_KEY=abc`, `?token=abc&page=2`
 fn assigned_secret(text: &str, sign: usize, value: usize) -> Option<Range<usize>> {
-    let (before, name): (&str, &str) = split_name(&text[..sign]);
+    let (before, name) = split_name(&text[..sign]);
     if before.ends_with(['?', '&', '#']) {
-        let last_word: &str = name.rsplit(['-', '_']).next().unwrap_or(name);
-        let is_secret: bool = is_secret_name(name) || is_any_of(last_word.as_bytes(), &SECRET_PARAMETERS);
-        return is_secret.then(|| span(text, value, |character: char| character == '&' || is_gap(character)));
+        let last_word = name.rsplit(['-', '_']).next().unwrap_or(name);
+        let is_secret = is_secret_name(name) || is_any_of(last_word.as_bytes(), &SECRET_PARAMETERS);
+        return is_secret.then(|| span(text, value, |character| character == '&' || is_gap(character)));
     }
     is_secret_name(name).then(|| shell_word(text, value))
 }
@@ -149,7 +147,7 @@ fn flagged_secret(text: &str, gap: usize) -> Option<Range<usize>> {
     if !is_secret_flag(split_name(&text[..gap]).1) {
         return None;
     }
-    let value: Range<usize> = shell_word(text, span(text, gap, |character: char| !is_gap(character)).end);
+    let value = shell_word(text, span(text, gap, |character| !is_gap(character)).end);
     is_value(&text[value.clone()]).then_some(value)
 }
 
@@ -160,39 +158,37 @@ fn listed_secret(text: &str, comma: usize) -> Option<Range<usize>> {
         return None;
     }
     // Python may have a letter before the quote.
-    let opening: usize = span(text, comma + 1, |next: char| !is_gap(next) && !next.is_ascii_lowercase()).end;
-    let quote: char = text[opening..].chars().next().filter(|next: &char| QUOTES.contains(next))?;
-    let value: Range<usize> = span(text, opening + 1, |next: char| next == quote);
+    let opening = span(text, comma + 1, |next| !is_gap(next) && !next.is_ascii_lowercase()).end;
+    let quote = text[opening..].chars().next().filter(|next| QUOTES.contains(next))?;
+    let value = span(text, opening + 1, |next| next == quote);
     is_value(&text[value.clone()]).then_some(value)
 }
 
 /// `Authorization: Bearer abc`, `X-Api-Key: abc`, `"password":"abc"`; but not prose, as in `bad token: too short`.
 fn labelled_secret(text: &str, colon: usize) -> Option<Range<usize>> {
-    let label: &str = text[..colon].trim_end_matches(['"', '\'']);
-    let (before, name): (&str, &str) = split_name(label);
+    let label = text[..colon].trim_end_matches(['"', '\'']);
+    let (before, name) = split_name(label);
     let is_header: bool = name.starts_with(|first: char| first.is_ascii_uppercase()) || name.contains('-');
-    let is_label: bool = label.len() < colon || is_header || name == "authorization";
+    let is_label = label.len() < colon || is_header || name == "authorization";
     if !is_label || before.ends_with('/') || !is_secret_name(name) {
         return None;
     }
-    let start: usize = span(text, colon + 1, |character: char| !is_gap(character)).end;
-    let scheme: Option<&str> =
-        AUTHORIZATION_SCHEMES.into_iter().find(|scheme: &&str| starts_like(&text.as_bytes()[start..], scheme));
+    let start = span(text, colon + 1, |character| !is_gap(character)).end;
+    let scheme = AUTHORIZATION_SCHEMES.into_iter().find(|scheme| starts_like(&text.as_bytes()[start..], scheme));
     Some(shell_word(text, start + scheme.map_or(0, str::len)))
 }
 
 /// `ws://user:abc@host`, also with a `/` that should have been escaped; but not `http://host:80/@vite`.
 fn url_user_info(text: &str, start: usize) -> Option<Range<usize>> {
-    let authority: &str = &text[span(text, start, |c: char| matches!(c, '/' | '?' | '#') || is_gap(c))];
-    let has_no_port: bool = !authority.starts_with('[')
-        && authority.split_once(':').is_some_and(|(_, port): (&str, &str)| port.parse::<u16>().is_err());
-    let searched: &str =
-        if has_no_port && !authority.contains('@') { &text[span(text, start, is_gap)] } else { authority };
-    searched.rfind('@').map(|length: usize| start..start + length)
+    let authority = &text[span(text, start, |c| matches!(c, '/' | '?' | '#') || is_gap(c))];
+    let has_no_port =
+        !authority.starts_with('[') && authority.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
+    let searched = if has_no_port && !authority.contains('@') { &text[span(text, start, is_gap)] } else { authority };
+    searched.rfind('@').map(|length| start..start + length)
 }
 
 /// `--proxy-server=user:abc@host:3128`
 fn bare_password(text: &str, start: usize) -> Option<Range<usize>> {
-    let rest: &str = &text[span(text, start, |character: char| matches!(character, '/' | ':') || is_gap(character))];
-    rest.rfind('@').map(|length: usize| start..start + length)
+    let rest = &text[span(text, start, |character| matches!(character, '/' | ':') || is_gap(character))];
+    rest.rfind('@').map(|length| start..start + length)
 }

@@ -4,7 +4,6 @@ mod credentials;
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize};
@@ -48,11 +47,11 @@ fn steers_a_display(character: char) -> bool {
 }
 
 fn visible(bytes: &[u8]) -> String {
-    let text: Cow<'_, str> = String::from_utf8_lossy(bytes);
+    let text = String::from_utf8_lossy(bytes);
     if !text.contains(steers_a_display) {
         return text.into_owned();
     }
-    let mut shown: String = String::with_capacity(text.len());
+    let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
         match character {
             '\0'..' ' => shown.extend(char::from_u32(CONTROL_PICTURES + u32::from(character))),
@@ -75,11 +74,11 @@ pub struct Command {
 
 impl Command {
     pub fn new<'a>(executable: &[u8], args: impl IntoIterator<Item = &'a [u8]>, truncated: bool) -> Command {
-        let mut cleaned: Vec<Text> = Vec::new();
-        let mut follows_secret_flag: bool = false;
+        let mut cleaned = Vec::new();
+        let mut follows_secret_flag = false;
         for arg in args {
-            let shown: String = visible(arg);
-            let is_secret_flag: bool = credentials::is_secret_flag(&shown);
+            let shown = visible(arg);
+            let is_secret_flag = credentials::is_secret_flag(&shown);
             cleaned.push(Text(credentials::redact_argument(shown, follows_secret_flag)));
             follows_secret_flag = is_secret_flag;
         }
@@ -97,7 +96,7 @@ impl Command {
 
     /// The start of the command line, ending in [`CUT_MARK`] if there is more.
     pub fn short(&self) -> Text {
-        let line: String = self.to_string();
+        let line = self.to_string();
         match line.char_indices().nth(SHORT_CHARS) {
             Some((cut, _)) => Text::new(format!("{} {CUT_MARK}", &line[..cut])),
             None => Text::new(line),

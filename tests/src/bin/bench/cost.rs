@@ -38,7 +38,7 @@ fn start_snoops() -> Crowd {
 
 pub fn cpu_for_each_process() {
     const PROCESSES: usize = 5000;
-    let microseconds_of = |watchers: &[u32]| -> f64 {
+    let microseconds_of = |watchers: &[u32]| {
         let used = || watchers.iter().map(|&pid| usage::cpu_time(pid)).sum::<Duration>();
         let before = used();
         load::short_processes(PROCESSES);

@@ -15,7 +15,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
-use procwarden_tests::orders::{CONTROL_VARIABLE, Reply};
+use procwarden_tests::orders::CONTROL_VARIABLE;
 use procwarden_tests::{Group, Launch, Order};
 
 use crate::{server, stay, sys};
@@ -38,7 +38,7 @@ impl Puppet {
         while let Some(Ok(line)) = lines.next() {
             let order: Order = serde_json::from_str(&line)?;
             let is_fork = matches!(order, Order::Fork | Order::ForkSibling);
-            let reply: Reply = self.carry_out(order).map_err(|error| format!("{error:#}"));
+            let reply = self.carry_out(order).map_err(|error| format!("{error:#}"));
             if is_fork && reply == Ok(0) {
                 drop((test, lines));
                 return self.obey();
