@@ -97,8 +97,7 @@ pub fn sched_process_exec(context: RawTracePointContext) -> i32 {
         return 0;
     }
     // SAFETY: the value is this CPU's alone while the program runs.
-    let Some(scratch): Option<&mut Scratch> = SCRATCH.get_ptr_mut(0).map(|value: *mut Scratch| unsafe { &mut *value })
-    else {
+    let Some(scratch): Option<&mut Scratch> = SCRATCH.get_ptr_mut(0).map(|value| unsafe { &mut *value }) else {
         return 0;
     };
     scratch.record = record(kind::EXEC, subject);

@@ -19,10 +19,6 @@ static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 #[map]
 static DROPS: Array<u64> = Array::with_max_entries(1, 0);
 
-/// Not zero while the daemon has no timer for ordinary records.
-#[map]
-static DOZING: Array<u32> = Array::with_max_entries(1, 0);
-
 /// Pids of owners, wrappers and workloads' main processes.
 #[map]
 static WATCHED: HashMap<u32, u8> = HashMap::with_max_entries(16384, 0);
@@ -50,9 +46,7 @@ pub fn record(kind: u16, subject: Task) -> Record {
 #[inline(always)]
 pub fn send<T: ?Sized>(data: &T, urgent: bool) {
     let unread: u64 = RECORDS.query(BPF_RB_AVAIL_DATA.into());
-    let ends_a_doze: bool = unread == 0 && DOZING.get(0).is_some_and(|flag: &u32| *flag != 0);
-    let wake: u32 =
-        if urgent || ends_a_doze || unread > WAKE_AT_BYTES { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    let wake = if urgent || unread > WAKE_AT_BYTES { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     if (urgent || unread < ORDINARY_BYTES) && RECORDS.output::<T>(data, wake.into()).is_ok() {
         return;
     }

@@ -1,8 +1,6 @@
 //! What the probes see. These also run on older kernels in `cargo xtask vm`, so they use only the stand-in and busybox.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::time::{Duration, Instant};
 
 use procwarden_tests::{Browser, Cgroup, Daemon, Event, Launch, Order, Puppet, Setup, Signal};
 use procwarden_tests::{isolated, paths, process, scene, wait_until};
@@ -43,33 +41,6 @@ fn ten_thousand_short_processes_each_give_one_fork_one_exec_and_one_end() {
         assert_eq!(lives.len(), count);
         for (id, life) in lives {
             assert_eq!(life, ["fork", "exec", "end"], "process {id}");
-        }
-    });
-}
-
-/// How long the daemon's loop means to sleep yet.
-fn alarm_of(daemon: &Daemon) -> Option<Duration> {
-    let infos = fs::read_dir(format!("/proc/{}/fdinfo", daemon.pid())).unwrap().flatten();
-    infos.flat_map(|entry| fs::read_to_string(entry.path())).find_map(|info| {
-        let (seconds, _) = info.split_once("it_value: (")?.1.split_once(',')?;
-        Some(Duration::from_secs(seconds.parse().unwrap()))
-    })
-}
-
-#[test]
-fn on_a_quiet_host_the_daemon_dozes_and_any_process_wakes_it() {
-    isolated(|| {
-        let daemon = logging_all().start();
-        // The second time shows that it dozes again.
-        for _ in 0..2 {
-            wait_until("a process to be logged before the alarm of a dozing daemon", || {
-                let now = Instant::now();
-                let Some(left) = alarm_of(&daemon).filter(|left| left.as_secs() >= 3) else { return false };
-                let mut child = short_process().command().spawn().unwrap();
-                child.wait().unwrap();
-                daemon.about("end", child.id());
-                now.elapsed() < left
-            });
         }
     });
 }

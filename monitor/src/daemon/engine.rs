@@ -82,14 +82,6 @@ impl Engine {
         }
     }
 
-    /// Whatever needs a step will end the wait by itself.
-    pub fn can_doze(&mut self) -> bool {
-        // Nothing tells when a shortage of threads or descriptors is over.
-        self.source.probes().is_some_and(|probes| probes.is_dozing())
-            && !self.lanes.lacks_a_thread()
-            && self.warden.strikes().is_empty()
-    }
-
     pub fn step(&mut self, answer: Option<Observation>) {
         self.lanes.retry();
         if let Some(answer) = answer {

@@ -86,10 +86,6 @@ impl Lanes {
         })
     }
 
-    pub fn lacks_a_thread(&self) -> bool {
-        self.lacks_a_thread
-    }
-
     /// A host that leaks browsers can run out of pids, so a thread may start only at a later try.
     pub fn retry(&mut self) {
         if std::mem::take(&mut self.lacks_a_thread) {

@@ -42,6 +42,8 @@ use crate::report::Reporter;
 use crate::report::event::{self, Detail, Event};
 use crate::report::redact::Text;
 
+/// Ordinary records do not wake the loop, and still have to be in the log within a second.
+const DRAIN_EVERY: Duration = Duration::from_millis(750);
 /// For verdicts under way. What is left is finished after the next start.
 const STOP_LIMIT: Duration = Duration::from_secs(1);
 
@@ -84,7 +86,7 @@ pub fn run(config_path: Option<PathBuf>, flags: Overrides) -> Result<()> {
             flags,
             degraded_because,
             started: None,
-            heartbeat: Heartbeat::new(sd_notify::watchdog_enabled()),
+            heartbeat: Heartbeat::new(sd_notify::watchdog_enabled().is_some()),
         };
         daemon.serve(signals, calls).await;
         daemon.stop().await;
@@ -128,7 +130,6 @@ fn notify(state: NotifyState<'_>) {
 impl Daemon {
     async fn serve(&mut self, [mut terminate, mut interrupt, mut hangup]: [Signal; 3], mut calls: Receiver<Call>) {
         loop {
-            let limit = self.heartbeat.longest_sleep(self.engine.can_doze());
             tokio::select! {
                 biased;
                 _ = terminate.recv() => return,
@@ -138,7 +139,7 @@ impl Daemon {
                     self.step(None);
                 }
                 Some(call) = calls.recv(), if self.started.is_some() => self.answer(call),
-                answer = self.engine.wait(limit) => self.step(answer),
+                answer = self.engine.wait(DRAIN_EVERY) => self.step(answer),
             }
         }
     }

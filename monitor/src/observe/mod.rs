@@ -7,7 +7,6 @@ pub mod descriptors;
 pub mod directory;
 mod display;
 mod downloads;
-mod doze;
 pub mod exits;
 pub mod inspector;
 pub mod patience;

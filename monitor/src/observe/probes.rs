@@ -19,7 +19,6 @@ use crate::model::catalogue::Catalogue;
 use crate::model::identity::Moment;
 use crate::model::observation::Observation;
 use crate::observe::btf::Btf;
-use crate::observe::doze::Doze;
 pub use crate::observe::record::Decoder;
 
 pub const BTF: &str = "/sys/kernel/btf/vmlinux";
@@ -33,7 +32,6 @@ const NEEDS_PRIVILEGE: &str =
 pub struct Probes {
     records: RingBuf<MapData>,
     drops: Array<MapData, u64>,
-    doze: Doze,
     watched: HashMap<MapData, u32, u8>,
     ports: HashMap<MapData, u64, u8>,
     names: HashMap<MapData, u64, u8>,
@@ -90,7 +88,6 @@ impl Probes {
         Ok(Probes {
             records: map("RECORDS")?.try_into()?,
             drops: map("DROPS")?.try_into()?,
-            doze: Doze::new(map("DOZING")?.try_into()?),
             watched: map("WATCHED")?.try_into()?,
             ports: map("PORTS")?.try_into()?,
             names: map("NAMES")?.try_into()?,
@@ -122,20 +119,7 @@ impl Probes {
 
     /// Hands over every record up to the present, with each gap in its place.
     pub fn drain(&mut self, decoder: &Decoder, mut take: impl FnMut(Moment, Observation)) {
-        let (present, mut found_records) = (clock::now(), false);
-        self.read_until(present, decoder, |at, observation| {
-            found_records = true;
-            take(at, observation);
-        });
-        self.doze.drained(present, found_records);
-    }
-
-    /// Any record will wake the daemon, and not only an urgent one.
-    pub fn is_dozing(&self) -> bool {
-        self.doze.is_dozing()
-    }
-
-    fn read_until(&mut self, present: Moment, decoder: &Decoder, mut take: impl FnMut(Moment, Observation)) {
+        let present = clock::now();
         loop {
             let Some(decoded) = self.records.next().map(|bytes| decoder.decode(&bytes)) else {
                 // A record that is still being written hides those behind it.

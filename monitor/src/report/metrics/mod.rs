@@ -19,7 +19,7 @@ use crate::report::forward::Forwarders;
 use crate::report::health::{ForwarderHealth, ForwarderState, Health};
 use crate::report::sync::lock;
 
-/// The daemon's loop reports at least every five seconds.
+/// The daemon's loop reports more than once a second.
 const STALLED_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Metrics {
