@@ -1,10 +1,9 @@
-//! The only place that reads the time.
+//! The clock that the core and the log go by, and its relation to the wall clock.
 
 use std::time::{Duration, SystemTime};
 
+use monitor_core::domain::Moment;
 use rustix::time::{ClockId, clock_gettime};
-
-use crate::model::identity::Moment;
 
 pub fn now() -> Moment {
     let time = clock_gettime(ClockId::Boottime);

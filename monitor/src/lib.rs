@@ -7,12 +7,16 @@ mod commands;
 mod config;
 mod control;
 mod daemon;
-#[cfg(test)]
-mod fuzz;
 mod ledger;
-mod model;
 mod observe;
-mod policy;
 mod report;
+mod slow;
 
 pub use cli::main;
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -4,38 +4,39 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::sync::{Arc, Mutex};
 
+use monitor_core::domain::Directory;
 use rustix::fs::{FileType, Mode, OFlags, fstat, openat};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
 
-use crate::model::inspection::Directory;
 use crate::observe::descriptors::Descriptors;
 use crate::observe::directory::{self, Opened};
-use crate::observe::patience;
-use crate::observe::process::ProcDir;
-use crate::report::sync::lock;
+use crate::observe::process::{ProcDir, all_pids, if_visible};
 
 const ARGS_BYTES: usize = 256 * 1024;
 const PATH_BYTES: usize = 4096;
 
 /// A process that names one of the directories in its arguments, is inside it, has a file of it open, or has it mounted.
-pub fn user_of(directories: Vec<Directory>, owner_uid: u32) -> io::Result<Option<u32>> {
+pub fn user_of(directories: &[Directory], owner_uid: u32) -> io::Result<Option<u32>> {
     // What `mountinfo` shows depends on the namespace and on the root directory.
-    let views: Mutex<HashSet<(u64, Vec<u8>)>> = Mutex::default();
-    let users = patience::look_at_all(move |pid| {
-        let process = Arc::new(ProcDir::of_pid(pid)?.living_thread()?);
-        if pid != std::process::id() && uses(&process, &directories, owner_uid)? {
-            return Ok(Some(pid));
+    let mut views = HashSet::new();
+    let mut is_user = |pid| -> io::Result<bool> {
+        let process = ProcDir::of_pid(pid)?.living_thread()?;
+        if pid != std::process::id() && uses(&process, directories, owner_uid)? {
+            return Ok(true);
         }
         let view = (process.namespace("mnt")?, process.link("root").unwrap_or_default());
-        let is_new = !lock(&views).contains(&view);
-        let has_it_mounted = is_new && mounts(&process, &directories)?;
-        lock(&views).insert(view);
-        Ok(has_it_mounted.then_some(pid))
-    })?;
-    Ok(users.first().copied())
+        let has_it_mounted = !views.contains(&view) && mounts(&process, directories)?;
+        views.insert(view);
+        Ok(has_it_mounted)
+    };
+    for pid in all_pids()? {
+        if if_visible(is_user(pid))? == Some(true) {
+            return Ok(Some(pid));
+        }
+    }
+    Ok(None)
 }
 
 /// The fourth field of a mount is the path, within its file system, of what was bound.
@@ -55,12 +56,14 @@ fn mounts(process: &ProcDir, directories: &[Directory]) -> io::Result<bool> {
 }
 
 /// The name alone is matched, since the rest of the path differs between mount namespaces.
-fn uses(process: &Arc<ProcDir>, directories: &[Directory], owner_uid: u32) -> io::Result<bool> {
+fn uses(process: &ProcDir, directories: &[Directory], owner_uid: u32) -> io::Result<bool> {
     let uid = process.user()?.0;
     let names_one = |text: &[u8], link: Option<&dyn Fn() -> String>| {
         directories.iter().filter(|it| mentions(text, it.path.relative.as_bytes())).any(|ours| {
-            let (process, ours, link) = (Arc::clone(process), ours.clone(), link.map(|name| name()));
-            !patience::read_files_of(uid, move || means_a_namesake(&process, &ours, link.as_deref())).unwrap_or(false)
+            let link = link.map(|name| name());
+            !process
+                .read_folder(&ours.path.folder, || means_a_namesake(process, ours, link.as_deref()))
+                .unwrap_or(false)
         })
     };
     let args = match process.read_memory("cmdline", ARGS_BYTES) {

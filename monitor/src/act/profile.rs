@@ -5,14 +5,14 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::thread::{self};
 
+use monitor_core::messages::{Removal, RemovalRequest};
 use nix::unistd::{Gid, Uid, geteuid, setfsgid, setfsuid};
-use rustix::fs::{AtFlags, Dir, FileType, fstat, statat, unlinkat};
+use rustix::fs::{AtFlags, Dir, FileType, Stat, fstat, statat, unlinkat};
 use rustix::io::Errno;
 
 use crate::act::in_use;
-use crate::model::inspection::Throwaway;
-use crate::model::observation::Removal;
 use crate::observe::directory::{self, Opened, Roots};
+use crate::slow::{Resource, with_deadline};
 
 /// Each level holds a descriptor. A real profile is about ten deep.
 const MAX_DEPTH: usize = 64;
@@ -24,47 +24,70 @@ struct Freed {
     inodes: u64,
 }
 
-/// A browser closes its singleton socket only some time after its end is known. While `just_ended`, a listener there is
-/// waited for. Later it is taken for another browser's, and its directory is left alone.
-pub fn remove(throwaway: &Throwaway, just_ended: bool) -> Removal {
-    attempt(throwaway, just_ended).unwrap_or_else(|error| Removal::TryAgain(error.to_string()))
+impl Freed {
+    fn add(&mut self, file: &Stat) {
+        self.bytes += file.st_blocks as u64 * BLOCK_BYTES;
+        self.inodes += 1;
+    }
 }
 
-fn attempt(throwaway: &Throwaway, just_ended: bool) -> io::Result<Removal> {
+pub fn remove(request: &RemovalRequest) -> Removal {
+    let throwaway = &request.throwaway;
+    let as_removal = |work: &dyn Fn() -> io::Result<Removal>| {
+        with_deadline(throwaway.uid, Resource::Removal(throwaway.profile.path.full()), work)
+    };
+    let attempt = || {
+        let (profile, singleton) = directory::read_folder_of(throwaway, || open(request))?;
+        let directories: Vec<_> = profile.iter().chain(&singleton).map(|it| it.identity.clone()).collect();
+        if directories.is_empty() {
+            return Ok(Removal::Nothing);
+        }
+        if let Some(pid) = in_use::user_of(&directories, throwaway.uid)? {
+            return Ok(Removal::TryAgain(format!("pid {pid} uses it")));
+        }
+        // The second deadline refuses a thread that was left behind during the search, whose findings are old by now.
+        as_removal(&|| {
+            as_user(throwaway.uid, throwaway.gid, || delete(profile.as_ref(), singleton.as_ref(), request.just_ended))
+        })
+    };
+    as_removal(&attempt).unwrap_or_else(|error| Removal::TryAgain(error.to_string()))
+}
+
+/// The profile and the singleton directory, each if it is still the same and still its user's.
+fn open(RemovalRequest { throwaway, classifier, .. }: &RemovalRequest) -> io::Result<(Option<Opened>, Option<Opened>)> {
     let mut roots = Roots::default();
-    let Some(root) = roots.leading_to(throwaway)? else { return Ok(Removal::Nothing) };
+    let Some(root) = roots.leading_to(throwaway)? else { return Ok((None, None)) };
     let is_theirs = |opened: &Opened| opened.uid == throwaway.uid;
     let profile = directory::reopen(root, &throwaway.profile)?.filter(is_theirs);
     let singleton = match (&throwaway.singleton, &profile) {
         (Some(known), _) => directory::reopen(root, known)?.filter(is_theirs),
-        (None, Some(profile)) => directory::singleton(root, profile, &throwaway.singleton_folder),
+        (None, Some(profile)) => {
+            directory::singleton(root, profile, &throwaway.singleton_folder, &classifier.catalogue)
+        }
         (None, None) => None,
     };
-    if let Some(pid) =
-        in_use::user_of(profile.iter().chain(&singleton).map(|it| it.identity.clone()).collect(), throwaway.uid)?
-    {
-        return Ok(Removal::TryAgain(format!("pid {pid} uses it")));
+    Ok((profile, singleton))
+}
+
+fn delete(profile: Option<&Opened>, singleton: Option<&Opened>, just_ended: bool) -> io::Result<Removal> {
+    let mut to_remove = Vec::from_iter(profile);
+    if let Some(singleton) = singleton {
+        let is_singleton_file = |name: &CString| name.as_bytes().starts_with(b"Singleton");
+        match in_use::has_listener(singleton)? {
+            true if just_ended => return Ok(Removal::TryAgain("its singleton socket is still open".to_owned())),
+            false if names_in(&singleton.directory)?.iter().all(is_singleton_file) => to_remove.push(singleton),
+            _ => {}
+        }
     }
-    as_user(throwaway.uid, throwaway.gid, || {
-        let mut doomed: Vec<&Opened> = profile.iter().collect();
-        if let Some(singleton) = &singleton {
-            let is_singleton_file = |name: &CString| name.as_bytes().starts_with(b"Singleton");
-            match in_use::has_listener(singleton)? {
-                true if just_ended => return Ok(Removal::TryAgain("its singleton socket is still open".to_owned())),
-                false if names_in(&singleton.directory)?.iter().all(is_singleton_file) => doomed.push(singleton),
-                _ => {}
-            }
-        }
-        let Some(path) = doomed.first().map(|it| it.identity.path.full()) else {
-            return Ok(Removal::Nothing);
-        };
-        let mut freed = Freed::default();
-        // The profile goes last, since it holds the link by which a second attempt would find the other.
-        for opened in doomed.into_iter().rev() {
-            remove_directory(&opened.parent, &CString::new(opened.name.as_str())?, &opened.directory, 0, &mut freed)?;
-        }
-        Ok(Removal::Done { path, bytes: freed.bytes, inodes: freed.inodes })
-    })
+    let Some(path) = to_remove.first().map(|it| it.identity.path.full()) else {
+        return Ok(Removal::Nothing);
+    };
+    let mut freed = Freed::default();
+    // The profile goes last, since it holds the link by which a second attempt would find the other.
+    for opened in to_remove.into_iter().rev() {
+        remove_directory(&opened.parent, &CString::new(opened.name.as_str())?, &opened.directory, 0, &mut freed)?;
+    }
+    Ok(Removal::Done { path, bytes: freed.bytes, inodes: freed.inodes })
 }
 
 /// Only the file system ids change, and on a thread that ends afterwards. With more, the user could signal the daemon.
@@ -114,7 +137,7 @@ fn remove_directory(
     }
     outcome?;
     unlinkat(parent, name, AtFlags::REMOVEDIR)?;
-    (freed.bytes, freed.inodes) = (freed.bytes + own.st_blocks as u64 * BLOCK_BYTES, freed.inodes + 1);
+    freed.add(&own);
     Ok(())
 }
 
@@ -123,7 +146,7 @@ fn remove_entry(parent: &OwnedFd, name: &CStr, uid: u32, depth: usize, freed: &m
     if FileType::from_raw_mode(found.st_mode) != FileType::Directory {
         unlinkat(parent, name, AtFlags::empty())?;
         if found.st_nlink == 1 {
-            (freed.bytes, freed.inodes) = (freed.bytes + found.st_blocks as u64 * BLOCK_BYTES, freed.inodes + 1);
+            freed.add(&found);
         }
         return Ok(());
     }

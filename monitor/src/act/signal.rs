@@ -1,60 +1,54 @@
-//! Signals, which go only to one process whose identity has been checked. Never to a pid, and never to a group.
+//! Signals, which go only to one process whose identity has been checked, and only on an order of the core.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 
+use monitor_core::catalogue::base_name;
+use monitor_core::domain::{self, ProcessId};
+use monitor_core::messages::{HeldProcess, Order, SignalResult, Victim};
 use procfs::process::{StatM, Status};
 use rustix::process::{Signal, pidfd_send_signal};
 
-use crate::model::catalogue::CloseSignal;
-use crate::model::identity::ProcessId;
-use crate::model::program::base_name;
-use crate::model::workload::Force;
 use crate::observe::process::ProcDir;
 
 pub struct Verified {
+    id: ProcessId,
     pidfd: OwnedFd,
     process: ProcDir,
-    /// Resident and not backed by a file.
-    pub memory_bytes: u64,
-    /// Present if it was asked for.
-    name: Option<Vec<u8>>,
+    pub facts: HeldProcess,
 }
 
 impl Verified {
     /// Fails with ESRCH or ENOENT if the process has ended, whoever has its pid now.
-    pub fn open(id: ProcessId, read_name: bool) -> io::Result<Verified> {
-        let (pidfd, process) = ProcDir::with_pidfd(id)?;
+    pub fn open(victim: &Victim) -> io::Result<Verified> {
+        let (pidfd, mut process) = ProcDir::with_pidfd(victim.id)?;
         let pages: StatM = process.parse("statm")?;
         let memory_bytes = pages.resident.saturating_sub(pages.shared) * procfs::page_size();
-        let (process, name) = if read_name {
-            let thread = process.living_thread()?;
-            let name = base_name(&thread.executable()?.0).to_vec();
-            (thread, Some(name))
-        } else {
-            (process, None)
-        };
-        Ok(Verified { pidfd, process, memory_bytes, name })
+        let mut name = None;
+        if victim.expected_name.is_some() {
+            process = process.living_thread()?;
+            name = Some(base_name(&process.executable()?.0).to_vec());
+        }
+        Ok(Verified { id: victim.id, pidfd, process, facts: HeldProcess { memory_bytes, name } })
     }
 
-    pub fn name(&self) -> Option<&[u8]> {
-        self.name.as_deref()
-    }
-
-    /// False if no signal was called for.
-    pub fn send(&self, force: Force) -> io::Result<bool> {
-        let signal = match force {
-            Force::LetExit => return Ok(false),
-            Force::Kill => return Ok(pidfd_send_signal(&self.pidfd, Signal::KILL).map(|()| true)?),
-            Force::Close(CloseSignal::Interrupt) => (!self.was_interrupted()?).then_some(Signal::INT),
-            Force::Close(CloseSignal::Terminate) | Force::Terminate => Some(Signal::TERM),
+    pub fn send(&self, order: &Order) -> io::Result<SignalResult> {
+        if order.victim() != self.id {
+            return Err(ErrorKind::InvalidInput.into());
+        }
+        let signal = match order.signal() {
+            domain::Signal::Interrupt => (!self.was_interrupted()?).then_some(Signal::INT),
+            domain::Signal::Terminate => Some(Signal::TERM),
+            domain::Signal::Kill => Some(Signal::KILL),
         };
         if let Some(signal) = signal {
             pidfd_send_signal(&self.pidfd, signal)?;
         }
-        // A stopped process acts on nothing until it runs. One that has died already needs no waking.
-        let _ = pidfd_send_signal(&self.pidfd, Signal::CONT);
-        Ok(signal.is_some())
+        // A stopped process acts on nothing else until it runs. One that has died already needs no waking.
+        if signal != Some(Signal::KILL) {
+            let _ = pidfd_send_signal(&self.pidfd, Signal::CONT);
+        }
+        Ok(if signal.is_some() { SignalResult::Sent } else { SignalResult::Withheld })
     }
 
     /// Ctrl-C reaches a browser together with its owner. Chromium then drops its handler for SIGINT and keeps the one

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use monitor_core::domain::Text;
 use serde::Serialize;
 
 use crate::commands::output::Style;
 use crate::config::{Config, DEFAULT_PATH, Overrides};
-use crate::report::redact::Text;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {

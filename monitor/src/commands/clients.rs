@@ -1,13 +1,13 @@
 //! Who holds a workload's control channel at this moment. The command looks, with its own user's rights, because
 //! that reads every process's descriptors.
 
+use monitor_core::catalogue::base_name;
+use monitor_core::domain::{ProcessId, Text};
+use monitor_core::messages::{ChannelPlan, Client, ClientQuery, InspectionRequest};
+
 use crate::control::view::{ChannelHint, ClientView, PartyView, WorkloadView};
-use crate::model::identity::ProcessId;
-use crate::model::inspection::{ChannelPlan, Client, ClientQuery, InspectionRequest};
-use crate::model::program::base_name;
 use crate::observe::inspector;
 use crate::observe::process::ProcDir;
-use crate::report::redact::Text;
 
 /// None if the workload cannot be inspected from here.
 pub fn look(workload: &WorkloadView, hint: ChannelHint) -> Option<Vec<ClientView>> {

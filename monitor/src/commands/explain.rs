@@ -1,13 +1,13 @@
 //! `procwarden explain`
 
 use anyhow::Result;
+use monitor_core::domain::{CUT_MARK, Text};
 
 use crate::commands::output::{BAD, FAINT, GOOD, HEADING, paint};
 use crate::commands::{Subject, clients, memory, tree, wording};
 use crate::control::client::Client;
 use crate::control::protocol::{Request, Target};
 use crate::control::view::{Ancestor, ClientView, Explanation, Happening, Prospect, Role, WorkloadView};
-use crate::report::redact::{CUT_MARK, Text};
 
 /// `--json` has more.
 const COMMAND_LINE_CHARS: usize = 56;

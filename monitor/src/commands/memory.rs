@@ -1,9 +1,9 @@
 //! How much memory a workload holds. A browser's processes share most of their pages, so summed RSS would overstate it.
 
+use monitor_core::domain::ProcessId;
 use procfs::process::Process;
 
 use crate::control::view::WorkloadView;
-use crate::model::identity::ProcessId;
 
 /// Sums the members whose memory the caller may read.
 pub fn measure(workload: &mut WorkloadView) {

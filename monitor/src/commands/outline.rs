@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::identity::ProcessId;
+use monitor_core::domain::ProcessId;
 
 /// Deeper branches are not indented further, or a long chain would take quadratic space.
 const DEEPEST: usize = 32;

@@ -5,10 +5,9 @@ use std::io::{ErrorKind, Write};
 
 use anstyle::AnsiColor;
 use anyhow::{Context, Result};
+use monitor_core::domain::Text;
 use serde::Serialize;
 use tabwriter::TabWriter;
-
-use crate::report::redact::Text;
 
 pub const HEADING: anstyle::Style = anstyle::Style::new().bold();
 pub const FAINT: anstyle::Style = anstyle::Style::new().dimmed();

@@ -1,13 +1,13 @@
 //! `procwarden status`
 
 use anyhow::Result;
+use monitor_core::domain::Source;
 
 use crate::commands::output::{BAD, GOOD, HEADING, NOTABLE, paint};
 use crate::commands::{Query, wording};
 use crate::control::protocol::Request;
 use crate::control::view::Status;
 use crate::report::Health;
-use crate::report::event::Source;
 
 pub fn run(query: &Query) -> Result<()> {
     query.style.show(&query.client.ask(Request::Status)?, describe)
@@ -39,6 +39,7 @@ fn describe(status: &Status) -> Vec<String> {
         lines.push(format!("Mode\t{}", paint(NOTABLE, "dry run: nothing is killed or removed")));
     }
     lines.extend(status.log.iter().flat_map(delivery));
+    lines.extend(status.hung_reads.iter().map(|what| format!("Hung\t{}", paint(BAD, what))));
     lines.push(format!("Processes\t{}", status.processes));
     let states: Vec<String> = (status.workloads.iter())
         .filter(|(_, count)| **count > 0)

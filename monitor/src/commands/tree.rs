@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use monitor_core::domain::{ProcessId, State};
 use serde::Serialize;
 
 use crate::commands::output::{BAD, FAINT, GOOD, NOTABLE, paint, titles};
@@ -10,8 +11,6 @@ use crate::commands::{Query, memory, outline, wording};
 use crate::control::client::Client;
 use crate::control::protocol::Request;
 use crate::control::view::{ProcessView, WorkloadView};
-use crate::model::identity::ProcessId;
-use crate::model::workload::State;
 
 pub const COLUMNS: [&str; 7] = ["OWNER AND WORKLOAD", "ID", "STATE", "AGE", "IDLE", "PROCS", "MEMORY"];
 

@@ -1,10 +1,9 @@
 //! How the commands put amounts and views into words.
 
 use bytesize::ByteSize;
+use monitor_core::domain::{State, Text};
 
 use crate::control::view::{PartyView, VerdictView, WorkloadView};
-use crate::model::workload::State;
-use crate::report::redact::Text;
 
 pub const UNKNOWN: &str = "-";
 

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use monitor_core::catalogue::{Catalogue, Globs};
+use monitor_core::domain::Text;
 use serde::{Deserialize, Deserializer};
 
 use crate::config::Preset;
-use crate::model::catalogue::{Catalogue, Globs};
-use crate::report::redact::Text;
 use crate::report::{ForwardSettings, LogSettings, MetricsSettings};
 
 const MAX_BYTES: u64 = 1 << 20;

@@ -4,19 +4,18 @@ mod file;
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use monitor_core::Policy;
+use monitor_core::catalogue::{Catalogue, Classifier};
 use nix::unistd::geteuid;
 use serde::Deserialize;
 
 use crate::config::file::ConfigFile;
-use crate::model::catalogue::Catalogue;
-use crate::model::image::Classifier;
-use crate::report::event::Level;
+use crate::report;
+use crate::report::Level;
 use crate::report::{Format, LogSettings};
-use crate::{policy, report};
 
 pub const DEFAULT_PATH: &str = "/etc/procwarden/config.toml";
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/procwarden";
@@ -62,8 +61,7 @@ pub struct Overrides {
 pub struct Config {
     /// The file that was read, if any.
     pub path: Option<PathBuf>,
-    pub policy: policy::Settings,
-    pub classifier: Arc<Classifier>,
+    pub policy: Policy,
     pub report: report::Settings,
     pub state_dir: PathBuf,
     pub socket: PathBuf,
@@ -83,8 +81,9 @@ impl Config {
             format: flags.format.unwrap_or(file.log.format),
             ..file.log
         };
-        let (written, default) = (file.policy, policy::Settings::default());
-        let policy = policy::Settings {
+        let (written, catalogue) = (file.policy, Catalogue::built_in_plus(file.catalogue));
+        let default = Policy::with(Classifier { catalogue, protect: written.protect, headless_server });
+        let policy = Policy {
             idle_after: written.idle_after.unwrap_or(default.idle_after),
             check_every: written.check_every.unwrap_or(default.check_every),
             reconcile_every: written.reconcile_every.unwrap_or(default.reconcile_every),
@@ -93,6 +92,7 @@ impl Config {
             max_age: written.max_age.or(headless_server.then_some(PRESET_MAX_AGE)),
             dry_run: flags.dry_run || file.dry_run,
             log_every_process: log.events == Level::All,
+            ..default
         };
         let report = report::Settings { log, forward: file.forward, metrics: file.metrics };
         report.validate()?;
@@ -100,11 +100,6 @@ impl Config {
         Ok(Config {
             path: path.map(Path::to_owned),
             policy,
-            classifier: Arc::new(Classifier {
-                catalogue: Catalogue::built_in_plus(file.catalogue),
-                protect: written.protect,
-                headless_server,
-            }),
             report,
             state_dir: state_dir.or_else(user_state_dir).unwrap_or(DEFAULT_STATE_DIR.into()),
             socket: flags.socket.clone().or(file.socket).or_else(user_socket).unwrap_or(DEFAULT_SOCKET.into()),

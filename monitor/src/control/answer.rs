@@ -1,21 +1,16 @@
 //! Runs on the daemon's loop: decides what a peer may do, and does it. Nothing here waits or reads a file.
 
 use anyhow::{Context, Result, bail, ensure};
+use monitor_core::domain::{Event, Moment, ProcessId, SavedWorkload, Source, State, Text, Verdict};
+use monitor_core::{Finding, Input, Workload};
 
 use crate::control::describe::{Describer, milliseconds};
-use crate::control::history::{self, History};
+use crate::control::history;
 use crate::control::protocol::{Page, Reply, Request, Target};
 use crate::control::server::Peer;
 use crate::control::view::{FindingView, Order, RecentVerdict, Status};
-use crate::ledger::format::SavedWorkload;
-use crate::model::identity::{Moment, ProcessId};
-use crate::model::table::Process;
-use crate::model::workload::{State, Workload};
-use crate::policy::{Finding, Warden};
-use crate::report::event::{Event, Source};
 use crate::report::health::{ForwarderHealth, ForwarderState, Health};
-use crate::report::redact::Text;
-use crate::report::verdict::Verdict;
+use crate::slow::Read;
 
 const PAGE: usize = 128;
 const MAX_FINDINGS: usize = 100;
@@ -25,53 +20,48 @@ const MAX_VERDICTS: usize = 20;
 pub struct Vitals {
     pub started: Moment,
     pub degraded_because: Option<Text>,
-    pub dry_run: bool,
     pub log: Health,
+    pub hung_reads: Vec<Read>,
 }
 
-pub fn answer(
-    peer: Peer,
-    request: Request,
-    warden: &mut Warden,
-    history: &History,
-    vitals: Vitals,
-    now: Moment,
-) -> Result<Reply> {
-    if !matches!(request, Request::Status | Request::Processes { .. } | Request::Marks { .. }) {
-        warden.list_upcoming();
+/// For a request that changes something: the workload that it is about and the core's input, if the peer may ask for it.
+pub fn authorize(describer: &Describer<'_>, request: Request) -> Result<Option<(ProcessId, Input)>> {
+    let (Request::Keep { target, .. } | Request::Reap { target }) = request else { return Ok(None) };
+    let workload = own_workload(describer, target)?;
+    let id = workload.id();
+    if let Request::Keep { keep, .. } = request {
+        return Ok(Some((id, Input::Keep { workload: id, keep })));
     }
-    let describer = Describer { warden, history, peer, now };
-    let changed = match request {
-        Request::Status => return Ok(Reply::Status(Box::new(status(&describer, vitals)))),
+    ensure!(!workload.is_kept_by_operator(), "{} is kept; first run `procwarden keep --undo {id}`", workload.label());
+    Ok(Some((id, Input::Reap { workload: id, uid: describer.peer.uid })))
+}
+
+/// The reply to such a request, once the core has taken it.
+pub fn confirm(describer: &Describer<'_>, id: ProcessId) -> Result<Reply> {
+    let workload = describer.workload(describer.listed(id).context("the workload has just ended")?);
+    Ok(Reply::Order(Box::new(Order { dry_run: describer.host.policy.dry_run, workload })))
+}
+
+/// The reply to any other request.
+pub fn answer(describer: &Describer<'_>, request: Request, vitals: Vitals) -> Result<Reply> {
+    let peer = describer.peer;
+    Ok(match request {
+        Request::Status => Reply::Status(Box::new(status(describer, vitals))),
         Request::Workloads { after } => {
             let visible = describer.workloads().map(|workload| (workload.id(), workload));
-            return Ok(Reply::Workloads(page(visible, after, |_, it| describer.workload(it))));
+            Reply::Workloads(page(visible, after, |_, it| describer.workload(it)))
         }
         Request::Processes { after } => {
-            let view = |id: ProcessId, process: &Process| describer.process(id, process);
-            return Ok(Reply::Processes(page(describer.processes(), after, view)));
+            Reply::Processes(page(describer.processes(), after, |id, it| describer.process(id, it)))
         }
         Request::Marks { after } => {
-            let visible = warden.saved_workloads().into_iter().filter(|it| peer.may_access(it.uid));
-            return Ok(Reply::Marks(page(visible.map(|it| (it.main.id, it)), after, |_, it| marks_only(it))));
+            let visible = describer.host.saved_workloads().into_iter().filter(|it| peer.may_access(it.uid));
+            Reply::Marks(page(visible.map(|it| (it.main.id, it)), after, |_, it| marks_only(it)))
         }
-        Request::Explain { target } => {
-            return Ok(Reply::Explanation(Box::new(describer.explain(target).with_context(|| unknown(peer, target))?)));
+        Request::Explain { target } | Request::Keep { target, .. } | Request::Reap { target } => {
+            Reply::Explanation(Box::new(describer.explain(target).with_context(|| unknown(peer, target))?))
         }
-        Request::Keep { target, keep } => {
-            let id = authorize(&describer, target)?;
-            warden.keep(id, keep).map(|()| id)?
-        }
-        Request::Reap { target } => {
-            let id = authorize(&describer, target)?;
-            let workload = warden.listed(id).context("the workload has just ended")?;
-            ensure!(!workload.kept, "{} is kept; first run `procwarden keep --undo {id}`", workload.label());
-            warden.reap(id, peer.uid, now).map(|()| id)?
-        }
-    };
-    let workload = warden.listed(changed).context("the workload has just ended")?;
-    let view = Describer { warden, history, peer, now }.workload(workload);
-    Ok(Reply::Order(Box::new(Order { dry_run: vitals.dry_run, workload: view })))
+    })
 }
 
 /// An owner may be another user, whose command line is not the caller's to see. A sweep examines profiles for itself.
@@ -94,8 +84,8 @@ fn unknown(peer: Peer, target: Target) -> String {
 }
 
 /// The workload that `target` is in, if an order about it would touch no process that the peer could not signal.
-fn authorize(describer: &Describer<'_>, target: Target) -> Result<ProcessId> {
-    let (warden, peer) = (describer.warden, describer.peer);
+fn own_workload<'a>(describer: &'a Describer<'_>, target: Target) -> Result<&'a Workload> {
+    let peer = describer.peer;
     let workload = match describer.live_workload(target) {
         Some(workload) => workload,
         None if describer.live_process(target).is_some() => {
@@ -105,23 +95,16 @@ fn authorize(describer: &Describer<'_>, target: Target) -> Result<ProcessId> {
         None => bail!(unknown(peer, target)),
     };
     let is_affected = |other: &&Workload| {
-        other.id() == workload.id() || other.launch.link_ids().any(|link| workload.members.contains(&link))
+        other.id() == workload.id() || other.launch().link_ids().any(|link| workload.members().contains(&link))
     };
     let is_theirs =
-        |member: &ProcessId| warden.table().get(*member).is_some_and(|process| process.context.uid == peer.uid);
+        |member: &ProcessId| describer.host.tree.get(*member).is_some_and(|process| process.context.uid == peer.uid);
     ensure!(
-        peer.is_root()
-            || warden
-                .workloads()
-                .values()
-                .chain(warden.upcoming().values())
-                .filter(is_affected)
-                .flat_map(|it| &it.members)
-                .all(is_theirs),
+        peer.is_root() || describer.all_workloads().filter(is_affected).flat_map(Workload::members).all(is_theirs),
         "{} has or owns processes of another user; try again with sudo",
         workload.label()
     );
-    Ok(workload.id())
+    Ok(workload)
 }
 
 /// `sorted` is in order of id.
@@ -140,7 +123,7 @@ fn page<T, V>(
 fn status(describer: &Describer<'_>, vitals: Vitals) -> Status {
     let (peer, now) = (describer.peer, describer.now);
     let is_visible = |event: &Event| event.subject.as_ref().is_some_and(|it| peer.may_access(it.uid));
-    let findings = || describer.warden.findings().filter(|finding| is_visible(&finding.event));
+    let findings = || describer.core.findings().filter(|finding| is_visible(&finding.event));
     let finding = |Finding { since, event }: &Finding| {
         Some(FindingView {
             action: Text::new(event.detail.action()),
@@ -161,10 +144,11 @@ fn status(describer: &Describer<'_>, vitals: Vitals) -> Status {
         })
     };
     let in_state = |state: State| {
-        let workloads = describer.warden.workloads().values();
+        let workloads = describer.host.workloads.iter();
         (
             Text::new(state.name()),
-            workloads.filter(|it| it.state == state && peer.may_access(it.main.uid)).count() as u64,
+            workloads.filter(|it| describer.host.state_of(it) == state && peer.may_access(it.main().uid)).count()
+                as u64,
         )
     };
     let is_delivering = |forwarder: &ForwarderHealth| forwarder.state == ForwarderState::Delivering;
@@ -172,12 +156,20 @@ fn status(describer: &Describer<'_>, vitals: Vitals) -> Status {
         version: Text::new(env!("CARGO_PKG_VERSION")),
         pid: std::process::id(),
         uptime_ms: milliseconds(now.since(vitals.started)),
-        healthy: vitals.log.write_error.is_none() && vitals.log.forwarders.iter().all(is_delivering),
+        healthy: vitals.log.write_error.is_none()
+            && vitals.log.forwarders.iter().all(is_delivering)
+            && vitals.hung_reads.is_empty(),
         source: if vitals.degraded_because.is_some() { Source::Procfs } else { Source::Ebpf },
         degraded_because: vitals.degraded_because,
-        dry_run: vitals.dry_run,
-        caught_up: describer.warden.has_caught_up(),
+        dry_run: describer.host.policy.dry_run,
+        caught_up: describer.core.has_caught_up(),
         log: peer.is_root().then_some(vitals.log),
+        hung_reads: vitals
+            .hung_reads
+            .iter()
+            .filter(|it| peer.may_access(it.uid))
+            .map(|it| it.resource.describe())
+            .collect(),
         processes: describer.processes().count() as u64,
         workloads: State::ALL.map(in_state).into(),
         open_findings: findings().count() as u64,

@@ -7,11 +7,11 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use monitor_core::domain::ProcessId;
 use serde::de::DeserializeOwned;
 
 use crate::config::{self, Config, DEFAULT_SOCKET, Overrides};
 use crate::control::protocol::{Envelope, Page, Request, Response, VERSION};
-use crate::model::identity::ProcessId;
 
 const PATIENCE: Duration = Duration::from_secs(15);
 

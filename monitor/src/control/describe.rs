@@ -1,31 +1,30 @@
-//! The policy's state as one peer may see it.
+//! The core's state as one peer may see it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use monitor_core::domain::{Death, Event, Evidence, Moment, Party, Placement, ProcessId, Text, Verdict};
+use monitor_core::messages::{Activity, ChannelPlan};
+use monitor_core::rules::{self, Forecast};
+use monitor_core::{Core, Host, Process, Workload};
+
 use crate::control::history::History;
-use crate::control::protocol::Target;
+use crate::control::protocol::{Request, Target};
 use crate::control::server::Peer;
 use crate::control::view::{
     Ancestor, ChannelHint, ClientView, Explanation, Happening, PartyView, ProcessView, Prospect, Role, VerdictView,
     WorkloadView,
 };
-use crate::model::identity::{Moment, ProcessId};
-use crate::model::inspection::ChannelPlan;
-use crate::model::survey::Activity;
-use crate::model::table::{Process, Table};
-use crate::model::workload::Workload;
-use crate::policy::{Forecast, Warden};
-use crate::report::event::{Event, Placement};
-use crate::report::redact::Text;
-use crate::report::verdict::{Death, Evidence, Party, Verdict};
 
 /// How far up a line of creators is followed.
 const MAX_GENERATIONS: usize = 32;
 
 pub struct Describer<'a> {
-    pub warden: &'a Warden,
+    pub core: &'a Core,
+    pub host: &'a Host,
+    /// What the preset will take once it is old enough.
+    upcoming: Vec<Workload>,
     pub history: &'a History,
     pub peer: Peer,
     pub now: Moment,
@@ -47,52 +46,63 @@ pub fn verdict(verdict: &Verdict, death: Option<&Death>) -> VerdictView {
 }
 
 impl<'a> Describer<'a> {
-    fn table(&self) -> &'a Table {
-        self.warden.table()
+    pub fn new(core: &'a Core, history: &'a History, peer: Peer, request: Request, now: Moment) -> Describer<'a> {
+        let lists_workloads = !matches!(request, Request::Status | Request::Processes { .. } | Request::Marks { .. });
+        let upcoming = if lists_workloads { rules::upcoming(core.host()) } else { Vec::new() };
+        Describer { core, host: core.host(), upcoming, history, peer, now }
+    }
+
+    /// Whoever's they are.
+    pub fn all_workloads(&self) -> impl Iterator<Item = &Workload> {
+        self.host.workloads.iter().chain(&self.upcoming)
+    }
+
+    pub fn listed(&self, id: ProcessId) -> Option<&Workload> {
+        self.host.workloads.get(id).or_else(|| self.upcoming.iter().find(|it| it.id() == id))
     }
 
     fn may_see(&self, id: ProcessId) -> bool {
-        self.peer.is_root() || self.table().get(id).is_some_and(|process| process.context.uid == self.peer.uid)
+        self.peer.is_root() || self.host.tree.get(id).is_some_and(|process| process.context.uid == self.peer.uid)
     }
 
     pub fn processes(&self) -> impl Iterator<Item = (ProcessId, &'a Process)> {
-        self.table().live().filter(|(_, process)| self.peer.may_access(process.context.uid))
+        self.host.tree.live().filter(|(_, process)| self.peer.may_access(process.context.uid))
     }
 
     /// In order of id, with those that the preset will make.
-    pub fn workloads(&self) -> impl Iterator<Item = &'a Workload> {
-        let all = self.warden.workloads().values().chain(self.warden.upcoming().values());
-        let mut visible: Vec<&Workload> = all.filter(|workload| self.peer.may_access(workload.main.uid)).collect();
+    pub fn workloads(&self) -> impl Iterator<Item = &Workload> {
+        let all = self.all_workloads();
+        let mut visible: Vec<&Workload> = all.filter(|workload| self.peer.may_access(workload.main().uid)).collect();
         visible.sort_by_key(|workload| workload.id());
         visible.into_iter()
     }
 
     pub fn live_process(&self, target: Target) -> Option<ProcessId> {
         let id = match target {
-            Target::Pid(pid) => self.table().live_with_pid(pid)?,
+            Target::Pid(pid) => self.host.tree.live_with_pid(pid)?,
             Target::Id(id) => id,
         };
-        (self.table().get_live(id).is_some() && self.may_see(id)).then_some(id)
+        (self.host.tree.get_live(id).is_some() && self.may_see(id)).then_some(id)
     }
 
     /// A workload can outlive its main process, and still goes by that one's id.
-    pub fn live_workload(&self, target: Target) -> Option<&'a Workload> {
+    pub fn live_workload(&self, target: Target) -> Option<&Workload> {
         match self.live_process(target) {
-            Some(id) => self.workloads().find(|workload| workload.members.contains(&id)),
+            Some(id) => self.workloads().find(|workload| workload.members().contains(&id)),
             None => self.workloads().find(|workload| self.names(target, workload)),
         }
     }
 
-    pub fn ended_workload(&self, target: Target) -> Option<&'a Workload> {
-        let mut ended = self.warden.recently_ended().rev();
-        ended.find(|workload| self.names(target, workload) && self.peer.may_access(workload.main.uid))
+    pub fn ended_workload(&self, target: Target) -> Option<&Workload> {
+        let mut ended = self.host.workloads.recently_ended().rev();
+        ended.find(|workload| self.names(target, workload) && self.peer.may_access(workload.main().uid))
     }
 
     /// A pid that a live process has taken over means that process.
     fn names(&self, target: Target, workload: &Workload) -> bool {
         match target {
             Target::Id(id) => id == workload.id(),
-            Target::Pid(pid) => pid == workload.id().pid && self.table().live_with_pid(pid).is_none(),
+            Target::Pid(pid) => pid == workload.id().pid && self.host.tree.live_with_pid(pid).is_none(),
         }
     }
 
@@ -102,13 +112,13 @@ impl<'a> Describer<'a> {
             pid: party.pid,
             name: party.name.clone(),
             command_line: self.may_see(party.id).then(|| party.command_line.clone()),
-            alive: self.table().is_well(party.id),
+            alive: self.host.tree.is_running(party.id),
         }
     }
 
     pub fn process(&self, id: ProcessId, process: &Process) -> ProcessView {
-        let Party { name, command_line, .. } = self.table().party(id);
-        let is_listed = |id: &ProcessId| self.table().get_live(*id).is_some() && self.may_see(*id);
+        let Party { name, command_line, .. } = self.host.tree.party(id);
+        let is_listed = |id: &ProcessId| self.host.tree.get_live(*id).is_some() && self.may_see(*id);
         ProcessView {
             id,
             pid: id.pid,
@@ -116,39 +126,44 @@ impl<'a> Describer<'a> {
             name,
             command_line,
             age_ms: milliseconds(self.now.since(id.started())),
-            creator: process.creator.filter(|_| !process.spliced),
-            living_ancestor: self.table().ancestors(id).take(MAX_GENERATIONS).find(is_listed),
+            creator: process.creator.filter(|_| !process.skips_generations),
+            living_ancestor: self.host.tree.ancestors(id).take(MAX_GENERATIONS).find(is_listed),
             parent_pid: process.context.parent_pid,
             workload: process.workload,
         }
     }
 
+    /// A process that has become another workload since has the same id.
+    fn is_live(&self, workload: &Workload) -> bool {
+        self.listed(workload.id()).is_some_and(|it| std::ptr::eq(it, workload))
+    }
+
     pub fn workload(&self, workload: &Workload) -> WorkloadView {
-        let is_live = self.warden.listed(workload.id()).is_some_and(|it| std::ptr::eq(it, workload));
+        let is_live = self.is_live(workload);
         let Placement { unit, container_id, pod_uid, .. } =
-            workload.main.placement.clone().map(Arc::unwrap_or_clone).unwrap_or_default();
+            workload.main().placement.clone().map(Arc::unwrap_or_clone).unwrap_or_default();
         WorkloadView {
             id: workload.id(),
             pid: workload.id().pid,
-            name: Text::new(&workload.traits.entry.name),
-            kind: workload.kind(),
-            uid: workload.main.uid,
-            state: is_live.then_some(workload.state),
+            name: Text::new(&workload.entry().name),
+            kind: workload.entry().kind,
+            uid: workload.main().uid,
+            state: is_live.then_some(self.host.state_of(workload)),
             kept: workload.is_kept(),
-            age_ms: is_live.then(|| milliseconds(self.now.since(workload.started))),
-            idle_ms: (is_live && !workload.traits.entry.is_ad_hoc())
-                .then(|| milliseconds(self.now.since(workload.last_use))),
-            max_age_in_ms: self.warden.time_to_max_age(workload, self.now).filter(|_| is_live).map(milliseconds),
-            members: workload.members.iter().copied().collect(),
+            age_ms: is_live.then(|| milliseconds(self.now.since(workload.started()))),
+            idle_ms: (is_live && !workload.entry().is_for_preset())
+                .then(|| milliseconds(workload.usage().idle_time(self.now))),
+            max_age_in_ms: rules::time_to_max_age(self.host, workload, self.now).filter(|_| is_live).map(milliseconds),
+            members: workload.members().iter().copied().collect(),
             memory_bytes: None,
-            command_line: workload.main.command.short(),
-            owner: workload.launch.owner.as_ref().map(|owner| self.party(owner)),
-            profile: workload.traits.profile.clone(),
-            profile_is_throwaway: workload.throwaway.is_some(),
+            command_line: workload.main().command.short(),
+            owner: workload.launch().owner.as_ref().map(|owner| self.party(owner)),
+            profile: workload.traits().profile.clone(),
+            profile_is_throwaway: workload.throwaway().is_some(),
             unit,
             container_id,
             pod_uid,
-            verdict: workload.verdict.as_ref().map(|given| verdict(given, workload.death.as_ref())),
+            verdict: workload.verdict().map(|given| verdict(given, workload.death())),
         }
     }
 
@@ -160,27 +175,29 @@ impl<'a> Describer<'a> {
             return self.ended_workload(target).map(|workload| self.explain_workload(workload));
         };
         Some(Explanation {
-            lineage: self.lineage(vec![self.table().party(id)], &BTreeMap::new()),
+            lineage: self.lineage(vec![self.host.tree.party(id)], &BTreeMap::new()),
             ..Explanation::default()
         })
     }
 
     fn explain_workload(&self, workload: &Workload) -> Explanation {
         let id = workload.id();
-        let main =
-            Party { id, pid: id.pid, name: workload.main.command.name(), command_line: workload.main.command.short() };
+        let main = Party {
+            id,
+            pid: id.pid,
+            name: workload.main().command.name(),
+            command_line: workload.main().command.short(),
+        };
         let mut roles: BTreeMap<ProcessId, Role> =
-            workload.launch.link_ids().map(|link| (link, Role::Wrapper)).collect();
-        roles.extend(
-            workload.death.iter().filter(|death| death.is_wrapper).map(|death| (death.process.id, Role::Wrapper)),
-        );
-        roles.extend(workload.launch.owner_id().map(|owner| (owner, Role::Owner)));
+            workload.launch().link_ids().map(|link| (link, Role::Wrapper)).collect();
+        roles.extend(workload.death().filter(|death| death.is_wrapper).map(|death| (death.process.id, Role::Wrapper)));
+        roles.extend(workload.launch().owner_id().map(|owner| (owner, Role::Owner)));
 
-        // The table forgets the dead once nothing descends from them, and a restart forgets them all.
+        // The tree forgets the dead once nothing descends from them, and a restart forgets them all.
         let mut line = vec![main];
-        let owner = workload.launch.owner.as_ref();
-        if !self.table().ancestors(id).take(MAX_GENERATIONS).any(|ancestor| roles.contains_key(&ancestor)) {
-            let wrappers = workload.launch.links.iter().filter(|link| link.is_wrapper);
+        let owner = workload.launch().owner.as_ref();
+        if !self.host.tree.ancestors(id).take(MAX_GENERATIONS).any(|ancestor| roles.contains_key(&ancestor)) {
+            let wrappers = workload.launch().links.iter().filter(|link| link.is_wrapper);
             line.extend(wrappers.map(|link| &link.process).chain(owner).cloned());
         }
         let foresee = |Forecast { condition, due_in, reaps, verdict: expected }: Forecast| Prospect {
@@ -201,24 +218,27 @@ impl<'a> Describer<'a> {
             workload: Some(self.workload(workload)),
             lineage: self.lineage(line, &roles),
             clients: workload
-                .pulse
-                .activity
-                .as_ref()
-                .filter(|_| !workload.members.is_empty())
+                .usage()
+                .activity()
+                .filter(|_| !workload.members().is_empty())
                 .map(clients)
                 .unwrap_or_default(),
             history: self.history.newest_first().rev().filter(is_about_it).map(recall).collect(),
-            outlook: self.warden.forecast(id, self.now).into_iter().map(foresee).collect(),
+            outlook: rules::forecast(self.host, workload, self.now)
+                .into_iter()
+                .filter(|_| self.is_live(workload))
+                .map(foresee)
+                .collect(),
         }
     }
 
     /// Continues `line`, which runs from child to creator, and turns it round.
     fn lineage(&self, mut line: Vec<Party>, roles: &BTreeMap<ProcessId, Role>) -> Vec<Ancestor> {
         if let Some(oldest) = line.last().map(|party| party.id) {
-            line.extend(self.table().ancestors(oldest).take(MAX_GENERATIONS).map(|id| self.table().party(id)));
+            line.extend(self.host.tree.ancestors(oldest).take(MAX_GENERATIONS).map(|id| self.host.tree.party(id)));
         }
         let describe = |party: &Party| {
-            let known = self.table().get(party.id).filter(|_| self.may_see(party.id));
+            let known = self.host.tree.get(party.id).filter(|_| self.may_see(party.id));
             Ancestor {
                 process: self.party(party),
                 role: roles.get(&party.id).copied(),

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::report::event::{Detail, Event, Subject};
+use monitor_core::domain::{Detail, Event, Subject};
 
 /// Enough for each workload that the policy remembers past its end.
 const CAPACITY: usize = 512;

@@ -3,12 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
+use monitor_core::domain::{ProcessId, SavedWorkload, Text};
 use serde::{Deserialize, Serialize};
 
 use crate::control::view::{Explanation, Order, ProcessView, Status, WorkloadView};
-use crate::ledger::format::SavedWorkload;
-use crate::model::identity::ProcessId;
-use crate::report::redact::Text;
 
 /// Raised when a daemon and a command of different releases would misunderstand each other.
 pub const VERSION: u32 = 1;

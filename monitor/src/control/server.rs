@@ -12,6 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use monitor_core::domain::Text;
 use rustix::process::{getpriority_process, setpriority_process};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
@@ -20,7 +21,6 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use crate::control::protocol::{Envelope, MAX_REQUEST_BYTES, Reply, Request, Response, VERSION};
-use crate::report::redact::Text;
 
 const CONNECTIONS_PER_USER: usize = 16;
 /// Root is not counted, so other users cannot lock it out.
@@ -293,25 +293,17 @@ mod tests {
         });
     }
 
-    #[test]
-    fn a_fuzzed_request_is_refused_in_one_plain_line_or_means_what_it_says() {
-        let samples: [&[u8]; 3] = [
-            br#"{"version":1,"command":"keep","target":"4242-1937705","keep":true}"#,
-            br#"{"version":1,"command":"reap","target":4242}"#,
-            br#"{"version":1,"command":"processes","after":"1-2"}"#,
-        ];
-        crate::fuzz::run(10_000, &samples, |bytes| match parse(bytes) {
-            Ok(request) => {
-                assert_eq!(
-                    parse(&serde_json::to_vec(&Envelope { version: VERSION, request }).unwrap()).unwrap(),
-                    request
-                );
-                true
+    proptest::proptest! {
+        #![proptest_config(crate::seeded(2000))]
+
+        #[test]
+        fn a_request_is_refused_in_one_plain_line_or_means_what_it_says(
+            line in r#"\{"version":(1|1|1|-1|null),"command":"(keep|reap|processes|\\u001b\[2J|(?s:.){0,4})"(,"(target|after|keep)":(true|[0-9]{1,22}|"[0-9]{1,11}-[0-9]{1,21}"|"(?s:.){0,4}")){0,3}\}"#,
+        ) {
+            match parse(line.as_bytes()) {
+                Ok(request) => assert_eq!(parse(&serde_json::to_vec(&Envelope { version: VERSION, request }).unwrap()).unwrap(), request),
+                Err(error) => assert!(!encode(Err(error)).trim_ascii_end().iter().any(u8::is_ascii_control)),
             }
-            Err(error) => {
-                assert!(!encode(Err(error)).trim_ascii_end().iter().any(u8::is_ascii_control));
-                false
-            }
-        });
+        }
     }
 }

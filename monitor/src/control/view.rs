@@ -2,21 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use monitor_core::domain::{ProcessId, Rule, Source, State, Text, WorkloadKind};
 use serde::{Deserialize, Serialize};
 
-use crate::model::identity::ProcessId;
-use crate::model::workload::State;
 use crate::report::Health;
-use crate::report::event::{Source, WorkloadKind};
-use crate::report::redact::Text;
-use crate::report::verdict::Rule;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
     pub version: Text,
     pub pid: u32,
     pub uptime_ms: u64,
-    /// The log can be written, and every forwarder is delivering.
+    /// The log can be written, every forwarder is delivering, and no read hangs.
     pub healthy: bool,
     pub source: Source,
     pub degraded_because: Option<Text>,
@@ -26,6 +22,9 @@ pub struct Status {
     pub caught_up: bool,
     /// Only root is told where the log goes and why it fails.
     pub log: Option<Health>,
+    /// What has not answered since its deadline passed, as far as the caller may see it.
+    #[serde(default)]
+    pub hung_reads: Vec<Text>,
     pub processes: u64,
     pub workloads: BTreeMap<Text, u64>,
     pub open_findings: u64,

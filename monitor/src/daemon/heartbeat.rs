@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use monitor_core::domain::{Gauges, Moment};
 use sd_notify::NotifyState;
 
 use crate::clock;
 use crate::daemon::engine::Engine;
 use crate::daemon::{notify, tuning};
-use crate::model::identity::Moment;
 use crate::report::Reporter;
 
 /// A little less than the loop's longest sleep, so that an idle loop reports each time that it wakes.
@@ -29,7 +29,7 @@ impl Heartbeat {
         Heartbeat { has_watchdog, ..Heartbeat::default() }
     }
 
-    pub fn after_step(&mut self, engine: &mut Engine, reporter: &Reporter) {
+    pub fn after_turn(&mut self, engine: &mut Engine, reporter: &Reporter) {
         let now = clock::now();
         let is_due = |next: &mut Moment, period| {
             let is_due = *next <= now;
@@ -41,7 +41,7 @@ impl Heartbeat {
         if !is_due(&mut self.next_report, REPORT_EVERY) {
             return;
         }
-        reporter.set_gauges(engine.warden.gauges());
+        reporter.set_gauges(Gauges { hung_reads: engine.workers.hung().len() as u64, ..engine.core().gauges() });
         if let Some(probes) = engine.source.probes() {
             probes.flush_diagnostics();
         }

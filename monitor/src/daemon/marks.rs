@@ -7,6 +7,8 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use monitor_core::Inheritance;
+use monitor_core::domain::{LedgerContents, Moment};
 use nix::unistd::geteuid;
 
 use crate::clock;
@@ -15,14 +17,11 @@ use crate::control::client::Client;
 use crate::control::protocol::Request;
 use crate::daemon::inheritance;
 use crate::ledger::Ledger;
-use crate::ledger::format::Contents;
-use crate::model::identity::Moment;
-use crate::policy::Inheritance;
 
 pub fn gather(config: &Config, socket_was_named: bool) -> Inheritance {
     read_all(config, socket_was_named).unwrap_or_else(|error| {
         tracing::warn!("no workload is reaped, because the keep marks are not known: {error:#}");
-        inheritance(None, config)
+        inheritance(None)
     })
 }
 
@@ -54,7 +53,7 @@ fn read_all(config: &Config, socket_was_named: bool) -> Result<Inheritance> {
     workloads.sort_by_key(|it| !it.is_kept());
     let mut seen = BTreeSet::new();
     workloads.retain(|it| seen.insert(it.main.id));
-    Ok(Inheritance { marks_unknown_until, ..inheritance(Some(Contents { workloads, litter: Vec::new() }), config) })
+    Ok(Inheritance { marks_unknown_until, contents: LedgerContents { workloads, removals: Vec::new() } })
 }
 
 fn is_denied(error: &anyhow::Error) -> bool {

@@ -2,7 +2,6 @@
 
 mod engine;
 mod heartbeat;
-mod lanes;
 mod marks;
 mod one_off;
 mod source;
@@ -11,10 +10,11 @@ mod waking;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use monitor_core::domain::{self, Detail, Event, LedgerContents, Moment, Text};
+use monitor_core::{Core, Inheritance, Input, Mode};
 use sd_notify::NotifyState;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -24,23 +24,17 @@ pub use one_off::{SweepOptions, sweep};
 
 use crate::clock;
 use crate::config::{Config, Overrides};
-use crate::control::protocol::Request;
-use crate::control::server::{self, Answer, Call, Stored};
-use crate::control::{self, History, Vitals};
+use crate::control::protocol::{Reply, Request};
+use crate::control::server::{self, Answer, Call, Peer, Stored};
+use crate::control::{self, Describer, History, Vitals};
 use crate::daemon::engine::Engine;
 use crate::daemon::heartbeat::Heartbeat;
 use crate::daemon::source::Source;
-use crate::ledger::format::Contents;
 use crate::ledger::{self, Ledger};
-use crate::model::identity::Moment;
-use crate::model::observation::Observation;
 use crate::observe::exits::Exits;
-use crate::observe::probes::{Decoder, Probes};
+use crate::observe::probes::Probes;
 use crate::observe::process::own_id;
-use crate::policy::{Inheritance, Mode, Warden};
 use crate::report::Reporter;
-use crate::report::event::{self, Detail, Event};
-use crate::report::redact::Text;
 
 /// Ordinary records do not wake the loop, and still have to be in the log within a second.
 const DRAIN_EVERY: Duration = Duration::from_millis(750);
@@ -74,9 +68,8 @@ pub fn run(config_path: Option<PathBuf>, flags: Overrides) -> Result<()> {
         let reporter = Reporter::start(&config.report, &config.state_dir)?;
         let ledger = Ledger::in_directory(&config.state_dir)?;
         let mode = Mode::daemon(own, degraded_because.is_none());
-        let warden =
-            Warden::new(config.policy.clone(), mode, inheritance(ledger.read_or_set_aside(), &config), clock::now());
-        let engine = Engine::new(warden, source, decoder(&config), Some(ledger))?;
+        let core = Core::new(config.policy.clone(), mode, inheritance(ledger.read_or_set_aside()), clock::now());
+        let engine = Engine::new(core, source, Some(ledger))?;
         tuning::raise_priority();
         let mut daemon = Daemon {
             engine,
@@ -99,7 +92,7 @@ fn runtime() -> io::Result<Runtime> {
 }
 
 fn open_source(config: &Config) -> Result<(Source, Option<Text>)> {
-    match Probes::load(&config.classifier.catalogue) {
+    match Probes::load(config.policy.catalogue()) {
         Ok(probes) => Ok((Source::Probes(Box::new(probes)), None)),
         Err(error) if config.require_ebpf => Err(error).context("eBPF is required"),
         Err(error) => {
@@ -109,17 +102,11 @@ fn open_source(config: &Config) -> Result<(Source, Option<Text>)> {
     }
 }
 
-fn decoder(config: &Config) -> Decoder {
-    Decoder { classifier: Arc::clone(&config.classifier), whole_commands: config.policy.log_every_process }
-}
-
 /// `contents` is None for a damaged ledger.
-fn inheritance(contents: Option<Contents>, config: &Config) -> Inheritance {
-    let entries = config.classifier.catalogue.workloads.clone();
+fn inheritance(contents: Option<LedgerContents>) -> Inheritance {
     Inheritance {
         marks_unknown_until: contents.is_none().then_some(Moment(u64::MAX)),
         contents: contents.unwrap_or_default(),
-        entries,
     }
 }
 
@@ -136,50 +123,64 @@ impl Daemon {
                 _ = interrupt.recv() => return,
                 _ = hangup.recv(), if self.started.is_some() => {
                     self.reload();
-                    self.step(None);
+                    self.turn(None);
                 }
                 Some(call) = calls.recv(), if self.started.is_some() => self.answer(call),
-                answer = self.engine.wait(DRAIN_EVERY) => self.step(answer),
+                answer = self.engine.wait(DRAIN_EVERY) => self.turn(answer),
             }
         }
     }
 
     fn answer(&mut self, Call { peer, request, reply }: Call) {
-        self.engine.catch_up();
-        let vitals = Vitals {
-            started: self.started.unwrap_or_default(),
-            degraded_because: self.degraded_because.clone(),
-            dry_run: self.config.policy.dry_run,
-            log: self.reporter.health(),
-        };
+        let result = self.reply_to(peer, request);
         let is_keep = matches!(request, Request::Keep { .. });
-        let result = control::answer(peer, request, &mut self.engine.warden, &self.history, vitals, clock::now());
         // A one-off sweep and the next start know of a mark only from the ledger.
         let stored = (is_keep && result.is_ok()).then(|| Box::pin(self.engine.next_save()) as Stored);
         // The server may have given up on the client.
         drop(reply.send(Answer { result, stored }));
-        self.step(None);
+        self.turn(None);
     }
 
-    fn step(&mut self, answer: Option<Observation>) {
-        self.engine.step(answer);
+    fn reply_to(&mut self, peer: Peer, request: Request) -> Result<Reply> {
+        self.engine.catch_up();
+        let describer = Describer::new(self.engine.core(), &self.history, peer, request, clock::now());
+        if let Some((workload, command)) = control::authorize(&describer, request)? {
+            if let Some(refusal) = self.engine.give(command).refusal {
+                bail!(refusal);
+            }
+            return control::confirm(
+                &Describer::new(self.engine.core(), &self.history, peer, request, clock::now()),
+                workload,
+            );
+        }
+        let vitals = Vitals {
+            started: self.started.unwrap_or_default(),
+            degraded_because: self.degraded_because.clone(),
+            log: self.reporter.health(),
+            hung_reads: self.engine.workers.hung(),
+        };
+        control::answer(&describer, request, vitals)
+    }
+
+    fn turn(&mut self, answer: Option<Input>) {
+        self.engine.turn(answer);
         if self.started.is_none() {
-            if !self.engine.warden.is_ready() {
+            if !self.engine.core().is_ready() {
                 return;
             }
             self.announce_start();
         }
-        for event in self.engine.warden.take_events() {
+        for event in self.engine.take_events() {
             self.history.note(&event);
             self.reporter.emit(event);
         }
-        self.heartbeat.after_step(&mut self.engine, &self.reporter);
+        self.heartbeat.after_turn(&mut self.engine, &self.reporter);
     }
 
     fn announce_start(&mut self) {
         self.started = Some(clock::now());
-        let (processes, degraded) = (self.engine.warden.table().live_count(), self.degraded_because.is_some());
-        let source = if degraded { event::Source::Procfs } else { event::Source::Ebpf };
+        let (processes, degraded) = (self.engine.core().host().tree.live_count(), self.degraded_because.is_some());
+        let source = if degraded { domain::Source::Procfs } else { domain::Source::Ebpf };
         let message = format!(
             "watching {processes} processes {}",
             if degraded { "through procfs, degraded" } else { "through eBPF" }
@@ -192,16 +193,7 @@ impl Daemon {
     }
 
     fn emit(&self, detail: Detail, message: &str) {
-        let (message, dry_run) = (Text::new(message), self.config.policy.dry_run);
-        self.reporter.emit(Event {
-            at: clock::now(),
-            detail,
-            message,
-            subject: None,
-            workload: None,
-            verdict: None,
-            dry_run,
-        });
+        self.reporter.emit(Event { dry_run: self.config.policy.dry_run, ..Event::new(clock::now(), detail, message) });
     }
 
     fn reload(&mut self) {
@@ -218,15 +210,11 @@ impl Daemon {
         if (&config.state_dir, &config.socket) != (&self.config.state_dir, &self.config.socket) {
             tracing::warn!("a new state_dir or socket takes effect at the next start");
         }
-        self.engine.catch_up();
-        if (&config.policy, &config.classifier) != (&self.config.policy, &self.config.classifier) {
-            self.engine.decoder = decoder(&config);
-            self.engine.source.probes().into_iter().for_each(|probes| probes.expect(&config.classifier.catalogue));
-            self.engine.warden.reconfigure(
-                clock::now(),
-                config.policy.clone(),
-                config.classifier != self.config.classifier,
-            );
+        if config.policy != self.config.policy {
+            if let Some(probes) = self.engine.source.probes() {
+                probes.expect(config.policy.catalogue());
+            }
+            let _ = self.engine.give(Input::Reload(Box::new(config.policy.clone())));
         }
         self.config = Config { state_dir: self.config.state_dir.clone(), socket: self.config.socket.clone(), ..config };
         tracing::info!("reloaded the settings and reopened the log");
@@ -235,13 +223,15 @@ impl Daemon {
     async fn stop(mut self) {
         notify(NotifyState::Stopping);
         let deadline = Instant::now() + STOP_LIMIT;
-        self.step(None);
-        while !self.engine.warden.is_settled() && Instant::now() < deadline {
+        self.turn(None);
+        while !self.engine.core().is_settled() && Instant::now() < deadline {
             let answer = self.engine.wait(Duration::from_millis(10)).await;
-            self.step(answer);
+            self.turn(answer);
         }
         let stored = self.engine.next_save();
-        self.engine.save();
+        if let Some(contents) = self.engine.core().ledger() {
+            self.engine.save(contents);
+        }
         if self.started.is_some() && !stored.await {
             tracing::warn!("the ledger was not written, so the next start may not know of the latest changes");
         }

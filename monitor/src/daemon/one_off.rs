@@ -5,16 +5,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use monitor_core::domain::{Detail, Event};
+use monitor_core::{Core, Mode};
 
 use crate::clock;
 use crate::config::{Config, Overrides, Preset};
 use crate::daemon::engine::Engine;
 use crate::daemon::source::Source;
-use crate::daemon::{decoder, marks, runtime, tuning};
+use crate::daemon::{marks, runtime, tuning};
 use crate::observe::exits::Exits;
 use crate::observe::process::own_id;
-use crate::policy::{Mode, Warden};
-use crate::report::event::{Detail, Event};
 
 /// The first signal and SIGKILL have five seconds each, for a driver and then for its browsers.
 const TIME_LIMIT: Duration = Duration::from_mins(1);
@@ -63,30 +63,29 @@ pub fn sweep(options: SweepOptions) -> Result<()> {
     let marks = marks::gather(&config, flags.socket.is_some());
     tuning::raise_limits();
     tuning::end_on_panic();
-    let warden = Warden::new(config.policy.clone(), mode, marks, clock::now());
-    runtime()?.block_on(async {
-        until_settled(Engine::new(warden, Source::Pidfds(Exits::new()?), decoder(&config), None)?).await
-    })
+    let core = Core::new(config.policy.clone(), mode, marks, clock::now());
+    runtime()?.block_on(async { until_settled(Engine::new(core, Source::Pidfds(Exits::new()?), None)?).await })
 }
 
 async fn until_settled(mut engine: Engine) -> Result<()> {
     let began = std::time::Instant::now();
     let mut survivors = Vec::new();
-    while !engine.warden.is_settled() {
+    while !engine.core().is_settled() {
         ensure!(
             began.elapsed() < TIME_LIMIT,
             "gave up after {} s: /proc or a file system does not answer",
             TIME_LIMIT.as_secs()
         );
         let answer = engine.wait(Duration::from_secs(1)).await;
-        engine.step(answer);
-        for Event { detail, message, verdict, .. } in engine.warden.take_events() {
+        engine.turn(answer);
+        for Event { detail, message, verdict, .. } in engine.take_events() {
             match (detail, verdict) {
                 // A closed pipe must not stop the reaping half way.
                 (Detail::ProcessKilled { .. }, Some(verdict)) => {
                     drop(writeln!(io::stdout(), "{message} (rule {}, {})", verdict.rule.number(), verdict.rule.name()))
                 }
                 (Detail::WorkloadReaped { unkillable, .. }, _) => survivors.extend(unkillable),
+                (Detail::ReadTimedOut { .. }, _) => tracing::warn!("{message}"),
                 _ => {}
             }
         }

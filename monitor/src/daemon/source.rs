@@ -2,12 +2,12 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 
-use monitor_common::Port;
+use monitor_core::Input;
+use monitor_core::domain::Port;
+use monitor_core::domain::{Moment, ProcessId};
 
-use crate::model::identity::{Moment, ProcessId};
-use crate::model::observation::Observation;
 use crate::observe::exits::Exits;
-use crate::observe::probes::{Decoder, Probes};
+use crate::observe::probes::Probes;
 
 pub enum Source {
     Probes(Box<Probes>),
@@ -19,9 +19,9 @@ impl Source {
         if let Source::Probes(probes) = self { Some(probes) } else { None }
     }
 
-    pub fn drain(&mut self, decoder: &Decoder, take: impl FnMut(Moment, Observation)) {
+    pub fn drain(&mut self, take: impl FnMut(Moment, Input)) {
         match self {
-            Source::Probes(probes) => probes.drain(decoder, take),
+            Source::Probes(probes) => probes.drain(take),
             Source::Pidfds(exits) => exits.drain(take),
         }
     }

@@ -24,8 +24,7 @@ pub fn end_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
-        if matches!(std::thread::current().name(), Some("sweep" | "survey" | "inspect" | "remove" | "ledger" | "read"))
-        {
+        if std::thread::current().name() == Some(crate::slow::THREAD_NAME) {
             std::process::abort();
         }
     }));

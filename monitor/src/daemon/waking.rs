@@ -10,27 +10,30 @@ use rustix::time::{
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-/// Rings each time that a descriptor becomes readable.
-pub struct Bell(AsyncFd<OwnedFd>);
+/// Ends a wait each time that a descriptor becomes readable.
+pub struct Readable(AsyncFd<OwnedFd>);
 
-impl Bell {
+impl Readable {
     #[expect(unsafe_code, reason = "tokio has no safe way to wait on a descriptor of another kind than its own")]
-    pub fn on(descriptor: OwnedFd) -> io::Result<Bell> {
+    pub fn on(descriptor: OwnedFd) -> io::Result<Readable> {
         // SAFETY: the descriptor is owned, and is neither replaced nor closed while it is registered.
-        Ok(Bell(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?))
+        Ok(Readable(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?))
     }
 
-    pub async fn rung(&self) {
-        self.0.readable().await.into_iter().for_each(|mut guard| guard.clear_ready());
+    pub async fn wait(&self) {
+        if let Ok(mut guard) = self.0.readable().await {
+            guard.clear_ready();
+        }
     }
 }
 
 /// tokio's own timer wakes twice for a sleep of over 64 ms, and waking is most of what an idle loop costs.
-pub struct Alarm(Bell);
+pub struct Alarm(Readable);
 
 impl Alarm {
     pub fn new() -> io::Result<Alarm> {
-        Bell::on(timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?).map(Alarm)
+        Readable::on(timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?)
+            .map(Alarm)
     }
 
     /// Replaces the earlier time.
@@ -42,8 +45,8 @@ impl Alarm {
         timerfd_settime(self.0.0.get_ref(), TimerfdTimerFlags::empty(), &once).expect("the timer and time are valid");
     }
 
-    pub async fn rung(&self) {
-        self.0.rung().await;
+    pub async fn wait(&self) {
+        self.0.wait().await;
     }
 }
 
@@ -58,7 +61,7 @@ mod tests {
             for delay in [0, 1, 0, 0, 1].map(Duration::from_millis) {
                 alarm.set(Duration::from_hours(1));
                 alarm.set(delay);
-                tokio::time::timeout(Duration::from_mins(1), alarm.rung()).await.unwrap();
+                tokio::time::timeout(Duration::from_mins(1), alarm.wait()).await.unwrap();
             }
         });
     }

@@ -1,6 +1,5 @@
 //! The file in the state directory that carries workloads, owners and keep marks across restarts.
 
-pub mod format;
 #[cfg(test)]
 mod tests;
 
@@ -13,12 +12,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Serialize;
-
-use crate::ledger::format::{Contents, Header, VERSION};
-use crate::report::redact::Text;
+use monitor_core::domain::{LedgerContents, Text};
+use serde::{Deserialize, Serialize};
 
 const MAX_BYTES: u64 = 256 << 20;
+
+const VERSION: u32 = 1;
+
+/// Pids and start times mean something only within one boot and one PID namespace.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Header {
+    version: u32,
+    boot_id: String,
+    pid_namespace: u64,
+}
 
 /// Held for as long as the daemon runs.
 pub fn lock_state_dir(directory: &Path) -> Result<File> {
@@ -62,9 +69,9 @@ impl Ledger {
     }
 
     /// Empty if there is none, or it speaks of another boot. An error means that it is damaged.
-    pub fn read(&self) -> Result<Contents> {
+    pub fn read(&self) -> Result<LedgerContents> {
         let file = match OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(&self.path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Contents::default()),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(LedgerContents::default()),
             other => other?,
         };
         let found = file.metadata()?;
@@ -77,17 +84,17 @@ impl Ledger {
         self.parse(&bytes)
     }
 
-    fn parse(&self, bytes: &[u8]) -> Result<Contents> {
+    fn parse(&self, bytes: &[u8]) -> Result<LedgerContents> {
         let header: Header = serde_json::from_slice(bytes)?;
         if (&header.boot_id, header.pid_namespace) != (&self.header.boot_id, self.header.pid_namespace) {
-            return Ok(Contents::default());
+            return Ok(LedgerContents::default());
         }
         ensure!(header.version == VERSION, "it has version {}, and this procwarden reads {VERSION}", header.version);
         Ok(serde_json::from_slice(bytes)?)
     }
 
     /// None if it is damaged.
-    pub fn read_or_set_aside(&self) -> Option<Contents> {
+    pub fn read_or_set_aside(&self) -> Option<LedgerContents> {
         let aside = self.path.with_extension("json.damaged");
         let set_aside = |error: &anyhow::Error| {
             let fate = match fs::rename(&self.path, &aside) {
@@ -104,7 +111,7 @@ impl Ledger {
     }
 
     /// True if it was written. Warns once, until a write succeeds again.
-    pub fn write_or_warn(&self, contents: &Contents) -> bool {
+    pub fn write_or_warn(&self, contents: &LedgerContents) -> bool {
         let outcome = self.write(contents);
         if let (false, Err(error)) = (self.is_failing.swap(outcome.is_err(), Ordering::Relaxed), &outcome) {
             tracing::warn!("cannot write {} ({error}); a restart would forget the latest changes", self.path.display());
@@ -113,13 +120,13 @@ impl Ledger {
     }
 
     /// Not synced: only a crash of the kernel could lose it, and after that it would be of no use.
-    fn write(&self, contents: &Contents) -> io::Result<()> {
+    fn write(&self, contents: &LedgerContents) -> io::Result<()> {
         #[derive(Serialize)]
         struct Whole<'a> {
             #[serde(flatten)]
             header: &'a Header,
             #[serde(flatten)]
-            contents: &'a Contents,
+            contents: &'a LedgerContents,
         }
         let draft = self.path.with_extension("json.new");
         let _ = fs::remove_file(&draft);

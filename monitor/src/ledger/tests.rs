@@ -1,9 +1,9 @@
 use std::os::unix::fs::PermissionsExt;
 
+use monitor_core::domain::State;
 use serde_json::Value;
 
 use super::*;
-use crate::model::workload::State;
 
 /// As the first release wrote it. Every later one has to open it whole.
 const VERSION_1: &[u8] = include_bytes!("version-1.json");
@@ -31,20 +31,27 @@ fn a_ledger_that_others_could_write_is_set_aside_and_a_private_one_is_not() {
     let directory = tempfile::tempdir().unwrap();
     let ledger = ledger_in(directory.path());
     ledger.write(&ledger.parse(VERSION_1).unwrap()).unwrap();
-    assert_eq!(ledger.read_or_set_aside().unwrap().litter.len(), 1);
+    assert_eq!(ledger.read_or_set_aside().unwrap().removals.len(), 1);
 
     fs::set_permissions(&ledger.path, fs::Permissions::from_mode(0o666)).unwrap();
     assert_eq!(ledger.read_or_set_aside(), None);
     assert!(directory.path().join("ledger.json.damaged").exists() && !ledger.path.exists());
 }
 
-#[test]
-fn whatever_is_read_from_a_fuzzed_ledger_can_be_written_and_read_again() {
-    let ledger = ledger_in(Path::new("/nowhere"));
-    let compact = serde_json::from_slice::<Value>(VERSION_1).unwrap().to_string();
-    crate::fuzz::run(1000, &[compact.as_bytes()], |bytes| {
-        let Ok(contents) = ledger.parse(bytes) else { return false };
-        assert_eq!(serde_json::from_value::<Contents>(serde_json::to_value(&contents).unwrap()).unwrap(), contents);
-        true
-    });
+proptest::proptest! {
+    #![proptest_config(crate::seeded(300))]
+
+    #[test]
+    fn whatever_is_read_from_a_ledger_with_one_value_changed_can_be_written_and_read_again(
+        place: proptest::sample::Index,
+        value in r#"null|true|-1|[0-9]{1,21}|\[\]|"[0-9]{1,11}-[0-9]{1,21}"|"(\\u001b|--token |://|[ -!#-Z]){0,8}""#,
+    ) {
+        let mut lines: Vec<String> = str::from_utf8(VERSION_1).unwrap().lines().map(str::to_owned).collect();
+        let mut fields: Vec<_> = lines.iter_mut().filter(|line| line.contains("\": ") && line.ends_with(',')).collect();
+        let line = place.get_mut(&mut fields);
+        **line = format!("{}\": {value},", line.split_once("\": ").unwrap().0);
+        if let Ok(contents) = ledger_in(Path::new("/nowhere")).parse(lines.concat().as_bytes()) {
+            assert_eq!(serde_json::from_value::<LedgerContents>(serde_json::to_value(&contents).unwrap()).unwrap(), contents);
+        }
+    }
 }

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
+use monitor_core::domain::{Placement, Text};
+
 use crate::observe::process::ProcDir;
-use crate::report::event::Placement;
-use crate::report::redact::Text;
 
 const CONTAINER_ID_DIGITS: usize = 64;
 const UUID_CHARS: usize = 36;

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::AsRawFd;
 
-use monitor_common::Port;
+use monitor_core::domain::Port;
+use monitor_core::messages::{ChannelPlan, KnownSockets, TcpSocket};
 use netlink_packet_sock_diag::constants::{TCP_CLOSE_WAIT, TCP_ESTABLISHED, TCP_LISTEN};
 use netlink_packet_sock_diag::inet::StateFlags;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, Mode, OFlags, fstat, getxattr, open};
 use rustix::io::Errno;
 
-use crate::model::inspection::{ChannelPlan, KnownSockets, TcpSocket};
 use crate::observe::descriptors::{Descriptors, End};
 use crate::observe::process::{ProcDir, if_visible, is_gone};
 use crate::observe::sock_diag::{SockDiag, TcpEntry};
@@ -94,7 +94,7 @@ impl Reading {
     }
 
     pub fn ports(&self) -> Vec<Port> {
-        let port = |it: &TcpEntry| Port { namespace: self.diag.namespace, number: it.socket.local.port().into() };
+        let port = |it: &TcpEntry| Port { namespace: self.diag.namespace, number: it.socket.local.port() };
         self.listeners.iter().map(port).collect::<BTreeSet<Port>>().into_iter().collect()
     }
 

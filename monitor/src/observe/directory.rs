@@ -6,16 +6,17 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, SystemTime};
 
+use monitor_core::catalogue::{Catalogue, Naming};
+use monitor_core::domain::{Directory, Moment, TemporaryPath, Throwaway};
+use monitor_core::messages::ProfileQuery;
 use rustix::fs::{
     AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags, makedev, openat2, readlinkat, statx,
 };
 use rustix::io::Errno;
 
 use crate::clock;
-use crate::model::identity::Moment;
-use crate::model::inspection::{Directory, ProfileQuery, Throwaway};
-use crate::model::profile::{Naming, TemporaryPath};
 use crate::observe::process::{ProcDir, all_pids, if_visible};
+use crate::slow::{Resource, with_deadline};
 
 const MADE_AT_MOST_BEFORE: Duration = Duration::from_mins(1);
 /// File times and the start times in procfs both move in ticks of up to 10 ms. No browser makes its profile this soon.
@@ -24,8 +25,6 @@ const CLOCK_TICK: Duration = Duration::from_millis(10);
 const CLEARLY_BEFORE: Duration = Duration::from_millis(50);
 /// A launcher puts a few files in a new profile. One with more has been used.
 const MAX_NEW_ENTRIES: usize = 256;
-const SINGLETON_PREFIXES: [&str; 4] =
-    ["org.chromium.Chromium.", "com.google.Chrome.", "com.microsoft.Edge.", "com.brave.Browser."];
 const SINGLETON_SUFFIX_CHARS: usize = 6;
 
 /// A directory that is open, with its parent.
@@ -102,7 +101,8 @@ pub fn throwaway(browser: &ProcDir, query: &ProfileQuery, started: Moment) -> Op
         }
     }
     let throwaway = Throwaway {
-        singleton: singleton(&root, &profile, &query.singleton_folder).map(|found| found.identity),
+        singleton: singleton(&root, &profile, &query.singleton_folder, &query.classifier.catalogue)
+            .map(|found| found.identity),
         profile: profile.identity,
         singleton_folder: query.singleton_folder.clone(),
         mount_namespace: browser.namespace("mnt").ok()?,
@@ -131,15 +131,22 @@ fn was_used_before(profile: &Opened, started: SystemTime) -> io::Result<bool> {
 }
 
 /// The profile's `SingletonSocket` link points into it. The link is a claim, so the directory has to look the part.
-pub fn singleton(root: &OwnedFd, profile: &Opened, folder: &str) -> Option<Opened> {
+pub fn singleton(root: &OwnedFd, profile: &Opened, folder: &str, catalogue: &Catalogue) -> Option<Opened> {
     let target = readlinkat(&profile.directory, "SingletonSocket", Vec::new()).ok()?.into_string().ok()?;
     let name = target.strip_prefix(folder)?.strip_suffix("/SingletonSocket")?.trim_start_matches('/');
     let is_random =
         |suffix: &str| suffix.len() == SINGLETON_SUFFIX_CHARS && suffix.chars().all(|it| it.is_ascii_alphanumeric());
     let bare = name.strip_prefix('.').unwrap_or(name);
-    SINGLETON_PREFIXES.iter().find(|prefix| bare.strip_prefix(**prefix).is_some_and(is_random))?;
+    catalogue.singleton_prefixes.texts().find(|prefix| bare.strip_prefix(*prefix).is_some_and(is_random))?;
     let found = open(root, &TemporaryPath { folder: folder.to_owned(), relative: name.to_owned() }).ok()?;
     (found.uid == profile.uid && found.identity.born >= profile.identity.born).then_some(found)
+}
+
+/// Calls `read`, which opens what an ended browser left, and that may be on a dead mount.
+pub fn read_folder_of<T>(throwaway: &Throwaway, read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let folder =
+        Resource::Folder { mount_namespace: throwaway.mount_namespace, path: throwaway.profile.path.folder.clone() };
+    with_deadline(throwaway.uid, folder, read)
 }
 
 /// Finds the way to what a browser left, now that it has ended: through the root directory of a process in its mount

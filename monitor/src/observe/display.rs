@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::io;
 
+use monitor_core::domain::ProcessId;
+use monitor_core::messages::{ChannelPlan, Window, WindowQuery};
 use netlink_packet_sock_diag::unix::UnixResponse;
 
-use crate::model::identity::ProcessId;
-use crate::model::inspection::{ChannelPlan, Window, WindowQuery};
 use crate::observe::channels::{Effort, Reading};
 use crate::observe::descriptors::{End, ends_held_by};
 use crate::observe::inspector::holders_of;

@@ -2,8 +2,9 @@
 
 use std::io;
 
-use crate::model::inspection::ChannelPlan;
-use crate::model::program::base_name;
+use monitor_core::catalogue::base_name;
+use monitor_core::messages::ChannelPlan;
+
 use crate::observe::descriptors::Descriptors;
 use crate::observe::process::ProcDir;
 

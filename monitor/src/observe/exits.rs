@@ -5,11 +5,11 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
+use monitor_core::Input;
+use monitor_core::domain::{Moment, ProcessId};
 use rustix::event::{Timespec, epoll};
 
 use crate::clock;
-use crate::model::identity::{Moment, ProcessId};
-use crate::model::observation::Observation;
 use crate::observe::process::{ProcDir, is_gone};
 
 pub struct Exits {
@@ -48,15 +48,15 @@ impl Exits {
         }
     }
 
-    pub fn drain(&mut self, mut take: impl FnMut(Moment, Observation)) {
+    pub fn drain(&mut self, mut take: impl FnMut(Moment, Input)) {
         for id in self.already_gone.drain(..) {
-            take(clock::now(), Observation::Exited { id, status: None, context: None });
+            take(clock::now(), Input::Exited { id, status: None, context: None });
         }
         let mut buffer = [MaybeUninit::uninit(); 64];
         while let Ok((ready @ [_, ..], _)) = epoll::wait(&self.poller, &mut buffer, Some(&Timespec::default())) {
             for (id, pidfd) in ready.iter().filter_map(|event| self.watched.remove(&({ event.data }.u64() as u32))) {
                 let status = status_of_zombie(id).or_else(|| status_once_collected(&pidfd));
-                take(clock::now(), Observation::Exited { id, status: status.map(|it| it as u16), context: None });
+                take(clock::now(), Input::Exited { id, status: status.map(|it| it as u16), context: None });
             }
         }
     }

@@ -1,21 +1,21 @@
-//! Answers the policy's request to look closely at one workload, and above all to name its clients.
+//! Inspects one workload, above all to name its clients.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
+use monitor_core::catalogue::has_keep_mark;
+use monitor_core::domain::{ProcessId, Text};
+use monitor_core::messages::{Channels, Client, ClientQuery, Inspection, InspectionRequest, Unreadable};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::model::identity::ProcessId;
-use crate::model::image::has_keep_mark;
-use crate::model::inspection::{Channels, Client, ClientQuery, Inspection, InspectionRequest};
 use crate::observe::channels::{Effort, Reading, is_half_closed};
 use crate::observe::descriptors::{End, ends_held_by};
 use crate::observe::process::{ProcDir, all_pids, if_visible};
 use crate::observe::sock_diag::TcpEntry;
 use crate::observe::{cgroup, directory, display, downloads};
-use crate::report::redact::Text;
+use crate::slow::{Resource, with_deadline};
 
 /// A process closes its descriptors only after it has freed its memory, which takes about 80 ms a gigabyte.
 const LONGEST_DEATH: Duration = Duration::from_secs(2);
@@ -30,27 +30,38 @@ struct Peer {
 }
 
 pub fn inspect(request: &InspectionRequest) -> Inspection {
+    with_deadline(request.uid, Resource::Inspection(request.workload.pid), || Ok(read(request)))
+        .unwrap_or_else(|error| request.unanswered(unreadable("its state", &error)))
+}
+
+fn unreadable(what: &str, error: &io::Error) -> Unreadable {
+    Unreadable { what: Text::new(format!("{what} ({error})")), timed_out: error.kind() == ErrorKind::TimedOut }
+}
+
+fn read(request: &InspectionRequest) -> Inspection {
     let main = ProcDir::of(request.workload).ok();
     let process = main.as_ref().map(|(process, _)| process);
     let keep_mark = has_keep_mark_among(&request.environments);
-    let unreadable = |what: &str, error: &io::Error| Text::new(format!("{what} ({error})"));
+    // A keep mark covers the profile, so none counts as a throwaway until the mark is known.
+    let profile =
+        process.zip(request.profile.as_ref().filter(|_| keep_mark.is_ok())).map_or(Ok(None), |(process, query)| {
+            process.read_folder(&query.path.folder, || Ok(directory::throwaway(process, query, request.started)))
+        });
     Inspection {
         workload: request.workload,
         serial: request.trial.as_ref().map(|query| query.serial),
-        // A keep mark covers the profile, so none counts as a throwaway until the mark is known.
-        profile: process
-            .zip(request.profile.as_ref().filter(|_| keep_mark.is_ok()))
-            .and_then(|(process, query)| directory::throwaway(process, query, request.started)),
         window: process
             .zip(request.window.as_ref())
             .map(|(process, query)| display::window(process, query, request.trial.is_some()).unwrap_or_default()),
         process_group: main.as_ref().map(|(_, stat)| stat.pgrp as u32),
         placement: process.filter(|_| request.wants_placement).and_then(cgroup::placement),
         // Last, so that as little time as possible passes between this and a signal.
-        channels: match &keep_mark {
-            Ok(_) => channels(request).map_err(|error| unreadable("its sockets", &error)),
-            Err(error) => Err(unreadable("its environment", error)),
+        channels: match (&keep_mark, &profile) {
+            (Err(error), _) => Err(unreadable("its environment", error)),
+            (_, Err(error)) if error.kind() == ErrorKind::TimedOut => Err(unreadable("its profile", error)),
+            _ => channels(request).map_err(|error| unreadable("its sockets", &error)),
         },
+        profile: profile.unwrap_or_default(),
         keep_mark: keep_mark.ok(),
     }
 }

@@ -1,19 +1,18 @@
-//! The ring buffer, procfs and the socket tables, read into observations.
+//! The ring buffer, procfs and the socket tables, read into the core's inputs.
 
 mod btf;
 mod cgroup;
 mod channels;
+pub mod checker;
 pub mod descriptors;
 pub mod directory;
 mod display;
 mod downloads;
 pub mod exits;
 pub mod inspector;
-pub mod patience;
 pub mod probes;
 pub mod process;
 mod record;
 pub mod sock_diag;
-pub mod surveyor;
 pub mod sweep;
 mod vitals;

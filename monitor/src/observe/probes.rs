@@ -11,15 +11,15 @@ use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use log::Log;
-use monitor_common::{Layout, NAME_KEY_BYTES, Port, name_key};
+use monitor_common::{Layout, NAME_KEY_BYTES, name_key};
+use monitor_core::Input;
+use monitor_core::catalogue::Catalogue;
+use monitor_core::domain::{Moment, Port};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::clock;
-use crate::model::catalogue::Catalogue;
-use crate::model::identity::Moment;
-use crate::model::observation::Observation;
 use crate::observe::btf::Btf;
-pub use crate::observe::record::Decoder;
+use crate::observe::record;
 
 pub const BTF: &str = "/sys/kernel/btf/vmlinux";
 /// The table is wrong if one of these misses a run.
@@ -114,14 +114,15 @@ impl Probes {
     }
 
     pub fn watch_port(&mut self, port: Port, watched: bool) {
-        best_effort(if watched { self.ports.insert(port.key(), 1, 0) } else { self.ports.remove(&port.key()) });
+        let key = monitor_common::Port { namespace: port.namespace, number: port.number.into() }.key();
+        best_effort(if watched { self.ports.insert(key, 1, 0) } else { self.ports.remove(&key) });
     }
 
     /// Hands over every record up to the present, with each gap in its place.
-    pub fn drain(&mut self, decoder: &Decoder, mut take: impl FnMut(Moment, Observation)) {
+    pub fn drain(&mut self, mut take: impl FnMut(Moment, Input)) {
         let present = clock::now();
         loop {
-            let Some(decoded) = self.records.next().map(|bytes| decoder.decode(&bytes)) else {
+            let Some(decoded) = self.records.next().map(|bytes| record::decode(&bytes)) else {
                 // A record that is still being written hides those behind it.
                 if self.has_unread() {
                     continue;
@@ -133,21 +134,21 @@ impl Probes {
                 }
                 continue;
             };
-            let Some((record, observation)) = decoded else {
-                take(present, Observation::Lost(1));
+            let Some((record, input)) = decoded else {
+                take(present, Input::Lost(1));
                 continue;
             };
             self.note_drops(record.drops, Moment(record.at_nanos), &mut take);
-            take(Moment(record.at_nanos), observation);
+            take(Moment(record.at_nanos), input);
             if record.at_nanos > present.0 {
                 return;
             }
         }
     }
 
-    fn note_drops(&mut self, drops: u64, at: Moment, take: &mut impl FnMut(Moment, Observation)) {
+    fn note_drops(&mut self, drops: u64, at: Moment, take: &mut impl FnMut(Moment, Input)) {
         if drops > self.drops_seen {
-            take(at, Observation::Lost(drops - std::mem::replace(&mut self.drops_seen, drops)));
+            take(at, Input::Lost(drops - std::mem::replace(&mut self.drops_seen, drops)));
         }
     }
 

@@ -6,14 +6,14 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, ensure};
+use monitor_core::domain::ProcessId;
 use procfs::FromRead;
 use procfs::process::Stat;
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, open, openat, readlinkat, statat};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use crate::model::identity::ProcessId;
-use crate::observe::patience;
+use crate::slow::{Resource, with_deadline};
 
 const DELETED: &[u8] = b" (deleted)";
 /// Room for a `stat` file, so that one read takes it whole.
@@ -145,10 +145,18 @@ impl ProcDir {
         self.read_memory("environ", ENVIRONMENT_BYTES)
     }
 
-    /// Fails as timed out if a thread already hangs on this process.
+    /// Its memory may be paged from a dead mount.
     pub fn read_memory(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {
-        patience::may_read_memory(self)?;
-        self.read(name, limit)
+        with_deadline(self.user()?.0, Resource::Memory(self.pid), || self.read(name, limit))
+    }
+
+    /// Calls `read`, which opens something in a folder of this process's, and that may be on a dead mount.
+    pub fn read_folder<T>(&self, path: &str, read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        with_deadline(
+            self.user()?.0,
+            Resource::Folder { mount_namespace: self.namespace("mnt")?, path: path.to_owned() },
+            read,
+        )
     }
 
     /// The inode of its `net`, `mnt` or `pid` namespace.

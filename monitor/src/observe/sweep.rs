@@ -1,23 +1,24 @@
 //! A look at every process in procfs.
 
 use std::io::{self, ErrorKind};
-use std::sync::Arc;
 
 use monitor_common::MAX_ARGS_BYTES;
+use monitor_core::catalogue::{Classifier, base_name};
+use monitor_core::domain::ProcessId;
+use monitor_core::messages::{Invocation, Sighting, Snapshot};
 use procfs::process::{Stat, StatFlags};
 
 use crate::clock;
-use crate::model::identity::ProcessId;
-use crate::model::image::{Classifier, Image};
-use crate::model::observation::{Sighting, Snapshot};
-use crate::model::program::{Program, base_name};
-use crate::observe::patience;
-use crate::observe::process::{ProcDir, if_visible, is_gone};
+use crate::observe::process::{ProcDir, all_pids, if_visible, is_gone};
+use crate::slow::{Resource, with_deadline};
 
 /// Fails rather than leave a process out, since one that is missing counts as dead.
-pub fn take(classifier: Arc<Classifier>) -> io::Result<Snapshot> {
+pub fn take(classifier: &Classifier) -> Option<Snapshot> {
     let began = clock::now();
-    Ok(Snapshot { began, processes: patience::look_at_all(move |pid| sight(pid, &classifier))? })
+    let sight = |pid| if_visible(sight(pid, classifier)).map(Option::flatten).transpose();
+    let processes = with_deadline(0, Resource::Sweep, || all_pids()?.into_iter().filter_map(sight).collect());
+    let processes = processes.inspect_err(|error| tracing::warn!("cannot sweep /proc, and will try again: {error}"));
+    Some(Snapshot { began, processes: processes.ok()? })
 }
 
 /// A leader in state Z whose threads live is alive.
@@ -36,14 +37,13 @@ fn sight(pid: u32, classifier: &Classifier) -> io::Result<Option<Sighting>> {
         parent_pid: stat.ppid as u32,
         session: stat.session as u32,
         uid: process.user()?.0,
-        image: None,
+        invocation: None,
         exiting: false,
         unresponsive: false,
     };
     if stat.flags & StatFlags::PF_KTHREAD.bits() == 0 {
-        match image(process, classifier) {
-            Ok(Some(image)) => sighting.image = Some(Arc::new(image)),
-            Ok(None) => {}
+        match invocation(process, classifier) {
+            Ok(invocation) => sighting.invocation = invocation,
             Err(error) if is_gone(&error) => sighting.exiting = true,
             Err(error) if error.kind() == ErrorKind::TimedOut => sighting.unresponsive = true,
             Err(error) => return Err(error),
@@ -53,7 +53,7 @@ fn sight(pid: u32, classifier: &Classifier) -> io::Result<Option<Sighting>> {
 }
 
 /// None in the middle of an exec, when the executable and the arguments do not belong together.
-fn image(mut process: ProcDir, classifier: &Classifier) -> io::Result<Option<Image>> {
+fn invocation(mut process: ProcDir, classifier: &Classifier) -> io::Result<Option<Invocation>> {
     let executable_of = |process: &ProcDir| -> io::Result<Vec<u8>> {
         match process.executable() {
             Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidFilename) => {
@@ -70,7 +70,7 @@ fn image(mut process: ProcDir, classifier: &Classifier) -> io::Result<Option<Ima
         other => other?,
     };
     let mut args = if_visible(process.read_memory("cmdline", MAX_ARGS_BYTES + 1))?.unwrap_or_default();
-    let is_browser = classifier.is_browser(base_name(&executable));
+    let is_browser = classifier.catalogue.is_browser(base_name(&executable));
     if args.is_empty() || (is_browser && executable_of(&process)? != executable) {
         return Ok(None);
     }
@@ -84,10 +84,9 @@ fn image(mut process: ProcDir, classifier: &Classifier) -> io::Result<Option<Ima
         args.iter_mut().filter(|byte| **byte == b' ').for_each(|byte| *byte = 0);
     }
     args.extend((!args_cut).then_some(0));
-    let program = Program { executable: &executable, args: &args, args_cut };
-    let mut environment = Ok(());
-    let image = classifier.classify(program, || {
-        if_visible(process.environment()).map_err(|error| environment = Err(error)).ok().flatten().unwrap_or_default()
-    });
-    environment.map(|()| Some(image))
+    let mut invocation = Invocation { executable, args, args_cut, environment: Vec::new() };
+    if classifier.needs_environment(invocation.program()) {
+        invocation.environment = if_visible(process.environment())?.unwrap_or_default();
+    }
+    Ok(Some(invocation))
 }

@@ -4,6 +4,8 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, SystemTime};
 
+use monitor_core::domain::Moment;
+use monitor_core::messages::{Activity, Connection, PipeActivity, Vitals, VitalsRequest};
 use netlink_packet_sock_diag::inet::StateFlags;
 use nix::time::{ClockId, clock_getcpuclockid};
 use nix::unistd::Pid;
@@ -11,14 +13,11 @@ use procfs::process::Io;
 use rustix::fs::{AtFlags, Dir, DirEntry, Mode, OFlags, ResolveFlags, openat2, statat};
 
 use crate::clock;
-use crate::model::identity::Moment;
-use crate::model::survey::{Activity, Connection, PipeActivity, Vitals, VitalsRequest};
 use crate::observe::channels::{Effort, MAX_CONNECTIONS, Reading, is_open};
+use crate::observe::downloads;
 use crate::observe::process::{ProcDir, is_gone};
 use crate::observe::sock_diag::TcpEntry;
-use crate::observe::{downloads, patience};
 
-const PIPE_THREAD: &str = "DevToolsPipeHan\n";
 const MAX_SOCKET_FILES: usize = 4096;
 
 /// `pipe_threads` is remembered from one check to the next, since finding them means reading every thread's name.
@@ -61,7 +60,7 @@ fn activity(request: &VitalsRequest, without_probes: bool, pipe_threads: &mut Ve
         sockets: reading.sockets(&request.plan),
         connections: inbound.chain(outbound).chain(lately_closed.iter().map(|entry| connection(entry, true))).collect(),
         pipe: (!reading.pipes.is_empty()).then(|| PipeActivity {
-            read_bytes: pipe_bytes(&reading.main, pipe_threads),
+            read_bytes: pipe_bytes(&reading.main, &request.pipe_thread, pipe_threads),
             unread_bytes: reading.pipes.iter().map(|pipe| pipe.unread_bytes).sum(),
             peer_gone: reading.pipes.iter().all(|pipe| pipe.peer.is_none()),
         }),
@@ -92,10 +91,11 @@ fn connection(entry: &TcpEntry, outbound: bool) -> Connection {
 }
 
 /// Chromium reads its pipe in a thread that does nothing else.
-fn pipe_bytes(browser: &ProcDir, threads: &mut Vec<u32>) -> Option<u64> {
-    if threads.is_empty() {
-        let reads_pipe =
-            |thread: &u32| browser.text(&format!("task/{thread}/comm")).is_ok_and(|name| name == PIPE_THREAD);
+fn pipe_bytes(browser: &ProcDir, thread_name: &str, threads: &mut Vec<u32>) -> Option<u64> {
+    if threads.is_empty() && !thread_name.is_empty() {
+        let reads_pipe = |thread: &u32| {
+            browser.text(&format!("task/{thread}/comm")).is_ok_and(|name| name.strip_suffix('\n') == Some(thread_name))
+        };
         *threads = browser.threads().ok()?.into_iter().filter(reads_pipe).collect();
     }
     let bytes: Option<u64> =
@@ -109,8 +109,7 @@ fn pipe_bytes(browser: &ProcDir, threads: &mut Vec<u32>) -> Option<u64> {
 /// Rewriting a file changes its own time and not the directory's.
 fn newest_entry(daemon: &ProcDir, path: &str) -> io::Result<Option<Moment>> {
     let start = daemon.open(if path.starts_with('/') { "root" } else { "cwd" }, OFlags::PATH)?;
-    let path = path.to_owned();
-    patience::read_files_of(daemon.user()?.0, move || newest_entry_below(start, &path))
+    daemon.read_folder(path, || newest_entry_below(start, path))
 }
 
 fn newest_entry_below(start: OwnedFd, path: &str) -> io::Result<Option<Moment>> {

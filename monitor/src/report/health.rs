@@ -2,9 +2,8 @@
 
 use std::fmt;
 
+use monitor_core::domain::Text;
 use serde::{Deserialize, Serialize};
-
-use crate::report::redact::Text;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Health {

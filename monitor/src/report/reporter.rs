@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::report::event::{Event, Gauges};
+use monitor_core::domain::{Event, Gauges};
+
 use crate::report::forward::{Forwarders, Route};
 use crate::report::health::Health;
 use crate::report::log::Log;
 use crate::report::metrics::{Metrics, Server};
-use crate::report::settings::{MetricsSettings, Settings};
+use crate::report::settings::{Level, MetricsSettings, Settings};
 
 const FLUSH_LIMIT: Duration = Duration::from_secs(3);
 /// What is not delivered by then is delivered after the next start.
@@ -47,7 +48,7 @@ impl Reporter {
     /// Never waits for a disk or a collector.
     pub fn emit(&self, event: Event) {
         self.metrics.count(&event);
-        if event.detail.level() <= self.settings.log.events {
+        if Level::of(&event.detail) <= self.settings.log.events {
             self.log.offer(event);
         }
     }

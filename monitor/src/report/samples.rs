@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::model::identity::{Moment, ProcessId};
-use crate::report::event::*;
-use crate::report::redact::{Command, Text};
-use crate::report::verdict::*;
+use monitor_core::domain::*;
 
 const OWNER: ProcessId = ProcessId { pid: 4100, start_ticks: 900_000 };
 const BROWSER: ProcessId = ProcessId { pid: 4112, start_ticks: 900_150 };
@@ -101,6 +98,7 @@ pub fn all() -> Vec<Event> {
             Detail::EventsLost { count: 37, stage: LossStage::Log },
             "events that could not be written to the log: 37",
         ),
+        bare(Detail::ReadTimedOut { what: Text::new("the folder /mnt/nfs") }, "the folder /mnt/nfs does not answer"),
         Event {
             subject: Some(owner()),
             ..orphaned(Detail::OwnerDied {}, "node (pid 4100) was killed by the OOM killer")

@@ -7,11 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
+use monitor_core::domain::{Class, Detail, Text};
 use serde::{Deserialize, Serialize};
 use ureq::http::Uri;
-
-use crate::report::event::Level;
-use crate::report::redact::Text;
 
 const SMALLEST_ROTATE_SIZE: ByteSize = ByteSize::kib(16);
 const DEFAULT_METRICS_PORT: u16 = 9477;
@@ -39,6 +37,29 @@ impl Settings {
             );
         }
         Ok(())
+    }
+}
+
+/// How much is logged. Each level includes those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Level {
+    /// Verdicts, kills and findings
+    Findings,
+    /// Also the start and end of each workload
+    #[default]
+    Workloads,
+    /// Also each fork, exec and exit
+    All,
+}
+
+impl Level {
+    pub fn of(detail: &Detail) -> Level {
+        match detail.class() {
+            Class::Alert | Class::Notice => Level::Findings,
+            Class::Workload => Level::Workloads,
+            Class::Process => Level::All,
+        }
     }
 }
 

@@ -6,14 +6,14 @@ mod rehearsal;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use monitor_core::catalogue::Catalogue;
+use monitor_core::domain::Text;
 use serde::Serialize;
 
 use crate::commands::output::{self, BAD, GOOD, NOTABLE, Style, paint};
 use crate::commands::wording;
 use crate::config::{Config, Overrides};
-use crate::model::catalogue::Catalogue;
 use crate::observe::probes::Probes;
-use crate::report::redact::Text;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {

@@ -1,25 +1,23 @@
-//! Does to a child of its own what the daemon does to a browser, by the same code.
+//! Does to a child of its own what the daemon does to a browser, by the same system calls.
 
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
-use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use monitor_core::Input;
+use monitor_core::domain::ProcessId;
 use nix::unistd::geteuid;
+use rustix::process::{Signal, pidfd_send_signal};
 
 use super::Found;
-use crate::act::signal::Verified;
-use crate::model::identity::ProcessId;
-use crate::model::observation::Observation;
-use crate::model::workload::Force;
 use crate::observe::descriptors::ends_held_by;
-use crate::observe::probes::{Decoder, Probes};
+use crate::observe::probes::Probes;
 use crate::observe::process::ProcDir;
 
 const NOBODY: u32 = 65534;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIME_LIMIT: Duration = Duration::from_secs(10);
 const CURE: &str = "use sudo, and lift any AppArmor, SELinux or seccomp profile that confines procwarden";
 
 pub fn see_and_kill_a_child(probes: Option<Probes>) -> Result<Found> {
@@ -54,22 +52,21 @@ fn inspect_and_kill(pid: u32) -> Result<ProcessId> {
         Ok(process.id()?)
     };
     let id = inspect().with_context(|| format!("cannot inspect a child: {CURE}"))?;
-    Verified::open(id, false)
-        .and_then(|victim| victim.send(Force::Kill))
+    ProcDir::with_pidfd(id)
+        .and_then(|(pidfd, _)| Ok(pidfd_send_signal(pidfd, Signal::KILL)?))
         .with_context(|| format!("cannot signal a child: {CURE}"))?;
     Ok(id)
 }
 
 /// The probes must also give it the id that procfs gave.
 fn saw_whole_life(probes: &mut Probes, wanted: ProcessId) -> bool {
-    let decoder = Decoder { classifier: Arc::default(), whole_commands: false };
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIME_LIMIT;
     let mut seen = [false; 3];
     while seen.contains(&false) && Instant::now() < deadline {
-        probes.drain(&decoder, |_, observation| match observation {
-            Observation::Forked { child, .. } => seen[0] |= child == wanted,
-            Observation::Executed { id, .. } => seen[1] |= id == wanted,
-            Observation::Exited { id, .. } => seen[2] |= id == wanted,
+        probes.drain(|_, input| match input {
+            Input::Forked { child, .. } => seen[0] |= child == wanted,
+            Input::Executed { id, .. } => seen[1] |= id == wanted,
+            Input::Exited { id, .. } => seen[2] |= id == wanted,
             _ => {}
         });
         thread::sleep(Duration::from_millis(1));

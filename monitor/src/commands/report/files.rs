@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use flate2::read::MultiGzDecoder;
+use monitor_core::domain::Text;
 
 use crate::commands::report::record::Record;
 use crate::commands::report::tally::Tally;
-use crate::report::redact::Text;
 
 /// The daemon writes at most 16 KiB, and a tool that rewrites JSON may add escapes. The rest of a line is skipped.
 const LONGEST_LINE: u64 = 128 * 1024;

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 
 use humantime::format_rfc3339_seconds;
+use monitor_core::domain::Text;
 
 use crate::commands::output::{HEADING, NOTABLE, paint, titles};
 use crate::commands::report::tally::{Leaker, Reclaimed, Summary};
 use crate::commands::wording::{UNKNOWN, count, list, size};
-use crate::report::redact::Text;
 
 pub fn describe(summary: &Summary) -> Vec<String> {
     let period = match (summary.from, summary.to) {

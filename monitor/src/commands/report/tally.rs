@@ -4,11 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::SystemTime;
 
+use monitor_core::domain::{Culprit, Death, Ending, Party, Rule, Text, signal_name};
 use serde::Serialize;
 
 use crate::commands::report::record::Record;
-use crate::report::redact::Text;
-use crate::report::verdict::{Culprit, Death, Ending, Party, Rule, signal_name};
 
 const FINDINGS: [&str; 7] = [
     "browser-crashed",

@@ -9,6 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use monitor_core::domain::{ProcessId, Text};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use serde::Serialize;
@@ -19,8 +20,6 @@ use crate::commands::{Query, explain, output, tree};
 use crate::control::client::Client;
 use crate::control::protocol::{Request, Target};
 use crate::control::view::{Status, WorkloadView};
-use crate::model::identity::ProcessId;
-use crate::report::redact::Text;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 /// More samples than any terminal has columns.

@@ -1,5 +1,6 @@
 //! What `top` draws. crossterm leaves the colours out when `NO_COLOR` is set.
 
+use monitor_core::domain::{Source, Text};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
@@ -10,8 +11,6 @@ use super::{Explaining, Top};
 use crate::commands::output::{BAD, NOTABLE};
 use crate::commands::{status, tree, wording};
 use crate::control::view::{FindingView, RecentVerdict, WorkloadView};
-use crate::report::event::Source;
-use crate::report::redact::Text;
 
 const STATE_COLUMN: usize = 2;
 /// From this column on they hold amounts, which are set to the right.

@@ -1,12 +1,10 @@
 //! Elastic Common Schema. These are structs, not JSON values, because `--events all` encodes three for each process.
 
 use humantime::{Rfc3339Timestamp, format_rfc3339_micros, format_rfc3339_millis};
+use monitor_core::domain::{Detail, Event, ProcessId, Subject, Text};
 use serde::Serialize;
 
 use super::{CommandLine, Encoder, OwnFields, PRODUCT, Shown, VERSION, exit_code, is_alert, message, placement};
-use crate::model::identity::ProcessId;
-use crate::report::event::{Detail, Event, Subject};
-use crate::report::redact::Text;
 
 const ECS_VERSION: &str = "9.4.0";
 
@@ -153,7 +151,7 @@ fn category_and_type(event: &Event) -> (&'static str, &'static str) {
     match event.detail {
         Detail::MonitorStarted { .. } => ("host", "start"),
         Detail::MonitorStopped {} => ("host", "end"),
-        Detail::EventsLost { .. } => ("host", "info"),
+        Detail::EventsLost { .. } | Detail::ReadTimedOut { .. } => ("host", "info"),
         Detail::ProfileRemoved { .. } => ("file", if event.dry_run { "info" } else { "deletion" }),
         Detail::ProcessKilled { .. } | Detail::WorkloadReaped { .. } if !event.dry_run => ("process", "end"),
         Detail::Fork {} | Detail::Exec {} | Detail::WorkloadStarted {} => ("process", "start"),

@@ -1,10 +1,10 @@
 //! Keeps a line within [`MAX_LINE`].
 
+use monitor_core::domain::CUT_MARK;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::MAX_LINE;
-use crate::report::redact::CUT_MARK;
 
 /// Ids, times and the schemas' keywords are shorter, so they are never cut.
 const SHORTEST_STRING: usize = 80;

@@ -11,14 +11,14 @@ mod tests;
 use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
+use monitor_core::domain::{
+    Class, Command, Death, Detail, Ending, Event, Evidence, Moment, Party, Placement, ProcessId, Subject, Text,
+    WorkloadKind,
+};
 use serde::{Serialize, Serializer};
 
 use crate::clock;
-use crate::model::identity::{Moment, ProcessId};
-use crate::report::event::{Detail, Event, Placement, Subject, WorkloadKind};
-use crate::report::redact::{Command, Text};
 use crate::report::settings::Format;
-use crate::report::verdict::{Death, Ending, Evidence, Party};
 
 /// With its line feed. Shippers give up on long lines: Fluent Bit at 32 KiB.
 pub const MAX_LINE: usize = 16 * 1024;
@@ -193,18 +193,6 @@ impl<'a> CommandLine<'a> {
     }
 }
 
-/// Whether the event asks for a person's attention, or records that procwarden acted.
 pub fn is_alert(detail: &Detail) -> bool {
-    matches!(
-        detail,
-        Detail::WorkloadReaped { .. }
-            | Detail::WorkloadSuspected {}
-            | Detail::WorkloadIdle { .. }
-            | Detail::BrowserCrashed { .. }
-            | Detail::BrowserWedged { .. }
-            | Detail::CrashLoop { .. }
-            | Detail::ReconnectLoop { .. }
-            | Detail::ZombieFound { .. }
-            | Detail::CloseWaitFound { .. }
-    )
+    detail.class() == Class::Alert
 }

@@ -2,15 +2,12 @@
 
 use std::time::UNIX_EPOCH;
 
+use monitor_core::domain::{Culprit, Detail, Ending, Event, Moment, Placement, ProcessId, Subject, Text, Verdict};
 use serde::Serialize;
 
 use super::{
     CommandLine, Encoder, OwnFields, PRODUCT, Shown, VERSION, ending, exit_code, is_alert, message, placement,
 };
-use crate::model::identity::{Moment, ProcessId};
-use crate::report::event::{Detail, Event, Placement, Subject};
-use crate::report::redact::Text;
-use crate::report::verdict::{Culprit, Ending, Verdict};
 
 const OCSF_VERSION: &str = "1.8.0";
 
@@ -218,7 +215,7 @@ fn class_and_activity(detail: &Detail) -> (Named, Named) {
     match detail {
         Detail::MonitorStarted { .. } => (APPLICATION_LIFECYCLE, (3, "Start")),
         Detail::MonitorStopped {} => (APPLICATION_LIFECYCLE, (4, "Stop")),
-        Detail::EventsLost { .. } => (APPLICATION_ERROR, (1, "General Error")),
+        Detail::EventsLost { .. } | Detail::ReadTimedOut { .. } => (APPLICATION_ERROR, (1, "General Error")),
         Detail::Fork {} | Detail::Exec {} | Detail::WorkloadStarted {} => (PROCESS_ACTIVITY, (1, "Launch")),
         Detail::End { .. } | Detail::WorkloadEnded { .. } | Detail::OwnerDied {} => {
             (PROCESS_ACTIVITY, (2, "Terminate"))

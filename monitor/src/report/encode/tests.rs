@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::schemas::{ecs_faults, leaves, ocsf_faults};
 use super::*;
-use crate::report::{samples, seeded};
+use crate::report::samples;
+use crate::seeded;
 
 const EXAMPLES_START: &str = "<!-- The rest is made by `UPDATE_DOCS=1 cargo test the_examples`. -->\n";
 
@@ -105,12 +106,14 @@ fn each_field_has_one_type_and_is_documented() {
 #[test]
 fn the_examples_in_the_manual_are_what_the_code_writes() {
     let mut examples = String::new();
-    let in_ocsf = ["exec", "zombie-found", "workload-reaped"].map(samples::one).to_vec();
-    for (format, name, events) in [(Format::Ecs, "ECS", samples::all()), (Format::Ocsf, "OCSF", in_ocsf)] {
+    for (format, name, actions) in
+        [(Format::Ecs, "ECS", &["workload-reaped", "zombie-found"][..]), (Format::Ocsf, "OCSF", &["workload-reaped"])]
+    {
         let mut encoder = encoder();
         examples += &format!("\n### {name}\n");
-        for event in events {
-            examples += &format!("\n`{}`\n```json\n{}```\n", event.detail.action(), line(&mut encoder, &event, format));
+        for action in actions {
+            let value: Value = serde_json::from_str(&line(&mut encoder, &samples::one(action), format)).unwrap();
+            examples += &format!("\n`{action}`\n```json\n{value:#}\n```\n");
         }
     }
     let (path, manual) = manual();

@@ -20,12 +20,12 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use anyhow::{Context, ensure};
+use monitor_core::domain::Text;
 
 use self::sink::Sink;
 use self::worker::{Orders, Shared, Worker};
 use crate::report::health::Health;
 use crate::report::log::Progress;
-use crate::report::redact::Text;
 use crate::report::settings::{ForwardSettings, Protocol, Settings};
 use crate::report::sync::{self, lock};
 

@@ -3,8 +3,9 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use monitor_core::domain::Text;
+
 use super::record::Record;
-use crate::report::redact::Text;
 
 /// For one request, connection or write. It is shorter than the span that counts as stable delivery, so that time
 /// spent waiting for a collector that hangs never counts as such.

@@ -105,7 +105,7 @@ fn take_all(numbers: &[usize]) -> Answer {
 }
 
 proptest! {
-    #![proptest_config(crate::report::seeded(60))]
+    #![proptest_config(crate::seeded(60))]
 
     #[test]
     fn every_line_is_read_once_whatever_rotations_and_restarts_come_between(

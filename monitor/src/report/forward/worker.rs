@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use monitor_core::domain::Text;
+
 use super::Route;
 use super::cursor::Cursor;
 use super::record::Record;
@@ -12,7 +14,6 @@ use super::retry::{OPEN_PAUSE, Retry, Step};
 use super::sink::{Fate, Fault, FaultKind};
 use crate::report::health::{ForwarderHealth, ForwarderState};
 use crate::report::log::Progress;
-use crate::report::redact::Text;
 use crate::report::sync::{lock, wait_while};
 
 /// After catching up, so that a busy host makes a few large requests and not many small ones.

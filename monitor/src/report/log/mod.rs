@@ -12,14 +12,13 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use monitor_core::domain::{Detail, Event, LossStage, Text};
 
 use self::file::LogFile;
 pub use self::file::{numbered, whole_lines};
 use self::queue::{Batch, Queue};
 use crate::clock;
 use crate::report::encode::Encoder;
-use crate::report::event::{Detail, Event, LossStage};
-use crate::report::redact::Text;
 use crate::report::settings::LogSettings;
 use crate::report::sync::{self, lock};
 

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
-use crate::report::event::{Event, Level};
-use crate::report::redact::Text;
+use monitor_core::domain::{Event, Text};
+
+use crate::report::Level;
 use crate::report::settings::LogSettings;
 use crate::report::sync::{lock, wait_while};
 
@@ -60,7 +61,7 @@ fn weight(event: &Event) -> usize {
 impl Queue {
     /// Drops the event if there is no room for it.
     pub fn offer(&self, event: Event) {
-        let level = event.detail.level();
+        let level = Level::of(&event.detail);
         let limit = match level {
             Level::All => ALL_LIMIT,
             Level::Workloads => WORKLOADS_LIMIT,

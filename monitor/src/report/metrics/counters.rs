@@ -2,14 +2,13 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use monitor_core::domain::{Detail, Event, LossStage, Rule, Source};
 use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec};
 
 use super::Page;
 use crate::report::encode::is_alert;
-use crate::report::event::{Detail, Event, LossStage, Source};
-use crate::report::verdict::Rule;
 
-/// These series, and the next, start at zero: `increase` does not see the first step of one that appears at 1.
+/// These series, and those of the findings, start at zero: `increase` does not see the first step of one that appears at 1.
 const REAPING_RULES: [Rule; 8] = [
     Rule::MaxAge,
     Rule::OwnerDied,
@@ -19,16 +18,6 @@ const REAPING_RULES: [Rule; 8] = [
     Rule::Suspected,
     Rule::Leftovers,
     Rule::Operator,
-];
-const FINDINGS: [&str; 8] = [
-    "workload-suspected",
-    "workload-idle",
-    "browser-crashed",
-    "browser-wedged",
-    "crash-loop",
-    "reconnect-loop",
-    "zombie-found",
-    "close-wait-found",
 ];
 const REACTION_BUCKETS: [f64; 11] = [0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0];
 
@@ -69,7 +58,7 @@ impl Counters {
                 family.with_label_values(&[rule.name()]);
             }
         }
-        for action in FINDINGS {
+        for action in monitor_core::finding_actions() {
             counters.findings.with_label_values(&[action]);
         }
         Ok(counters)

@@ -8,13 +8,13 @@ mod tests;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use monitor_core::domain::{Event, Gauges};
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 use serde::Serialize;
 
 use self::counters::Counters;
 pub use self::server::Server;
 use crate::report::encode::{PRODUCT, VERSION};
-use crate::report::event::{Event, Gauges};
 use crate::report::forward::Forwarders;
 use crate::report::health::{ForwarderHealth, ForwarderState, Health};
 use crate::report::sync::lock;
@@ -33,7 +33,7 @@ pub struct Metrics {
 #[serde(rename_all = "kebab-case")]
 enum Condition {
     Ok,
-    /// Reaping works, but without the probes, the log or a collector. A restart would not help.
+    /// Reaping works, but without the probes, the log, a collector or a mount. A restart would not help.
     Degraded,
     Stalled,
 }
@@ -42,6 +42,7 @@ enum Condition {
 struct Checkup {
     status: Condition,
     probes: bool,
+    hung_reads: u64,
     #[serde(flatten)]
     health: Health,
 }
@@ -61,14 +62,15 @@ impl Metrics {
 
     fn checkup(&self, now: Instant) -> Checkup {
         let (health, probes) = (self.forwarders.health(), self.counters.has_probes());
-        let status = if now.duration_since(lock(&self.gauges).1) > STALLED_AFTER {
+        let (Gauges { hung_reads, .. }, set_at) = *lock(&self.gauges);
+        let status = if now.duration_since(set_at) > STALLED_AFTER {
             Condition::Stalled
-        } else if !probes || health.write_error.is_some() || health.forwarders.iter().any(is_open) {
+        } else if !probes || hung_reads > 0 || health.write_error.is_some() || health.forwarders.iter().any(is_open) {
             Condition::Degraded
         } else {
             Condition::Ok
         };
-        Checkup { status, probes, health }
+        Checkup { status, probes, hung_reads, health }
     }
 
     /// In Prometheus's text format.
@@ -82,6 +84,7 @@ impl Metrics {
             ("zombies", "Zombies that are being tracked.", gauges.zombies),
             ("close_wait_sockets", "Sockets in CLOSE_WAIT that are being tracked.", gauges.close_wait_sockets),
             ("open_findings", "Findings that have not cleared.", gauges.open_findings),
+            ("hung_reads", "Reads that have passed their deadline and still hang.", gauges.hung_reads),
             ("probes_attached", "1 on eBPF, 0 on procfs alone.", self.counters.has_probes().into()),
             ("log_writable", "0 while writing the log fails or is blocked.", health.write_error.is_none().into()),
             ("heartbeat_age_seconds", "Time since the main loop last reported.", set_at.elapsed().as_secs()),

@@ -1,8 +1,9 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
+use monitor_core::domain::{Detail, LossStage};
+
 use super::*;
-use crate::report::event::{Detail, LossStage};
 use crate::report::samples;
 
 fn metrics() -> Arc<Metrics> {

@@ -1,0 +1,305 @@
+//! The one typed event. Every string in it is a [`Text`], so an encoder never sees a credential.
+
+use crate::domain::{Command, Death, Ending, Moment, Party, ProcessId, Text, Verdict};
+use crate::prelude::*;
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub at: Moment,
+    pub detail: Detail,
+    /// A sentence for a person. Empty for `fork`, `exec` and `end`.
+    pub message: Text,
+    pub subject: Option<Subject>,
+    pub workload: Option<WorkloadFacts>,
+    pub verdict: Option<Verdict>,
+    /// Nothing was signalled or removed, whatever the action says.
+    pub dry_run: bool,
+}
+
+impl Event {
+    pub fn new(at: Moment, detail: Detail, message: impl AsRef<[u8]>) -> Event {
+        Event { at, detail, message: Text::new(message), subject: None, workload: None, verdict: None, dry_run: false }
+    }
+
+    pub fn with_subject(self, subject: Option<Subject>) -> Event {
+        Event { subject, ..self }
+    }
+
+    pub fn with_verdict(self, verdict: Verdict) -> Event {
+        Event { verdict: Some(verdict), ..self }
+    }
+}
+
+/// The process that an event is about.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub id: ProcessId,
+    /// 0 when the parent is outside the daemon's PID namespace.
+    pub parent_pid: u32,
+    /// Who forked it, whatever reparenting has done since.
+    pub creator: Option<ProcessId>,
+    pub uid: u32,
+    pub command: Arc<Command>,
+    /// Its cgroup v2 id. Only the probes know it.
+    pub cgroup_id: Option<u64>,
+    pub placement: Option<Arc<Placement>>,
+}
+
+impl Subject {
+    /// A process of which only this much is still known.
+    pub fn remembered(party: &Party, uid: u32) -> Subject {
+        let command =
+            Command { executable: party.name.clone(), args: vec![party.command_line.clone()], truncated: false };
+        Subject {
+            id: party.id,
+            parent_pid: 0,
+            creator: None,
+            uid,
+            command: Arc::new(command),
+            cgroup_id: None,
+            placement: None,
+        }
+    }
+
+    pub fn party(&self) -> Party {
+        Party::new(self.id, &self.command)
+    }
+}
+
+/// What a process's cgroup says about where it runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placement {
+    pub cgroup: Text,
+    /// The systemd service or scope.
+    pub unit: Option<Text>,
+    pub container_id: Option<Text>,
+    pub pod_uid: Option<Text>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WorkloadKind {
+    Browser,
+    Driver,
+    #[default]
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub struct WorkloadFacts {
+    pub id: ProcessId,
+    /// The catalogue's name for it, such as `chromium`.
+    pub name: Text,
+    pub kind: WorkloadKind,
+    pub owner: Option<Party>,
+    /// The end of the owner or wrapper that led to this event.
+    pub death: Option<Death>,
+    pub profile: Option<Text>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Source {
+    Ebpf,
+    Procfs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LossStage {
+    /// The kernel's ring buffer, or the process table, was full.
+    Probes,
+    /// The log could not be written fast enough, or at all.
+    Log,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Symptom {
+    Stopped,
+    ChannelUnread,
+    Spinning,
+}
+
+/// The workload that used to listen where a socket points.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct DeadPeer {
+    pub workload: ProcessId,
+    pub name: Text,
+    pub port: u16,
+    /// Absent while it still runs.
+    pub ending: Option<Ending>,
+}
+
+impl fmt::Display for DeadPeer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "port {} of {} (pid {})", self.port, self.name, self.workload.pid)?;
+        self.ending.iter().try_for_each(|ending| write!(formatter, ", which {ending}"))
+    }
+}
+
+/// What happened. The variant's name is `event.action`; its fields go under `procwarden`.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum Detail {
+    MonitorStarted {
+        source: Source,
+        degraded: bool,
+        degraded_because: Option<Text>,
+        processes: usize,
+    },
+    MonitorStopped {},
+    EventsLost {
+        count: u64,
+        stage: LossStage,
+    },
+    /// Subject: the process that was being read, if there is one.
+    ReadTimedOut {
+        what: Text,
+    },
+    /// Subject: the owner or wrapper that ended.
+    OwnerDied {},
+    /// `memory_bytes` is anonymous resident memory just before the signal.
+    ProcessKilled {
+        signal: Text,
+        age_ms: u64,
+        memory_bytes: u64,
+    },
+    /// `reaction_us` runs from the owner's death to the first signal. `unkillable` are pids stuck in the kernel.
+    WorkloadReaped {
+        processes: usize,
+        memory_bytes: u64,
+        reaction_us: Option<u64>,
+        unkillable: Vec<u32>,
+    },
+    WorkloadDetached {},
+    WorkloadSuspected {},
+    WorkloadIdle {
+        idle_ms: u64,
+        executable_replaced: bool,
+    },
+    ProfileRemoved {
+        path: Text,
+        bytes: u64,
+        inodes: u64,
+    },
+    BrowserCrashed {
+        ending: Ending,
+    },
+    BrowserWedged {
+        symptom: Symptom,
+        executable_replaced: bool,
+    },
+    /// Subject: the owner.
+    CrashLoop {
+        count: u64,
+    },
+    /// Subject: the client.
+    ReconnectLoop {
+        count: u64,
+        peer: DeadPeer,
+    },
+    /// Subject: the parent. `pid_headroom` is how many more processes fit under the tightest pid limit.
+    ZombieFound {
+        count: u64,
+        programs: Vec<Text>,
+        pid_headroom: Option<u64>,
+        advice: Text,
+    },
+    /// Subject: the holder. `descriptor_headroom` is how many more descriptors it may open.
+    CloseWaitFound {
+        count: u64,
+        descriptor_headroom: Option<u64>,
+        peers: Vec<DeadPeer>,
+    },
+    /// `finding` is the action that opened it, with the same subject. `count` is its last count.
+    FindingCleared {
+        finding: &'static str,
+        count: Option<u64>,
+    },
+    WorkloadStarted {},
+    WorkloadEnded {
+        ending: Ending,
+        age_ms: u64,
+    },
+    Fork {},
+    Exec {},
+    End {
+        ending: Ending,
+    },
+}
+
+/// What sort of news an event is. This decides at which level it is logged, and whether it is an alert.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// It asks for a person's attention, or records that procwarden reaped something.
+    Alert,
+    Notice,
+    /// The start or end of a workload.
+    Workload,
+    /// A fork, an exec or an exit.
+    Process,
+}
+
+impl Detail {
+    pub fn action(&self) -> &'static str {
+        self.action_and_class().0
+    }
+
+    pub fn class(&self) -> Class {
+        self.action_and_class().1
+    }
+
+    fn action_and_class(&self) -> (&'static str, Class) {
+        match self {
+            Detail::MonitorStarted { .. } => ("monitor-started", Class::Notice),
+            Detail::MonitorStopped { .. } => ("monitor-stopped", Class::Notice),
+            Detail::EventsLost { .. } => ("events-lost", Class::Notice),
+            Detail::ReadTimedOut { .. } => ("read-timed-out", Class::Notice),
+            Detail::OwnerDied { .. } => ("owner-died", Class::Notice),
+            Detail::ProcessKilled { .. } => ("process-killed", Class::Notice),
+            Detail::WorkloadReaped { .. } => ("workload-reaped", Class::Alert),
+            Detail::WorkloadDetached { .. } => ("workload-detached", Class::Notice),
+            Detail::WorkloadSuspected { .. } => ("workload-suspected", Class::Alert),
+            Detail::WorkloadIdle { .. } => ("workload-idle", Class::Alert),
+            Detail::ProfileRemoved { .. } => ("profile-removed", Class::Notice),
+            Detail::BrowserCrashed { .. } => ("browser-crashed", Class::Alert),
+            Detail::BrowserWedged { .. } => ("browser-wedged", Class::Alert),
+            Detail::CrashLoop { .. } => ("crash-loop", Class::Alert),
+            Detail::ReconnectLoop { .. } => ("reconnect-loop", Class::Alert),
+            Detail::ZombieFound { .. } => ("zombie-found", Class::Alert),
+            Detail::CloseWaitFound { .. } => ("close-wait-found", Class::Alert),
+            Detail::FindingCleared { .. } => ("finding-cleared", Class::Notice),
+            Detail::WorkloadStarted { .. } => ("workload-started", Class::Workload),
+            Detail::WorkloadEnded { .. } => ("workload-ended", Class::Workload),
+            Detail::Fork { .. } => ("fork", Class::Process),
+            Detail::Exec { .. } => ("exec", Class::Process),
+            Detail::End { .. } => ("end", Class::Process),
+        }
+    }
+
+    /// Of a finding that counts something.
+    pub fn count(&self) -> Option<u64> {
+        match self {
+            Detail::CrashLoop { count }
+            | Detail::ReconnectLoop { count, .. }
+            | Detail::ZombieFound { count, .. }
+            | Detail::CloseWaitFound { count, .. } => Some(*count),
+            _ => None,
+        }
+    }
+}
+
+/// The daemon's state in numbers, for metrics and `status`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gauges {
+    /// Every state, with zero for those that no workload is in.
+    pub workloads_by_state: Vec<(String, u64)>,
+    pub processes: u64,
+    /// Live processes, and the dead ones kept for provenance.
+    pub table_size: u64,
+    pub zombies: u64,
+    pub close_wait_sockets: u64,
+    pub open_findings: u64,
+    pub hung_reads: u64,
+}

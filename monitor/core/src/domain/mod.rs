@@ -1,0 +1,12 @@
+//! The plain values that every other part speaks in.
+
+mod event;
+mod identity;
+mod launch;
+mod ledger;
+mod profile;
+mod signal;
+mod text;
+mod verdict;
+
+pub use self::{event::*, identity::*, launch::*, ledger::*, profile::*, signal::*, text::*, verdict::*};

@@ -1,0 +1,270 @@
+//! Why the core decided as it did: the rule, its evidence, and how a process ended.
+
+use crate::domain::{Command, ProcessId, Text, signal_name};
+use crate::prelude::*;
+
+/// The rows of docs/rules.md. The discriminant is the row's number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rule {
+    Protected = 1,
+    MaxAge = 2,
+    PersonsBrowser = 3,
+    Service = 4,
+    ClientRemains = 5,
+    LeftOnPurpose = 6,
+    OwnerDied = 7,
+    DeadDaemon = 8,
+    CleanExit = 9,
+    DetachedIdle = 10,
+    DaemonIdle = 11,
+    Idle = 12,
+    Suspected = 13,
+    Leftovers = 14,
+    Operator = 15,
+}
+
+impl Rule {
+    pub fn number(self) -> u8 {
+        self as u8
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Rule::Protected => "protected",
+            Rule::MaxAge => "max-age",
+            Rule::PersonsBrowser => "persons-browser",
+            Rule::Service => "service",
+            Rule::ClientRemains => "client-remains",
+            Rule::LeftOnPurpose => "left-on-purpose",
+            Rule::OwnerDied => "owner-died",
+            Rule::DeadDaemon => "dead-daemon",
+            Rule::CleanExit => "clean-exit",
+            Rule::DetachedIdle => "detached-idle",
+            Rule::DaemonIdle => "daemon-idle",
+            Rule::Idle => "idle",
+            Rule::Suspected => "suspected",
+            Rule::Leftovers => "leftovers",
+            Rule::Operator => "operator",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub rule: Rule,
+    pub evidence: Vec<Evidence>,
+}
+
+/// As in "it has no client (rule 7, owner-died)".
+impl fmt::Display for Verdict {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let facts: Vec<String> = self.evidence.iter().map(Evidence::to_string).collect();
+        write!(formatter, "{} (rule {}, {})", facts.join(", and "), self.rule.number(), self.rule.name())
+    }
+}
+
+/// A process in brief, as a party to something that happened to another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Party {
+    pub id: ProcessId,
+    pub pid: u32,
+    /// The executable's base name.
+    pub name: Text,
+    /// Shortened.
+    pub command_line: Text,
+}
+
+impl Party {
+    pub fn new(id: ProcessId, command: &Command) -> Party {
+        let name = if command.executable == Text::default() { Text::new("unknown") } else { command.name() };
+        Party { id, pid: id.pid, name, command_line: command.short() }
+    }
+}
+
+impl fmt::Display for Party {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} (pid {})", self.name, self.pid)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "how", rename_all = "kebab-case")]
+pub enum Ending {
+    Exited {
+        code: u8,
+    },
+    Signalled {
+        signal: u8,
+        culprit: Culprit,
+    },
+    /// The daemon was down, lost the event, or runs without probes and came too late for the status.
+    Unseen,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Culprit {
+    Process(Party),
+    Procwarden,
+    OomKiller,
+    /// A bad access, a bad instruction, or its own `abort`.
+    Fault,
+    /// The kernel for another reason: a terminal, a resource limit, the end of a PID namespace.
+    Kernel,
+    OutsideScope,
+    Unknown,
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (signal, culprit) = match self {
+            Ending::Exited { code } => return write!(formatter, "exited with status {code}"),
+            Ending::Unseen => return write!(formatter, "ended unseen"),
+            Ending::Signalled { signal, culprit } => (signal_name(*signal), culprit),
+        };
+        match culprit {
+            Culprit::Process(sender) => write!(formatter, "was killed by {signal} from {sender}"),
+            Culprit::Procwarden => write!(formatter, "was reaped by procwarden"),
+            Culprit::OomKiller => write!(formatter, "was killed by the OOM killer"),
+            Culprit::Fault => write!(formatter, "crashed with {signal}"),
+            Culprit::Kernel => write!(formatter, "was killed by {signal} from the kernel"),
+            Culprit::OutsideScope => write!(formatter, "was killed by {signal} from outside the PID namespace"),
+            Culprit::Unknown => write!(formatter, "was killed by {signal}"),
+        }
+    }
+}
+
+/// The end of a workload's owner, or of a wrapper between the two.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Death {
+    pub process: Party,
+    pub is_wrapper: bool,
+    pub ending: Ending,
+}
+
+impl fmt::Display for Death {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let role = if self.is_wrapper { "wrapper" } else { "owner" };
+        write!(formatter, "its {role} {} {}", self.process, self.ending)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "fact", rename_all = "kebab-case")]
+pub enum Evidence {
+    KeepMark,
+    LedgerDamaged,
+    ProtectedProcess {
+        pid: u32,
+    },
+    Age {
+        seconds: u64,
+    },
+    HeadedWithKeptProfile,
+    WindowOnScreen,
+    /// This process is a client of its virtual display and has a connection, as a VNC server with a viewer has.
+    DisplayShared {
+        pid: u32,
+    },
+    /// Of a driver, whose end would close that browser's window.
+    BrowserHasWindow {
+        pid: u32,
+    },
+    /// Of a daemon that drives a browser which it did not start.
+    AttachedToBrowser,
+    SavesOnClose,
+    ProfileWorthKeeping,
+    RunByService {
+        name: Text,
+    },
+    /// `pid` is absent for a remote peer, and for a holder that could not be found.
+    Client {
+        pid: Option<u32>,
+        channel: Text,
+    },
+    /// It opened a connection this long ago. `pid` is absent for a remote peer.
+    RecentClient {
+        pid: Option<u32>,
+        seconds: u64,
+    },
+    Downloading,
+    NoClient,
+    /// The sockets or the environment could not be read.
+    Unreadable {
+        what: Text,
+    },
+    LeftThrough {
+        means: Text,
+    },
+    /// It started unseen, so a `nohup` or `setsid` on the way cannot be ruled out.
+    LaunchUnseen,
+    LauncherEnded {
+        pid: u32,
+        ending: Ending,
+    },
+    PipePeerGone,
+    BoundToDeadDaemon {
+        session: u32,
+    },
+    AdoptedBy {
+        name: Text,
+    },
+    IdleFor {
+        seconds: u64,
+    },
+    IdleTimeoutDisabled,
+    /// A daemon with no browser and no connection: its commands leave no trace to judge by.
+    ActivityUnknown,
+    MainProcessEnded {
+        ending: Ending,
+    },
+    RequestedBy {
+        uid: u32,
+    },
+}
+
+impl fmt::Display for Evidence {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Evidence::KeepMark => write!(formatter, "it is marked to be kept"),
+            Evidence::LedgerDamaged => {
+                write!(formatter, "the ledger was damaged, and may have held a keep mark for it")
+            }
+            Evidence::ProtectedProcess { pid } => write!(formatter, "it is or started protected process {pid}"),
+            Evidence::Age { seconds } => write!(formatter, "it is {seconds} s old"),
+            Evidence::HeadedWithKeptProfile => write!(formatter, "it has a window and a profile worth keeping"),
+            Evidence::WindowOnScreen => write!(formatter, "it has a window that a person may be using"),
+            Evidence::DisplayShared { pid } => write!(formatter, "pid {pid} may be showing its window to a person"),
+            Evidence::BrowserHasWindow { pid } => write!(formatter, "its browser (pid {pid}) has a window"),
+            Evidence::AttachedToBrowser => write!(formatter, "it is attached to a browser that it did not start"),
+            Evidence::SavesOnClose => write!(formatter, "it saves its session only when its user closes it"),
+            Evidence::ProfileWorthKeeping => write!(formatter, "its profile is worth keeping"),
+            Evidence::RunByService { name } => write!(formatter, "{name} runs it as a service"),
+            Evidence::Client { pid: Some(pid), channel } => write!(formatter, "pid {pid} holds {channel}"),
+            Evidence::Client { pid: None, channel } => write!(formatter, "a client holds {channel}"),
+            Evidence::RecentClient { pid: Some(pid), seconds } => {
+                write!(formatter, "pid {pid} connected to it {seconds} s ago")
+            }
+            Evidence::RecentClient { pid: None, seconds } => {
+                write!(formatter, "a remote client connected to it {seconds} s ago")
+            }
+            Evidence::Downloading => write!(formatter, "a download is in progress"),
+            Evidence::NoClient => write!(formatter, "it has no client"),
+            Evidence::Unreadable { what } => write!(formatter, "{what} could not be read"),
+            Evidence::LeftThrough { means } => write!(formatter, "it was left on purpose, through {means}"),
+            Evidence::LaunchUnseen => write!(formatter, "its launch was not seen and may have been a hand-off"),
+            Evidence::LauncherEnded { pid, ending } => write!(formatter, "pid {pid} {ending}"),
+            Evidence::PipePeerGone => write!(formatter, "the other end of its control pipe is closed"),
+            Evidence::BoundToDeadDaemon { session } => {
+                write!(formatter, "the daemon that started it (pid {session}) is gone")
+            }
+            Evidence::AdoptedBy { name } => write!(formatter, "its parent is {name}, which adopts orphans"),
+            Evidence::IdleFor { seconds } => write!(formatter, "it has not been used for {seconds} s"),
+            Evidence::IdleTimeoutDisabled => write!(formatter, "its own idle timeout is turned off"),
+            Evidence::ActivityUnknown => write!(formatter, "its commands cannot be observed"),
+            Evidence::MainProcessEnded { ending } => write!(formatter, "its main process {ending}"),
+            Evidence::RequestedBy { uid } => write!(formatter, "uid {uid} asked for it"),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The events of the present step, and the findings: conditions that are logged when they appear and when they clear.
+
+use crate::domain::{Detail, Event, Moment, ProcessId};
+use crate::prelude::*;
+
+const MAX_FINDINGS: usize = 16_384;
+
+/// The two findings that a verdict raises. The others are the detectors'.
+pub const IDLE: &str = "workload-idle";
+pub const SUSPECTED: &str = "workload-suspected";
+
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub since: Moment,
+    /// As it would be logged now. It always has a subject.
+    pub event: Event,
+}
+
+#[derive(Default)]
+pub struct Journal {
+    events: Vec<Event>,
+    /// By action and subject.
+    findings: BTreeMap<(&'static str, ProcessId), Finding>,
+}
+
+impl Journal {
+    pub fn log(&mut self, event: Event) {
+        self.events.push(event);
+    }
+
+    /// Logs the event if its finding is new, and otherwise only brings the finding up to date.
+    pub fn raise(&mut self, event: Event) {
+        let Some(key) = event.subject.as_ref().map(|subject| (event.detail.action(), subject.id)) else { return };
+        if let Some(finding) = self.findings.get_mut(&key) {
+            finding.event = event;
+        } else if self.findings.len() < MAX_FINDINGS {
+            self.findings.insert(key, Finding { since: event.at, event: event.clone() });
+            self.log(event);
+        }
+    }
+
+    pub fn clear(&mut self, now: Moment, action: &'static str, subject: ProcessId) {
+        let Some(Finding { event, .. }) = self.findings.remove(&(action, subject)) else { return };
+        let detail = Detail::FindingCleared { finding: action, count: event.detail.count() };
+        let cleared = Event::new(now, detail, format!("no longer so: {}", event.message));
+        self.log(Event { subject: event.subject, workload: event.workload, ..cleared });
+    }
+
+    /// Makes these the only open findings with this action.
+    pub fn raise_only(&mut self, now: Moment, action: &'static str, events: Vec<Event>) {
+        let current: BTreeSet<_> = events.iter().filter_map(|event| Some(event.subject.as_ref()?.id)).collect();
+        let open = self.findings.range((action, ProcessId::MIN)..=(action, ProcessId::MAX)).map(|((_, id), _)| *id);
+        for subject in open.filter(|id| !current.contains(id)).collect::<Vec<_>>() {
+            self.clear(now, action, subject);
+        }
+        for event in events {
+            self.raise(event);
+        }
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.values()
+    }
+
+    pub fn take_events(&mut self) -> Vec<Event> {
+        mem::take(&mut self.events)
+    }
+}

@@ -1,0 +1,172 @@
+//! A close look at one workload: who holds its control channel, and what its profile is.
+
+use core::net::SocketAddr;
+
+use crate::catalogue::{Classifier, Globs, Naming};
+use crate::domain::{Evidence, Moment, Placement, Port, ProcessId, TemporaryPath, Text, Throwaway};
+use crate::prelude::*;
+
+/// What never changes about a TCP socket, so that it can be looked up again without a scan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TcpSocket {
+    pub inode: u64,
+    pub local: SocketAddr,
+    /// Port 0 for a listener.
+    pub remote: SocketAddr,
+}
+
+impl TcpSocket {
+    pub fn is_listener(&self) -> bool {
+        self.remote.port() == 0
+    }
+}
+
+/// A workload's sockets as last read, which saves later reads a walk of the kernel's table.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct KnownSockets {
+    pub list: Vec<TcpSocket>,
+    /// The plan's `socket_changes` then. None if a connection was waiting to be accepted: it has no inode to
+    /// be known by, and nothing reports when it gets one.
+    pub whole_as_of: Option<u64>,
+}
+
+/// Where a workload's control channels are to be found.
+#[derive(Clone, Debug, Default)]
+pub struct ChannelPlan {
+    /// Whose descriptors to read.
+    pub servers: Vec<ProcessId>,
+    pub control_fds: Vec<u32>,
+    /// A client of one of its Unix listeners is a client of the workload.
+    pub unix_listeners: bool,
+    /// Its own connections to others are of interest too.
+    pub outbound: bool,
+    /// It has listened on these. A client can stay connected after the listener has closed.
+    pub ports: Vec<u16>,
+    pub known_sockets: KnownSockets,
+    /// How often there has been reason to think that it has a new socket.
+    pub socket_changes: u64,
+    /// Set if it matters whether a download is in progress.
+    pub partial_downloads: Option<Arc<Globs>>,
+}
+
+impl ChannelPlan {
+    pub fn knows_every_socket(&self) -> bool {
+        self.known_sockets.whole_as_of == Some(self.socket_changes)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct InspectionRequest {
+    pub workload: ProcessId,
+    pub uid: u32,
+    pub started: Moment,
+    pub plan: ChannelPlan,
+    /// Set when a verdict waits for the answer.
+    pub trial: Option<ClientQuery>,
+    pub profile: Option<ProfileQuery>,
+    /// Set for a browser that is not headless.
+    pub window: Option<WindowQuery>,
+    /// Whose environment to search for the keep mark.
+    pub environments: Vec<ProcessId>,
+    pub wants_placement: bool,
+}
+
+impl InspectionRequest {
+    pub fn unanswered(&self, why: Unreadable) -> Inspection {
+        Inspection {
+            workload: self.workload,
+            serial: self.trial.as_ref().map(|query| query.serial),
+            channels: Err(why),
+            profile: None,
+            window: None,
+            keep_mark: None,
+            process_group: None,
+            placement: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ProfileQuery {
+    pub path: TemporaryPath,
+    pub naming: Naming,
+    /// Where its singleton directory would be.
+    pub singleton_folder: String,
+    /// When its driver started, if it has one. A driver makes folders in the profile before it starts the browser.
+    pub driver_started: Option<Moment>,
+    pub classifier: Arc<Classifier>,
+}
+
+#[derive(Clone, Debug)]
+pub struct WindowQuery {
+    /// The X servers with no screen.
+    pub virtual_displays: Vec<ProcessId>,
+    /// Clients of those that show them to nobody, whatever connections they have.
+    pub not_viewers: Vec<ProcessId>,
+}
+
+/// Where a browser's window is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Window {
+    /// Not on a virtual display, as far as could be seen.
+    #[default]
+    OnScreen,
+    /// On a virtual display that this process may be showing to a person.
+    Shared(u32),
+    Hidden,
+}
+
+#[derive(Clone, Debug)]
+pub struct ClientQuery {
+    pub serial: u64,
+    /// Neither these nor the dying are clients.
+    pub members: Vec<ProcessId>,
+    pub dying: Vec<ProcessId>,
+    /// All who could share a descriptor with the dying. None if they are many or not known.
+    pub relatives: Option<Vec<ProcessId>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Inspection {
+    pub workload: ProcessId,
+    pub serial: Option<u64>,
+    pub channels: Result<Channels, Unreadable>,
+    /// Set if the profile proved to be made for this browser, with when that was.
+    pub profile: Option<(Throwaway, Option<Moment>)>,
+    pub window: Option<Window>,
+    /// None if an environment could not be read.
+    pub keep_mark: Option<bool>,
+    pub process_group: Option<u32>,
+    pub placement: Option<Placement>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Channels {
+    pub ports: Vec<Port>,
+    pub sockets: KnownSockets,
+    /// Filled only for a trial.
+    pub clients: Vec<Client>,
+    pub pipe_peer_gone: bool,
+    pub is_downloading: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Client {
+    /// None for a remote peer, or one that could not be found.
+    pub holder: Option<ProcessId>,
+    pub channel: Text,
+    pub is_pipe: bool,
+}
+
+impl Client {
+    pub fn evidence(&self) -> Evidence {
+        Evidence::Client { pid: self.holder.map(|holder| holder.pid), channel: self.channel.clone() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unreadable {
+    pub what: Text,
+    /// The read did not fail but hung.
+    pub timed_out: bool,
+}

@@ -1,0 +1,8 @@
+//! What passes between the core and whatever drives it.
+
+mod check;
+mod input;
+mod inspection;
+mod output;
+
+pub use self::{check::*, input::*, inspection::*, output::*};

@@ -1,0 +1,12 @@
+//! The table of docs/rules.md, and how the facts that it needs are read from the host.
+
+mod case;
+pub(crate) mod clients;
+mod forecast;
+pub(crate) mod preset;
+pub(crate) mod protection;
+mod table;
+
+pub(crate) use self::case::Case;
+pub use self::forecast::{Forecast, forecast, time_to_max_age, upcoming};
+pub(crate) use self::table::{Ruling, judge};

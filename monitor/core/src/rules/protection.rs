@@ -1,0 +1,42 @@
+//! Rule 1: who is never signalled.
+
+use crate::domain::{Evidence, ProcessId};
+use crate::host::Host;
+use crate::prelude::*;
+use crate::workload::Workload;
+
+/// Why a workload may never be signalled.
+pub fn of(host: &Host, workload: &Workload) -> Option<Evidence> {
+    let protected = || protected_among(host, workload.members().iter().copied().collect());
+    workload.keep_evidence().or_else(|| Some(Evidence::ProtectedProcess { pid: protected()?.pid }))
+}
+
+/// A protected process that is one of these, or descends from one.
+pub fn protected_among(host: &Host, mut unvisited: Vec<ProcessId>) -> Option<ProcessId> {
+    let mut visited = BTreeSet::new();
+    while let Some(id) = unvisited.pop() {
+        if is_protected(host, id) {
+            return Some(id);
+        }
+        if visited.insert(id) {
+            unvisited.extend(host.tree.children(id));
+        }
+    }
+    None
+}
+
+/// A process whose program is not known could be a protected one. That covers kernel threads too.
+pub fn is_protected(host: &Host, id: ProcessId) -> bool {
+    host.tree.get_live(id).is_some_and(|process| {
+        id.pid == 1
+            || id == host.mode.own
+            || host.mode.protected_pids.contains(&id.pid)
+            || process.image.as_ref().is_none_or(|image| image.is_protected)
+            || is_kept(host, id)
+    })
+}
+
+/// Whether the process has a keep mark, as a workload's main process or otherwise.
+pub fn is_kept(host: &Host, id: ProcessId) -> bool {
+    host.workloads.get(id).is_some_and(Workload::is_kept) || host.marks.is_kept(id)
+}

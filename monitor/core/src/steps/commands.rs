@@ -1,0 +1,94 @@
+//! What an operator can ask for: `keep`, `reap`, and a reload.
+
+use crate::agenda::Timer;
+use crate::domain::{ProcessId, State};
+use crate::journal::{IDLE, SUSPECTED};
+use crate::policy::Policy;
+use crate::prelude::*;
+use crate::rules::{preset, protection};
+use crate::steps::Core;
+use crate::workload::{Cause, Trial, Workload};
+
+impl Core {
+    /// Marks a workload and those that it owns, or takes the mark away.
+    pub(super) fn keep(&mut self, id: ProcessId, keep: bool) -> Result<(), String> {
+        let (now, dry_run) = (self.host.now, self.host.policy.dry_run);
+        let workload = self.listed(id)?;
+        if workload.state(dry_run) == State::Reaping {
+            return Err(format!("{} is already being reaped", workload.label()));
+        }
+        if !keep && workload.traits().keep_mark {
+            return Err(format!("{} was launched with PROCWARDEN_KEEP=1, which cannot be undone", workload.label()));
+        }
+        let is_for_preset = workload.entry().is_for_preset();
+        self.install_if_upcoming(workload);
+        for id in [id].into_iter().chain(self.host.workloads.dependants_of(id)) {
+            let Some(workload) = self.host.workloads.get_mut(id).filter(|it| it.state(dry_run) != State::Reaping)
+            else {
+                continue;
+            };
+            workload.set_kept(keep);
+            workload.usage_mut().allow_trial_from(now);
+            if keep {
+                self.cancel_reap(id);
+                self.journal.clear(now, IDLE, id);
+                self.journal.clear(now, SUSPECTED, id);
+            }
+        }
+        // The preset chooses anew at each check, and the mark stays with the process.
+        if is_for_preset {
+            self.dissolve(id);
+        }
+        self.agenda.save_promptly(now);
+        Ok(())
+    }
+
+    /// Starts to reap a workload, whatever any rule but the first says.
+    pub(super) fn reap(&mut self, id: ProcessId, uid: u32) -> Result<(), String> {
+        let workload = self.listed(id)?;
+        if let Some(evidence) = protection::of(&self.host, &workload) {
+            return Err(format!("{} is never signalled: {evidence}", workload.label()));
+        }
+        if !matches!(workload.trial(), Some(Trial { cause: Cause::Requested { .. }, .. })) {
+            self.install_if_upcoming(workload);
+            self.host.workloads.get_mut(id).and_then(Workload::close_trial);
+            self.open_trial(id, Cause::Requested { uid }, None);
+        }
+        Ok(())
+    }
+
+    /// No verdict is given until a sweep has applied the new policy to every process.
+    pub(super) fn reload(&mut self, policy: Policy) {
+        let now = self.host.now;
+        let old = mem::replace(&mut self.host.policy, policy);
+        if old.dry_run != self.host.policy.dry_run {
+            for id in self.host.workloads.ids() {
+                self.cancel_reap(id);
+            }
+        }
+        for workload in self.host.workloads.iter_mut() {
+            workload.usage_mut().allow_trial_from(now);
+            if let Some(trial) = workload.close_trial() {
+                workload.open_trial(Trial { opened: now, asked: None, ..trial });
+            }
+        }
+        self.host.tree.certainty.doubt(now, old.classifier != self.host.policy.classifier);
+        self.sweep_by(now);
+        self.agenda.replace(now, Timer::Check);
+    }
+
+    /// A copy of a live workload, or one that the preset will make.
+    fn listed(&self, id: ProcessId) -> Result<Workload, String> {
+        let upcoming = || {
+            self.host.policy.max_age?;
+            preset::choices(&self.host, Duration::ZERO).into_iter().find(|it| it.id() == id)
+        };
+        self.host.workloads.get(id).cloned().or_else(upcoming).ok_or_else(|| format!("workload {id} has ended"))
+    }
+
+    fn install_if_upcoming(&mut self, workload: Workload) {
+        if self.host.workloads.get(workload.id()).is_none() {
+            self.install(workload);
+        }
+    }
+}

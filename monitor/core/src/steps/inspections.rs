@@ -1,0 +1,211 @@
+//! Keeps what is known of a workload's sockets, profile and environment current, so that a trial has little to read.
+
+use crate::agenda::Timer;
+use crate::catalogue::Role;
+use crate::detectors::News;
+use crate::domain::{Detail, Event, Moment, Port, ProcessId, Text, Throwaway};
+use crate::host::Host;
+use crate::messages::*;
+use crate::prelude::*;
+use crate::rules::clients;
+use crate::steps::Core;
+use crate::workload::Workload;
+
+/// Connections that come within this time share one inspection.
+const DELAY: Duration = Duration::from_millis(50);
+/// A browser makes its profile and its singleton directory some time after it starts, and nothing reports that.
+const FIRST_REPEAT: Duration = Duration::from_millis(100);
+const STARTING_FOR: Duration = Duration::from_secs(30);
+
+impl Core {
+    pub(super) fn plan_first_inspections(&mut self, id: ProcessId) {
+        if !self.host.mode.one_off {
+            self.set_timer(Duration::ZERO, Timer::Inspect(id));
+            self.set_timer(FIRST_REPEAT, Timer::InspectWhileStarting(id));
+        }
+    }
+
+    /// Repeats at doubling intervals, for as long as there is something to find.
+    pub(super) fn inspect_while_starting(&mut self, id: ProcessId) {
+        let Some(workload) = self.host.workloads.get(id) else { return };
+        let age = self.host.now.since(workload.started());
+        let is_incomplete = !workload.environment_is_read()
+            || workload.profile_to_examine().is_some()
+            || !*workload.entry().main_listens
+            || workload.window() == Some(Window::OnScreen);
+        if is_incomplete {
+            if age < STARTING_FOR {
+                self.set_timer(age.max(FIRST_REPEAT), Timer::InspectWhileStarting(id));
+            }
+            self.inspect(id);
+        }
+    }
+
+    pub(super) fn inspect(&mut self, id: ProcessId) {
+        if self.host.workloads.get_mut(id).is_some_and(Workload::begin_routine_inspection)
+            && let Some(workload) = self.host.workloads.get(id)
+        {
+            self.agenda.request(inspection_of(&self.host, workload, None));
+        }
+    }
+
+    /// It may have a socket that is not known yet.
+    pub(super) fn inspect_sockets_soon(&mut self, id: ProcessId) {
+        if let Some(workload) = self.host.workloads.get_mut(id) {
+            workload.doubt_sockets();
+        }
+        self.inspect_soon(id);
+    }
+
+    fn inspect_soon(&mut self, id: ProcessId) {
+        if self.host.workloads.get_mut(id).is_some_and(Workload::plan_routine_inspection) {
+            self.set_timer(DELAY, Timer::Inspect(id));
+        }
+    }
+
+    pub(super) fn listening(&mut self, process: ProcessId) {
+        if let Some(id) = self.host.workload_of(process).map(Workload::id) {
+            self.set_timer(Duration::ZERO, Timer::Inspect(id));
+            // The probe runs just before the listener enters the kernel's table, so the first may be too early.
+            self.inspect_sockets_soon(id);
+        }
+    }
+
+    pub(super) fn accepted(&mut self, at: Moment, port: Port) {
+        let listeners = self.host.workloads.listeners(port);
+        // Another program has taken the port.
+        if listeners.is_empty() {
+            self.agenda.request(Request::WatchPort(port, false));
+        }
+        for id in listeners {
+            if let Some(usage) = self.host.workloads.get_mut(id).map(Workload::usage_mut) {
+                usage.note_connection(at);
+                usage.visits.note_accepted(at);
+            }
+            self.used(id, at);
+            self.inspect_sockets_soon(id);
+        }
+        self.tell_detectors(News::Accepted(port));
+    }
+
+    pub(super) fn dialled(&mut self, at: Moment, caller: ProcessId, port: Port) {
+        for id in self.host.workloads.listeners(port) {
+            let insiders = self.host.workloads.get(id).map(|it| clients::insiders_behind(&self.host, it, caller));
+            let Some((insiders, workload)) = insiders.zip(self.host.workloads.get_mut(id)) else { continue };
+            let (usage, tree) = (workload.usage_mut(), &self.host.tree);
+            usage.visits.forget_insiders_unless(|id| tree.is_running(id));
+            usage.visits.note_local_caller(at, caller, &insiders);
+            usage.note_dialler(caller, |id| tree.get(id).is_some());
+        }
+    }
+
+    pub(super) fn inspected(&mut self, inspection: Inspection) {
+        let id = inspection.workload;
+        let Some(workload) = self.host.workloads.get_mut(id) else { return };
+        let is_wanted_again = inspection.serial.is_none() && workload.end_routine_inspection();
+        if workload.learn(&inspection) {
+            self.save_soon();
+        }
+        if let Some((found, made)) = inspection.profile {
+            self.learn_profile(id, found, made);
+        }
+        if let Ok(channels) = &inspection.channels {
+            if channels.is_downloading {
+                self.used(id, self.host.now);
+            }
+            self.learn_sockets(id, channels.sockets.clone(), &channels.ports);
+        }
+        if is_wanted_again {
+            self.inspect_soon(id);
+        }
+        self.announce(id);
+        if let Some(serial) = inspection.serial {
+            self.continue_trial(id, serial, inspection.channels);
+        }
+    }
+
+    pub(super) fn learn_sockets(&mut self, id: ProcessId, mut sockets: KnownSockets, ports: &[Port]) {
+        let (now, with_probes) = (self.host.now, self.host.mode.with_probes);
+        let Some(workload) = self.host.workloads.get_mut(id) else { return };
+        // Without the probes nothing would say when they cease to be whole.
+        sockets.whole_as_of.take_if(|_| !with_probes);
+        workload.set_sockets(sockets);
+        let mut new: Vec<_> = ports.iter().copied().filter(|port| !workload.ports().contains(port)).collect();
+        if new.is_empty() {
+            return;
+        }
+        // The probe reports only registered ports, so earlier connections to these were missed.
+        workload.doubt_sockets();
+        self.used(id, now);
+        new.retain(|port| self.host.workloads.add_port(id, *port));
+        for port in new {
+            self.agenda.request(Request::WatchPort(port, true));
+            let Some(usage) = self.host.workloads.get_mut(id).map(Workload::usage_mut) else { return };
+            usage.visits.note_new_port(now);
+            if with_probes {
+                // This makes a trial that has found the port only now inspect it again.
+                usage.note_connection(now);
+                self.set_timer(Duration::ZERO, Timer::Inspect(id));
+            }
+        }
+    }
+
+    fn learn_profile(&mut self, id: ProcessId, found: Throwaway, made: Option<Moment>) {
+        let Some(workload) = self.host.workloads.get_mut(id) else { return };
+        if !workload.learn_profile(found) {
+            return;
+        }
+        // A script can make such a directory and hand it to one child after another. Whoever made it is older than it.
+        if let Some(made) = made.filter(|_| workload.traits().has_ambiguous_profile()) {
+            for ancestor in self.host.tree.ancestors(id) {
+                let Some(process) = self.host.tree.get(ancestor).filter(|it| it.role() != Role::Init) else { break };
+                workload.add_launchers([ancestor]);
+                if process.born < made {
+                    break;
+                }
+            }
+        }
+        self.save_soon();
+    }
+
+    pub(super) fn read_timed_out(&mut self, pid: Option<u32>, what: Text) {
+        let (host, message) = (&self.host, format!("{what} does not answer; whatever depends on it is spared"));
+        let (id, detail) = (pid.and_then(|pid| host.tree.live_with_pid(pid)), Detail::ReadTimedOut { what });
+        let subject = id.and_then(|id| host.tree.subject(id));
+        self.journal.log(match id.and_then(|id| host.workload_of(id)) {
+            Some(workload) => workload.event_on(subject, host.now, detail, message),
+            None => Event::new(host.now, detail, message).with_subject(subject),
+        });
+    }
+}
+
+pub(super) fn inspection_of(host: &Host, workload: &Workload, trial: Option<ClientQuery>) -> Request {
+    // A launcher may give its browser an environment of its own, and the probes read only so much of it.
+    let others = workload.members().iter().copied().filter(|_| workload.entry().is_for_preset());
+    let marked = [workload.id()].into_iter().chain(workload.launch().link_ids()).chain(others);
+    let profile = workload.profile_to_examine().map(|(path, naming)| ProfileQuery {
+        path,
+        naming,
+        singleton_folder: workload.traits().temporary_folder.clone(),
+        driver_started: workload.launch().owner_id().and_then(|id| host.driver_of(id)).map(Workload::started),
+        classifier: Arc::clone(&host.policy.classifier),
+    });
+    Request::Inspect(Box::new(InspectionRequest {
+        workload: workload.id(),
+        uid: workload.main().uid,
+        started: workload.started(),
+        plan: workload.channel_plan(),
+        profile,
+        window: workload.window().map(|_| window_query(host, trial.as_ref())),
+        trial,
+        environments: marked.filter(|_| !workload.environment_is_read()).collect(),
+        wants_placement: !workload.environment_is_read(),
+    }))
+}
+
+fn window_query(host: &Host, trial: Option<&ClientQuery>) -> WindowQuery {
+    let displays = host.tree.live().filter(|(_, process)| process.runs(|it| it.is_virtual_display));
+    let browsers = host.workloads.iter().filter(|it| it.is_browser() && !it.traits().headless);
+    let not_viewers = trial.map(|query| browsers.flat_map(Workload::members).chain(&query.dying).copied().collect());
+    WindowQuery { virtual_displays: displays.map(|(id, _)| id).collect(), not_viewers: not_viewers.unwrap_or_default() }
+}

@@ -1,0 +1,199 @@
+//! What each input leads to. These files only pass things between the parts, each of which guards its own state.
+
+mod checks;
+mod commands;
+mod inspections;
+mod membership;
+mod processes;
+mod reaping;
+mod restore;
+mod sweeps;
+mod trials;
+
+use crate::agenda::{Agenda, Timer};
+use crate::cleanup::Cleanup;
+use crate::detectors::{self, Detector, News};
+use crate::domain::{Gauges, LedgerContents, Moment, ProcessId, State};
+use crate::host::Host;
+use crate::journal::{Finding, Journal};
+use crate::messages::{Input, Outputs, Request};
+use crate::policy::{Inheritance, Mode, Policy};
+use crate::prelude::*;
+use crate::tree::Tree;
+use crate::workload::Workload;
+
+pub struct Core {
+    host: Host,
+    agenda: Agenda,
+    journal: Journal,
+    cleanup: Cleanup,
+    detectors: Vec<Box<dyn Detector>>,
+    /// Until the first sweep has come back.
+    inheritance: Option<Inheritance>,
+    progress: Progress,
+}
+
+/// Of the work that spans steps.
+#[derive(Default)]
+struct Progress {
+    /// The serial of the last inspection that a trial asked for.
+    last_serial: u64,
+    /// When the check that is under way was asked for.
+    check_asked: Option<Moment>,
+    /// Unless a verdict waits for it, no sweep begins before this.
+    no_sweep_before: Moment,
+    /// The workloads that may still have a member to signal.
+    reaping: BTreeSet<ProcessId>,
+}
+
+impl Core {
+    /// The first tick asks for a sweep, and nothing is judged until that has come back.
+    pub fn new(policy: Policy, mode: Mode, inheritance: Inheritance, now: Moment) -> Core {
+        let tree = Tree::new(mode.with_probes);
+        let mut core = Core {
+            host: Host { now, policy, mode, tree, workloads: Default::default(), marks: Default::default() },
+            agenda: Agenda::default(),
+            journal: Journal::default(),
+            cleanup: Cleanup::default(),
+            detectors: detectors::all(),
+            inheritance: Some(inheritance),
+            progress: Progress::default(),
+        };
+        core.host.tree.certainty.doubt(now, false);
+        core.sweep_by(now);
+        core
+    }
+
+    /// For a kernel record, `at` is when it happened. For any other input it is the present.
+    pub fn step(&mut self, at: Moment, input: Input) -> Outputs {
+        self.host.now = self.host.now.max(at);
+        // An inspection brings the verdict, whose signals should not wait for whatever else has fallen due.
+        let names_victims = matches!(input, Input::Tick | Input::Inspected(_));
+        let mut outputs = Outputs::default();
+        match input {
+            Input::Forked { child, creator, context } => self.forked(at, child, creator, context),
+            Input::Executed { id, parent, context, invocation } => self.executed(at, id, parent, context, &invocation),
+            Input::Exited { id, status, context } => self.exited(at, id, status, context),
+            Input::Signalled { target, signal, sender, fatal } => self.signalled(at, target, signal, sender, fatal),
+            Input::OomKilled(id) => self.oom_killed(at, id),
+            Input::Listening(id) => self.listening(id),
+            Input::Accepted(port) => self.accepted(at, port),
+            Input::Dialled { client, port, refused: true } => self.tell_detectors(News::Refused { client, port }),
+            Input::Dialled { client, port, refused: false } => self.dialled(at, client, port),
+            Input::Lost(count) => self.lost(count),
+            Input::Swept(snapshot) => self.swept(snapshot),
+            Input::Inspected(inspection) => self.inspected(*inspection),
+            Input::Checked(report) => self.checked(&report),
+            Input::Removed { workload, outcome } => {
+                if let Some(event) = self.cleanup.attempted(self.host.now, &mut self.agenda, workload, outcome) {
+                    self.journal.log(event);
+                }
+            }
+            Input::ReadTimedOut { pid, what } => self.read_timed_out(pid, what),
+            Input::Held(victims) => outputs.orders = self.held(&victims),
+            Input::SignalTried { victim, signal, memory_bytes, result } => {
+                self.signal_tried(victim, signal, memory_bytes, result)
+            }
+            Input::Keep { workload, keep } => outputs.refusal = self.keep(workload, keep).err(),
+            Input::Reap { workload, uid } => outputs.refusal = self.reap(workload, uid).err(),
+            Input::Reload(policy) => self.reload(*policy),
+            Input::Tick => self.tick(),
+        }
+        if names_victims {
+            outputs.victims = self.victims();
+        }
+        outputs.requests = self.agenda.take_requests();
+        outputs.events = self.journal.take_events();
+        for event in &mut outputs.events {
+            event.dry_run = self.host.policy.dry_run;
+        }
+        outputs
+    }
+
+    fn tick(&mut self) {
+        while let Some(timer) = self.agenda.take_due(self.host.now) {
+            match timer {
+                Timer::Check => self.check(),
+                Timer::Sweep => self.sweep(),
+                Timer::Save => self.ledger().into_iter().for_each(|it| self.agenda.request(Request::Save(it))),
+                Timer::Inspect(id) => self.inspect(id),
+                Timer::InspectWhileStarting(id) => self.inspect_while_starting(id),
+                Timer::RetryTrial(id) => self.inspect_for_trial(id),
+                Timer::JudgeLeftovers(id) => self.judge_if_anyone_ended(id),
+                Timer::Escalate(id) => self.escalate(id),
+                Timer::Remove(id) => self.cleanup.attempt(&self.host, &mut self.agenda, id),
+            }
+        }
+        self.tell_detectors(News::Tick);
+    }
+
+    /// When the next [`Input::Tick`] is due.
+    pub fn next_deadline(&self) -> Option<Moment> {
+        let detectors = self.detectors.iter().filter_map(|detector| detector.next_deadline());
+        detectors.chain(self.agenda.next_due()).chain(self.next_search_for_victims()).min()
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.journal.findings()
+    }
+
+    /// The first sweep is done.
+    pub fn is_ready(&self) -> bool {
+        self.inheritance.is_none()
+    }
+
+    /// No verdict, reap or removal is under way.
+    pub fn is_settled(&self) -> bool {
+        self.is_ready()
+            && self.next_search_for_victims().is_none()
+            && !self.host.workloads.iter().any(Workload::is_judged)
+            && !self.cleanup.is_under_way()
+    }
+
+    /// Settled, and with nothing that has happened so far still to be judged, nor a new port still to be found.
+    pub fn has_caught_up(&self) -> bool {
+        self.is_settled()
+            && !self.host.tree.certainty.awaits_sweep()
+            && !self.host.workloads.iter().any(|it| it.leftovers_await_first_verdict() || it.awaits_its_port())
+    }
+
+    /// None until the old ledger has been taken in.
+    pub fn ledger(&self) -> Option<LedgerContents> {
+        let removals = self.cleanup.saved().cloned().collect();
+        self.is_ready().then(|| LedgerContents { workloads: self.host.saved_workloads(), removals })
+    }
+
+    pub fn gauges(&self) -> Gauges {
+        let Host { tree, workloads, .. } = &self.host;
+        let count = |state| workloads.iter().filter(|it| self.host.state_of(it) == state).count() as u64;
+        let mut gauges = Gauges {
+            workloads_by_state: State::ALL.map(|state| (state.name().to_owned(), count(state))).into(),
+            processes: tree.live_count() as u64,
+            table_size: tree.size() as u64,
+            open_findings: self.findings().count() as u64,
+            ..Gauges::default()
+        };
+        for detector in &self.detectors {
+            detector.add_to_gauges(&mut gauges);
+        }
+        gauges
+    }
+
+    fn tell_detectors(&mut self, news: News<'_>) {
+        for detector in &mut self.detectors {
+            detector.notice(news, &self.host, &mut self.journal);
+        }
+    }
+
+    fn set_timer(&mut self, delay: Duration, timer: Timer) {
+        self.agenda.add(self.host.now + delay, timer);
+    }
+
+    fn save_soon(&mut self) {
+        self.agenda.save_soon(self.host.now);
+    }
+}

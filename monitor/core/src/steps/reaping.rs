@@ -1,0 +1,200 @@
+//! Carries out a verdict. Each member is named as a victim, and gets its order only once it is held by a pidfd and
+//! every record since has been seen, so that it cannot have become something else.
+
+use bytesize::ByteSize;
+
+use crate::agenda::Timer;
+use crate::domain::{Detail, Moment, ProcessId, Signal, Text, Verdict, signal_name};
+use crate::messages::{HeldProcess, Order, Sender, SignalResult, Victim};
+use crate::prelude::*;
+use crate::rules::protection;
+use crate::steps::Core;
+use crate::workload::Workload;
+
+/// From a first, gentler signal to SIGKILL, and from SIGKILL to giving up on what is stuck in the kernel.
+const GRACE: Duration = Duration::from_secs(5);
+/// Forks and exits of members do not wake the daemon, so it searches for them: often at first, then less.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+
+impl Core {
+    pub(super) fn begin_reap(&mut self, id: ProcessId, verdict: Verdict, provoked: Option<Moment>) {
+        let Some(workload) = self.host.workloads.get_mut(id) else { return };
+        workload.begin_reap(self.host.now, verdict, provoked);
+        self.progress.reaping.insert(id);
+        self.set_timer(GRACE, Timer::Escalate(id));
+        self.agenda.save_promptly(self.host.now);
+    }
+
+    /// Takes back a verdict that a dry run gave, or that one may not finish.
+    pub(super) fn cancel_reap(&mut self, id: ProcessId) {
+        let Some(workload) = self.host.workloads.get_mut(id).filter(|it| it.is_reaped()) else { return };
+        let launch = workload.launch();
+        let launchers_run = !launch.links.is_empty() && launch.link_ids().all(|link| self.host.tree.is_running(link));
+        workload.cancel_reap(self.host.now, launchers_run);
+        self.progress.reaping.remove(&id);
+        if workload.entry().is_for_preset() {
+            return self.dissolve(id);
+        }
+        if workload.is_leftovers() {
+            self.judge_leftovers_in(id, self.host.policy.check_every, false);
+        }
+        if !launchers_run {
+            self.set_links(id, Vec::new());
+        }
+        self.save_soon();
+    }
+
+    fn reaping(&self) -> impl Iterator<Item = &Workload> {
+        self.progress.reaping.iter().filter_map(|id| self.host.workloads.get(*id))
+    }
+
+    pub(super) fn next_search_for_victims(&self) -> Option<Moment> {
+        let youngest =
+            self.reaping().filter_map(Workload::reap).filter(|it| !it.is_reported()).map(|it| it.began()).max()?;
+        Some(self.host.now + (self.host.now.since(youngest) / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
+    }
+
+    /// Each workload's main process comes first.
+    pub(super) fn victims(&self) -> Vec<Victim> {
+        let mut victims = Vec::new();
+        for workload in self.reaping() {
+            let main = workload.id();
+            let helpers = workload.members().iter().filter(|id| **id != main);
+            let members = workload.members().get(&main).into_iter().chain(helpers);
+            victims.extend(members.filter_map(|id| self.as_victim(*id)));
+        }
+        victims
+    }
+
+    /// None unless it is due to be dealt with now.
+    fn as_victim(&self, id: ProcessId) -> Option<Victim> {
+        let (process, workload) = (self.host.tree.get(id)?, self.host.workload_of(id)?);
+        let is_due = workload.reap()?.is_due(id)
+            && process.end.is_none()
+            && !workload.is_kept()
+            && !protection::is_protected(&self.host, id);
+        let image = process.image.as_ref().filter(|_| !self.host.tree.certainty.is_sure());
+        is_due.then(|| Victim { id, expected_name: image.map(|image| image.name().to_vec()) })
+    }
+
+    /// The only place where an order is made.
+    pub(super) fn held(&mut self, victims: &[(Victim, Option<HeldProcess>)]) -> Vec<Order> {
+        let is_still_due = |core: &Core, victim: &Victim| core.as_victim(victim.id).as_ref() == Some(victim);
+        // One that runs another program now leaves first, since it takes its children with it.
+        for (victim, held) in victims {
+            if held.as_ref().is_some_and(|held| held.name != victim.expected_name) && is_still_due(self, victim) {
+                self.release(victim.id);
+            }
+        }
+        let mut orders = Vec::new();
+        for (victim, held) in victims {
+            if !is_still_due(self, victim) {
+                continue;
+            }
+            let signal = self.host.workload_of(victim.id).and_then(|it| it.reap()?.signal_for(victim.id));
+            match (signal, held.as_ref().map(|held| held.memory_bytes)) {
+                (Some(signal), Some(memory_bytes)) if !self.host.policy.dry_run => {
+                    orders.push(Order { victim: victim.id, signal, memory_bytes });
+                }
+                (signal, memory_bytes) => self.handled(victim.id, signal, memory_bytes),
+            }
+        }
+        orders
+    }
+
+    pub(super) fn signal_tried(&mut self, victim: ProcessId, signal: Signal, memory_bytes: u64, result: SignalResult) {
+        let sent = (result != SignalResult::Withheld).then_some(signal);
+        self.handled(victim, sent, (result != SignalResult::Missed).then_some(memory_bytes));
+        // Without probes nothing else tells the tree who sent the signal.
+        if result == SignalResult::Sent && !self.host.mode.with_probes {
+            self.signalled(
+                self.host.now,
+                victim,
+                signal as u8,
+                Sender::Process(self.host.mode.own),
+                signal == Signal::Kill,
+            );
+        }
+    }
+
+    /// `signal` is None for a member that is left to exit by itself, and `memory_bytes` for one that was missed.
+    fn handled(&mut self, victim: ProcessId, signal: Option<Signal>, memory_bytes: Option<u64>) {
+        let Some((id, members)) = self.host.workload_of(victim).map(|it| (it.id(), it.members().len())) else { return };
+        let Some(reap) = self.host.workloads.get_mut(id).and_then(Workload::reap_mut) else { return };
+        let is_first_signal = reap.record(self.host.now, victim, signal, memory_bytes);
+        let is_last = reap.handled_count() == members;
+        if let Some(memory_bytes) = memory_bytes {
+            if let Some(signal) = signal.filter(|_| is_first_signal) {
+                self.log_victim(victim, signal, memory_bytes);
+            }
+            self.judge_dependants_of(victim);
+        }
+        if is_last && self.host.policy.dry_run {
+            self.escalate(id);
+        } else if !self.host.mode.with_probes {
+            self.watch(victim);
+        }
+    }
+
+    pub(super) fn escalate(&mut self, id: ProcessId) {
+        let Some(reap) = self.host.workloads.get_mut(id).and_then(Workload::reap_mut) else { return };
+        if self.host.policy.dry_run {
+            self.progress.reaping.remove(&id);
+        } else if self.host.now.since(reap.began()) < GRACE {
+            // The timer was set for a reap that has been cancelled.
+            return;
+        } else if reap.escalate() {
+            return self.set_timer(GRACE, Timer::Escalate(id));
+        }
+        self.report_reap(id);
+    }
+
+    fn log_victim(&mut self, victim: ProcessId, signal: Signal, memory_bytes: u64) {
+        let Some((workload, subject)) = self.host.workload_of(victim).zip(self.host.tree.subject(victim)) else {
+            return;
+        };
+        let (age, signal) = (self.host.now.since(victim.started()), signal_name(signal as u8));
+        let message = format!(
+            "{} {signal} to pid {}, {} old: {}",
+            if self.host.policy.dry_run { "would send" } else { "sent" },
+            victim.pid,
+            humantime::format_duration(Duration::from_secs(age.as_secs())),
+            subject.command.short(),
+        );
+        let detail = Detail::ProcessKilled { signal: Text::new(signal), age_ms: age.as_millis() as u64, memory_bytes };
+        let mut event = workload.event_on(Some(subject), self.host.now, detail, message);
+        event.verdict = workload.verdict().cloned();
+        self.journal.log(event);
+    }
+
+    pub(super) fn report_reap(&mut self, id: ProcessId) {
+        let dry_run = self.host.policy.dry_run;
+        let Some(workload) = self.host.workloads.get_mut(id) else { return };
+        let Some(tally) = workload.reap_mut().and_then(|reap| reap.take_tally()) else { return };
+        let unkillable: Vec<_> = workload.members().iter().filter(|_| !dry_run).map(|id| id.pid).collect();
+        let Some(verdict) = workload.verdict().filter(|_| tally.victims + unkillable.len() > 0) else { return };
+        let mut message = format!(
+            "{} {}, {} {} with {}: {verdict}",
+            if dry_run { "would reap" } else { "reaped" },
+            workload.label(),
+            tally.victims,
+            if tally.victims == 1 { "process" } else { "processes" },
+            ByteSize(tally.memory_bytes),
+        );
+        if tally.slow > 0 {
+            message += &format!("; {} did not exit in time and got SIGKILL", tally.slow);
+        }
+        if !unkillable.is_empty() {
+            message += &format!("; {} still alive, stuck in the kernel or out of reach", unkillable.len());
+        }
+        let reaction_us = tally.reaction.map(|reaction| reaction.as_micros() as u64);
+        let detail = Detail::WorkloadReaped {
+            processes: tally.victims,
+            memory_bytes: tally.memory_bytes,
+            reaction_us,
+            unkillable,
+        };
+        self.journal.log(workload.event(self.host.now, detail, message).with_verdict(verdict.clone()));
+    }
+}

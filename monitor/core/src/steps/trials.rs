@@ -1,0 +1,252 @@
+//! From a cause to a verdict. No workload is reaped without a fresh inspection of who is using it.
+
+use crate::agenda::Timer;
+use crate::domain::*;
+use crate::host::Host;
+use crate::messages::{Channels, Client, Unreadable};
+use crate::prelude::*;
+use crate::rules::{self, Case, Ruling, clients};
+use crate::steps::Core;
+use crate::steps::inspections::inspection_of;
+use crate::workload::{Asked, Cause, Standing, Trial, Visit, Workload};
+
+/// The wait doubles each time, which makes a third of a second in all.
+const MAX_ATTEMPTS: u8 = 6;
+const FIRST_RETRY: Duration = Duration::from_millis(5);
+
+impl Core {
+    pub(super) fn judge_dependants_of(&mut self, launcher: ProcessId) {
+        for id in self.host.workloads.dependants_of(launcher) {
+            self.judge_if_anyone_ended(id);
+        }
+    }
+
+    /// Opens a trial if the workload has lost its main process, its owner or a wrapper.
+    pub(super) fn judge_if_anyone_ended(&mut self, id: ProcessId) {
+        let Some(workload) = self.host.workloads.get_mut(id).filter(|it| !it.is_judged()) else { return };
+        if workload.is_leftovers() {
+            if let Some(cause) = workload.take_due_leftovers(self.host.now) {
+                self.open_trial(id, cause, None);
+            }
+        } else if let Some((cause, death)) = first_death(&self.host, id) {
+            self.open_trial(id, cause, Some(death));
+        }
+    }
+
+    pub(super) fn open_trial(&mut self, id: ProcessId, cause: Cause, death: Option<(Moment, Subject)>) {
+        let trial = Trial { cause, opened: self.host.now, death, asked: None, attempts: 0 };
+        if self.host.workloads.get_mut(id).is_some_and(|workload| workload.open_trial(trial)) {
+            self.inspect_for_trial(id);
+        }
+    }
+
+    pub(super) fn inspect_for_trial(&mut self, id: ProcessId) {
+        let Some(workload) = self.host.workloads.get(id) else { return };
+        let Some(trial) = workload.trial().filter(|trial| trial.asked.is_none()) else { return };
+        if !self.host.has_seen_since(trial.opened) {
+            return self.sweep_by(self.host.now);
+        }
+        self.progress.last_serial += 1;
+        let mut query = clients::query(&self.host, workload, self.progress.last_serial);
+        query.relatives.take_if(|_| trial.attempts > 0);
+        let asked = Asked { serial: query.serial, at: self.host.now, relatives: query.relatives.clone() };
+        self.agenda.request(inspection_of(&self.host, workload, Some(query)));
+        if let Some(workload) = self.host.workloads.get_mut(id) {
+            workload.await_inspection(asked);
+        }
+    }
+
+    /// Takes the inspection that a trial asked for. It leads to a verdict, unless the cause has lapsed meanwhile or the
+    /// inspection is already out of date, in which case another is made.
+    pub(super) fn continue_trial(&mut self, id: ProcessId, serial: u64, mut channels: Result<Channels, Unreadable>) {
+        let asked = self.host.workloads.get(id).and_then(|it| it.trial()?.asked.clone());
+        let Some(asked) = asked.filter(|asked| asked.serial == serial) else { return };
+        let Some(mut trial) = self.host.workloads.get_mut(id).and_then(Workload::close_trial) else { return };
+        let (host, Some(workload)) = (&self.host, self.host.workloads.get(id)) else { return };
+        if has_lapsed(host, workload, &trial.cause) {
+            return if workload.entry().is_for_preset() { self.dissolve(id) } else { self.judge_if_anyone_ended(id) };
+        }
+        if let Ok(channels) = &mut channels {
+            channels.clients.retain(|client| !client.holder.is_some_and(|it| clients::is_in_reaped_driver(host, it)));
+        }
+        let mut visits = clients::recent_visits(host, workload, &trial);
+        let had_connection = workload.usage().had_connection_since(asked.at);
+        let is_out_of_date = match &channels {
+            _ if asked.relatives.is_some_and(|searched| clients::has_new_relatives(host, workload, &searched)) => true,
+            Err(_) => true,
+            Ok(channels) if channels.clients.is_empty() && visits.is_empty() => had_connection,
+            Ok(channels) => clients::may_all_be_leaving(host, workload, &trial, channels, &visits),
+        };
+        if !host.has_seen_since(trial.opened) || (is_out_of_date && trial.attempts < MAX_ATTEMPTS) {
+            return self.retry_trial(id, host.now + FIRST_RETRY * (1 << trial.attempts.min(MAX_ATTEMPTS)), trial);
+        }
+        visits.retain(|visit| !visit.visitor.is_some_and(|it| clients::only_waits(host, workload, it)));
+        if let Ok(Channels { clients, .. }) = &mut channels
+            && had_connection
+            && clients.is_empty()
+            && visits.is_empty()
+        {
+            clients.push(Client { holder: None, channel: Text::new("its port, now and then"), is_pipe: false });
+        }
+        // A launcher whose end was missed may have handed the workload off before this one died.
+        if let Cause::LauncherEnded { abandons, death } = &mut trial.cause {
+            let was_missed =
+                |link| matches!(host.end_of(link), Some((_, Ending::Unseen))) && !host.is_being_reaped(link);
+            *abandons &= !workload.launch().link_ids().any(|link| link != death.process.id && was_missed(link));
+        }
+        self.give_verdict(id, trial, &channels, &visits);
+        self.judge_if_anyone_ended(id);
+    }
+
+    fn retry_trial(&mut self, id: ProcessId, due: Moment, trial: Trial) {
+        self.agenda.add(due, Timer::RetryTrial(id));
+        if let Some(workload) = self.host.workloads.get_mut(id) {
+            workload.open_trial(Trial { asked: None, ..trial });
+        }
+    }
+
+    fn give_verdict(&mut self, id: ProcessId, trial: Trial, channels: &Result<Channels, Unreadable>, visits: &[Visit]) {
+        let (host, now) = (&self.host, self.host.now);
+        let Some(workload) = host.workloads.get(id) else { return };
+        let as_evidence = |it: &Visit| Evidence::RecentClient {
+            pid: it.visitor.map(|id| id.pid),
+            seconds: now.since(it.at).as_secs(),
+        };
+        let recent_clients = visits.iter().map(as_evidence).collect();
+        let Ruling { reaps, verdict } =
+            rules::judge(&Case { recent_clients, ..Case::new(host, workload, &trial.cause, channels) });
+        // A browser that is first left alone is judged again afterwards, since a client may come meanwhile.
+        let left_alone_until = workload.left_alone_until(trial.opened, verdict.rule);
+        if reaps && now < left_alone_until {
+            return self.retry_trial(id, left_alone_until, Trial { attempts: 1, ..trial });
+        }
+        // An owner that polls has lost only a wrapper. After a clean exit the hand-off stands.
+        let visiting_owner = workload.launch().owner_id().filter(|owner| {
+            matches!(trial.cause, Cause::LauncherEnded { abandons: true, .. })
+                && host.tree.is_running(*owner)
+                && visits.iter().any(|visit| visit.visitor == Some(*owner))
+        });
+        let heir = (channels.as_ref().ok().filter(|_| verdict.rule == Rule::ClientRemains))
+            .and_then(|channels| visiting_owner.or_else(|| clients::heir(host, workload, &channels.clients)));
+        let is_for_preset = workload.entry().is_for_preset();
+        if let (Cause::LauncherEnded { death, .. }, Some((_, subject))) = (&trial.cause, &trial.death) {
+            self.log_death(id, death, subject, reaps, &verdict);
+        }
+        match (trial.cause, heir) {
+            _ if reaps => self.begin_reap(id, verdict, trial.death.map(|(at, _)| at)),
+            (Cause::LauncherEnded { .. }, Some(heir)) => self.hand_over(id, heir, verdict),
+            (Cause::LauncherEnded { .. } | Cause::Unfinished(_), _) => self.detach(id, verdict),
+            (Cause::Swept { .. }, _) => self.suspect(id, verdict),
+            (Cause::Idle(idle), _) => self.flag_idle(id, idle, verdict),
+            (Cause::MainEnded(_), _) => self.judge_leftovers_in(id, self.host.policy.check_every, true),
+            (Cause::Aged(_), _) if is_for_preset => self.dissolve(id),
+            (Cause::Aged(_) | Cause::PipeClosed | Cause::Requested { .. }, _) => self.postpone_next_trial(id),
+        }
+    }
+
+    fn log_death(&mut self, id: ProcessId, death: &Death, subject: &Subject, reaps: bool, verdict: &Verdict) {
+        let Some(workload) = self.host.workloads.get_mut(id) else { return };
+        workload.note_death(death.clone());
+        let message = match reaps {
+            true => format!("{} is orphaned: {death}", workload.label()),
+            false => format!("{} is spared although {death}: {verdict}", workload.label()),
+        };
+        let event = workload.event_on(Some(subject.clone()), self.host.now, Detail::OwnerDied {}, message);
+        self.journal.log(event.with_verdict(verdict.clone()));
+    }
+
+    fn hand_over(&mut self, id: ProcessId, heir: ProcessId, verdict: Verdict) {
+        if let Some(workload) = self.host.workloads.get_mut(id) {
+            workload.hand_over(heir, verdict, |launcher| self.host.tree.get(launcher).is_some());
+        }
+        self.set_links(
+            id,
+            vec![Link { process: self.host.tree.party(heir), is_wrapper: false, ran_command_string: false }],
+        );
+    }
+
+    fn detach(&mut self, id: ProcessId, verdict: Verdict) {
+        self.set_links(id, Vec::new());
+        let Some(workload) = self.host.workloads.get_mut(id) else { return };
+        workload.spare_as(Standing::Detached, verdict.clone());
+        let message = format!("{} is detached: {verdict}", workload.label());
+        self.journal.log(workload.event(self.host.now, Detail::WorkloadDetached {}, message).with_verdict(verdict));
+        self.used(id, self.host.now);
+    }
+
+    fn suspect(&mut self, id: ProcessId, verdict: Verdict) {
+        let Some(workload) = self.host.workloads.get_mut(id) else { return };
+        workload.spare_as(Standing::Suspected, verdict.clone());
+        if verdict.rule == Rule::Suspected || workload.keep_evidence() == Some(Evidence::LedgerDamaged) {
+            let message = format!("{} looks orphaned, but nothing proves it: {verdict}", workload.label());
+            self.journal
+                .raise(workload.event(self.host.now, Detail::WorkloadSuspected {}, message).with_verdict(verdict));
+        }
+        self.save_soon();
+    }
+
+    fn flag_idle(&mut self, id: ProcessId, idle: Duration, verdict: Verdict) {
+        let (host, Some(workload)) = (&self.host, self.host.workloads.get(id)) else { return };
+        // Its driver's verdict may be about to settle the matter.
+        if host.owning_workload(workload).is_some_and(|it| it.is_judged() || host.state_of(it) == State::Reaping) {
+            return;
+        }
+        if verdict.rule != Rule::Protected {
+            let usage = workload.usage();
+            let message =
+                format!("{} is idle, and is left running: {verdict}{}", workload.label(), usage.replacement_note());
+            let detail = Detail::WorkloadIdle {
+                idle_ms: idle.as_millis() as u64,
+                executable_replaced: usage.executable_replaced(),
+            };
+            self.journal.raise(workload.event(host.now, detail, message).with_verdict(verdict));
+        }
+        self.postpone_next_trial(id);
+    }
+
+    fn postpone_next_trial(&mut self, id: ProcessId) {
+        let until = self.host.now + self.host.policy.idle_after.min(self.host.policy.reconcile_every);
+        if let Some(workload) = self.host.workloads.get_mut(id) {
+            workload.usage_mut().allow_trial_from(until);
+        }
+    }
+}
+
+/// The earliest end among a workload's owner and wrappers.
+fn first_death(host: &Host, id: ProcessId) -> Option<(Cause, (Moment, Subject))> {
+    let workload = host.workloads.get(id)?;
+    let ends = workload.launch().links.iter().filter_map(|link| Some((link, host.end_of(link.process.id)?)));
+    let (link, (at, ending)) = ends.min_by_key(|(_, (at, _))| *at)?;
+    let failed = match ending {
+        Ending::Unseen | Ending::Exited { code: 0 } => false,
+        Ending::Exited { .. } => !is_status_of_another_command(host, link),
+        Ending::Signalled { .. } => true,
+    };
+    // One that ended before the workload was forked did not leave it behind.
+    let was_running = host.tree.get(id).is_none_or(|main| main.born <= at);
+    let abandons = was_running && (failed || host.is_being_reaped(link.process.id));
+    let subject =
+        host.tree.subject(link.process.id).unwrap_or_else(|| Subject::remembered(&link.process, workload.main().uid));
+    let death = Death { process: link.process.clone(), is_wrapper: link.is_wrapper, ending };
+    Some((Cause::LauncherEnded { death, abandons }, (at, subject)))
+}
+
+/// The status of `bash -c 'chromium … & curl …'` is that of `curl`, which bash may also have become by an exec. It says
+/// nothing about the browser, which whoever ran the shell may want for a next command.
+fn is_status_of_another_command(host: &Host, link: &Link) -> bool {
+    let is_wrapper = |id: &ProcessId| host.tree.get(*id).is_some_and(|it| it.role().wraps());
+    // The owner above a wrapper is a link too, and would have been judged first if it had ended first.
+    let caller_lives = link.is_wrapper
+        || host.tree.ancestors(link.process.id).find(|id| !is_wrapper(id)).is_none_or(|id| host.tree.is_running(id));
+    link.ran_command_string && caller_lives
+}
+
+/// Whether a reload, a use or the end of the main process has made the cause void.
+fn has_lapsed(host: &Host, workload: &Workload, cause: &Cause) -> bool {
+    match cause {
+        Cause::Aged(age) => host.policy.max_age.is_none_or(|limit| *age < limit),
+        Cause::MainEnded(_) | Cause::Requested { .. } | Cause::Unfinished(_) => false,
+        Cause::Idle(_) if workload.usage().idle_time(host.now) < workload.idle_limit(host.policy.idle_after) => true,
+        _ => workload.is_leftovers(),
+    }
+}

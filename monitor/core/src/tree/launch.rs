@@ -1,0 +1,97 @@
+//! Reads from the tree who started a workload, and through which wrappers.
+
+use crate::catalogue::{Image, Role, Traits};
+use crate::domain::{Launch, Link, Party, ProcessId, Text};
+use crate::prelude::*;
+use crate::tree::Tree;
+
+/// Beyond this many wrappers, the owner counts as unknown.
+const MAX_WRAPPERS: usize = 16;
+
+impl Tree {
+    /// Climbs from a main process through its wrappers to its owner. On the way it notes each hand-off, and each step
+    /// that the probes did not see and that could have been one.
+    pub(crate) fn trace_launch(&self, id: ProcessId, traits: &Traits) -> Launch {
+        let mut launch = Launch::default();
+        let Some(main) = self.get(id) else { return launch };
+        let mut below = main;
+        let (mut has_gap, mut was_swept, mut by_driver) = (false, false, false);
+        loop {
+            has_gap |= below.may_lack_an_exec || below.skips_generations;
+            was_swept |= !below.seen_born;
+            launch.on_purpose = launch.on_purpose.take().or_else(|| below.detacher.as_deref().cloned());
+            let Some((creator, process)) = below.creator.and_then(|id| Some((id, self.get(id)?))) else { break };
+            let (party, role) = (self.party(creator), process.role());
+            let ran_command_string =
+                below.forked_by_command_string || (!below.seen_born && process.runs(|it| it.runs_command_string));
+            launch.incomplete |= role == Role::Plain && process.image.as_deref().is_none_or(Image::is_unreadable);
+            if role.wraps() && launch.links.len() >= MAX_WRAPPERS {
+                has_gap = true;
+                break;
+            }
+            if role == Role::Init && !main.seen_born {
+                launch.adopted_by = Some(party.name);
+                break;
+            }
+            launch.links.push(Link { process: party.clone(), is_wrapper: role.wraps(), ran_command_string });
+            if role == Role::Detacher {
+                launch.on_purpose = Some(party.name.clone());
+            }
+            if role.wraps() {
+                below = process;
+                continue;
+            }
+            if let Some(driver) = process.traits().filter(|_| role == Role::Plain) {
+                by_driver = true;
+                launch.by_daemon = driver.entry.daemon.is_some();
+                launch.driver_can_detach = driver.entry.detaches_by_process_group;
+            }
+            note_owner_role(&mut launch, &party, role);
+            launch.owner = Some(party);
+            break;
+        }
+        let has_wrapper = launch.links.first().is_some_and(|link| link.is_wrapper);
+        // A library that makes temporary profiles, or a driver, does not start browsers through `nohup`.
+        launch.unseen = (has_gap || (was_swept && has_wrapper)) && traits.removable_profile().is_none() && !by_driver;
+        if launch.adopted_by.is_some() {
+            if traits.unit_main_pid.is_some_and(|pid| launch.leads_with(id, pid)) {
+                launch.service = launch.adopted_by.take();
+            }
+            launch.links.clear();
+        }
+        if traits.entry.daemon.is_some() {
+            launch = Launch { service: launch.service, incomplete: launch.incomplete, ..Launch::default() };
+        }
+        launch
+    }
+
+    /// Those on whose behalf a workload was started, nearest first: its wrappers and its owner and, where that is a
+    /// driver or a relay, that one's wrappers and owner too.
+    pub(crate) fn launchers(&self, main: ProcessId) -> Vec<ProcessId> {
+        let mut found = Vec::new();
+        let mut below = self.get(main);
+        for id in self.ancestors(main).take(2 * MAX_WRAPPERS) {
+            let Some(process) = self.get(id) else { break };
+            let may_have_adopted = process.role() == Role::Init && below.is_some_and(|child| !child.seen_born);
+            if may_have_adopted {
+                break;
+            }
+            found.push(id);
+            let acts_for_another = process.runs(|it| it.role.wraps() || it.is_relay || it.traits.is_some());
+            if !acts_for_another {
+                break;
+            }
+            below = Some(process);
+        }
+        found
+    }
+}
+
+/// What an init or a supervisor starts is a service, and what a person's shell starts is left on purpose.
+pub fn note_owner_role(launch: &mut Launch, owner: &Party, role: Role) {
+    match role {
+        Role::Init | Role::Supervisor => launch.service = Some(owner.name.clone()),
+        Role::InteractiveShell => launch.on_purpose = Some(Text::new("an interactive shell")),
+        Role::Plain | Role::Wrapper | Role::Detacher => {}
+    }
+}
