@@ -6,6 +6,7 @@ mod conditions;
 mod containers;
 mod drivers;
 mod handoffs;
+mod hung_reads;
 mod ledger;
 mod log;
 mod marks;

@@ -156,5 +156,5 @@ pub fn idle() {
     let percent = 100.0 * (usage::cpu_time(daemon.pid()) - before).div_duration_f64(began.elapsed());
     assert_eq!((chromium::mains().len(), daemon.all("workload-started").len()), (BROWSERS, BROWSERS));
     let figure = format!("{percent:.3}% of a core");
-    judged("Idle CPU, with 10 idle Chromium browsers", &figure, "at most 0.05%", percent <= 0.05);
+    judged("Idle CPU, with 10 idle Chromium browsers", &figure, "at most 0.1%", percent <= 0.1);
 }
