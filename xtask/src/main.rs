@@ -47,7 +47,7 @@ enum Task {
     },
     /// Run the probe and kill tests on Debian's kernels in QEMU
     Vm(vm::Options),
-    /// Measure a release build beside its peers, and print the table of docs/performance.md
+    /// Measure a release build beside its peers, and print the figures for docs/performance.md
     Bench {
         /// The rows to measure, or all if none is named
         rows: Vec<String>,

@@ -1,4 +1,4 @@
-//! Who holds a workload's control channel at this moment. The command looks, with its own user's rights, because
+//! Who holds a workload's control channel at this moment. The command finds out, with its own user's rights, because
 //! that reads every process's descriptors.
 
 use monitor_core::catalogue::base_name;
@@ -10,7 +10,7 @@ use crate::observe::inspector;
 use crate::observe::process::ProcDir;
 
 /// None if the workload cannot be inspected from here.
-pub fn look(workload: &WorkloadView, hint: ChannelHint) -> Option<Vec<ClientView>> {
+pub fn find(workload: &WorkloadView, hint: ChannelHint) -> Option<Vec<ClientView>> {
     ProcDir::of(*hint.servers.first()?).ok()?;
     let ChannelHint { servers, control_fds, unix_listeners, ports } = hint;
     let request = InspectionRequest {

@@ -20,7 +20,7 @@ pub fn fetch(client: &Client, target: Target) -> Result<Explanation> {
     let mut explanation: Explanation = client.ask(Request::Explain { target })?;
     if let (Some(workload), Some(hint)) = (&mut explanation.workload, explanation.hint.take()) {
         memory::measure(workload);
-        explanation.clients = clients::look(workload, hint).unwrap_or(explanation.clients);
+        explanation.clients = clients::find(workload, hint).unwrap_or(explanation.clients);
     }
     Ok(explanation)
 }

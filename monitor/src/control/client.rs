@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use crate::config::{self, Config, DEFAULT_SOCKET, Overrides};
 use crate::control::protocol::{Envelope, Page, Request, Response, VERSION};
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const READ_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Client {
@@ -61,7 +61,7 @@ impl Client {
 
     fn exchange(&self, request: Request) -> io::Result<Vec<u8>> {
         let mut stream = UnixStream::connect(self.socket())?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(READ_TIMEOUT))?;
         let mut line = serde_json::to_vec(&Envelope { version: VERSION, request })?;
         line.push(b'\n');
         // A daemon that turns the connection away says why and closes it, so there is an answer even if this fails.
@@ -80,7 +80,7 @@ impl Client {
                  or name its socket with --socket."
             ),
             ErrorKind::WouldBlock => {
-                anyhow!("the daemon at {socket} did not answer within {PATIENCE:?}; is it stopped?")
+                anyhow!("the daemon at {socket} did not answer within {READ_TIMEOUT:?}; is it stopped?")
             }
             ErrorKind::PermissionDenied => anyhow!("you may not open {socket}; try again with sudo"),
             _ => anyhow!("cannot talk to the daemon at {socket}: {error}"),

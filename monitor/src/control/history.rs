@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use monitor_core::domain::{Detail, Event, Subject};
 
-/// Enough for each workload that the policy remembers past its end.
+/// Enough for each workload that the core remembers past its end.
 const CAPACITY: usize = 512;
 
 #[derive(Default)]

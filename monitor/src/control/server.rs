@@ -60,7 +60,7 @@ pub type Stored = Pin<Box<dyn Future<Output = bool> + Send>>;
 
 pub struct Answer {
     pub result: Result<Reply>,
-    /// The client hears the result only after this.
+    /// The client gets the result only after this.
     pub stored: Option<Stored>,
 }
 

@@ -77,7 +77,8 @@ impl<'a> Btf<'a> {
         let (mut id, mut bits): (u32, u32) = (*self.structs.get(structure.as_bytes())?, 0);
         for name in path.split('.') {
             let (member_id, member_bits): (u32, u32) = self.member(id, name.as_bytes(), MAX_NESTING)?;
-            (id, bits) = (member_id, bits.checked_add(member_bits)?);
+            id = member_id;
+            bits = bits.checked_add(member_bits)?;
         }
         bits.is_multiple_of(8).then_some(bits / 8)
     }

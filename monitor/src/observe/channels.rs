@@ -144,7 +144,8 @@ impl Reading {
         if plan.outbound {
             outbound = self.diag.tcp_sockets(&StateFlags::ESTABLISHED, 0, |it| is_held(it) && !is_inbound(it))?;
         }
-        (self.inbound, self.outbound) = (inbound, outbound);
+        self.inbound = inbound;
+        self.outbound = outbound;
         Ok(())
     }
 

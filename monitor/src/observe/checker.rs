@@ -76,7 +76,8 @@ impl CheckMemory {
             let (namespace, times_read) = self.namespaces.entry(*id).or_default();
             if *times_read < 2 || id.pid.wrapping_add(self.searches).is_multiple_of(SEARCHES_PER_NAMESPACE_READ) {
                 let inode = if_visible(ProcDir::of_pid(id.pid).and_then(|it| it.namespace("net")))?;
-                (*namespace, *times_read) = (inode.map(|inode| inode as u32), times_read.saturating_add(1));
+                *namespace = inode.map(|inode| inode as u32);
+                *times_read = times_read.saturating_add(1);
             }
             if let Some(namespace) = namespace.filter(|namespace| !visited.contains(namespace))
                 && let Some(sockets) = if_visible(close_waits_beside(id.pid))?

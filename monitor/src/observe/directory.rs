@@ -130,7 +130,7 @@ fn was_used_before(profile: &Opened, started: SystemTime) -> io::Result<bool> {
     Ok(false)
 }
 
-/// The profile's `SingletonSocket` link points into it. The link is a claim, so the directory has to look the part.
+/// The profile's `SingletonSocket` link points into it. A browser could point it anywhere, so the name, user and age must fit.
 pub fn singleton(root: &OwnedFd, profile: &Opened, folder: &str, catalogue: &Catalogue) -> Option<Opened> {
     let target = readlinkat(&profile.directory, "SingletonSocket", Vec::new()).ok()?.into_string().ok()?;
     let name = target.strip_prefix(folder)?.strip_suffix("/SingletonSocket")?.trim_start_matches('/');

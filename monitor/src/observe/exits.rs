@@ -1,4 +1,4 @@
-//! Without the probes: hears of the end of chosen processes through pidfds.
+//! Without the probes: learns of the end of chosen processes through pidfds.
 
 use std::collections::HashMap;
 use std::io;

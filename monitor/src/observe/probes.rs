@@ -22,7 +22,7 @@ use crate::observe::btf::Btf;
 use crate::observe::record;
 
 pub const BTF: &str = "/sys/kernel/btf/vmlinux";
-/// The table is wrong if one of these misses a run.
+/// The tree is wrong if one of these misses a run.
 const LIFECYCLE: [&str; 3] = ["sched_process_fork", "sched_process_exec", "sched_process_exit"];
 /// These make verdicts sooner and better explained.
 const OTHERS: [&str; 3] = ["signal_generate", "mark_victim", "inet_sock_set_state"];
@@ -73,7 +73,7 @@ impl Probes {
             .load(aya::include_bytes_aligned!("../../probes.bpf.o"))?;
         let diagnostics = EbpfLogger::init(&mut programs)?;
         let mut statistics = Vec::new();
-        // Exits first and forks last: a process whose birth is heard is heard to the end.
+        // Exits first and forks last: if the fork of a process is recorded, so is its exit.
         for name in OTHERS.into_iter().chain(LIFECYCLE.into_iter().rev()) {
             let program: &mut RawTracePoint = programs.program_mut(name).context("a probe is missing")?.try_into()?;
             program.load().with_context(|| format!("cannot load {name}"))?;

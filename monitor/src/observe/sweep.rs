@@ -1,4 +1,4 @@
-//! A look at every process in procfs.
+//! Reads every process in procfs.
 
 use std::io::{self, ErrorKind};
 

@@ -1,4 +1,4 @@
-//! One workload's signs of life, read at each periodic check. It has to be cheap: most workloads are idle.
+//! One workload's activity, read at each periodic check. It has to be cheap: most workloads are idle.
 
 use std::io;
 use std::os::fd::OwnedFd;

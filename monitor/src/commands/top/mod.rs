@@ -185,7 +185,8 @@ impl Top {
     fn record(&mut self, sample: Sample) {
         self.memory.push_front(tree::memory_held(&sample.workloads));
         self.memory.truncate(HISTORY);
-        (self.sample, self.trouble) = (sample, None);
+        self.sample = sample;
+        self.trouble = None;
         self.move_selection(0);
     }
 

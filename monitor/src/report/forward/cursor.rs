@@ -72,7 +72,7 @@ impl Cursor {
         if self.is_in_live_file(log)? || self.has_line()? {
             return Ok(false);
         }
-        let (own, later) = self.survey(log)?;
+        let (own, later) = self.own_and_later_files(log)?;
         // Under logrotate's `dateext` or `compress`, a file that was read to its end is nowhere to be found.
         let is_gap = self.position.is_some() && own.is_none() && (self.part.is_none() || later.len() > 1);
         if let (None, Some(own), Some(position)) = (&self.part, own, &mut self.position) {
@@ -108,7 +108,7 @@ impl Cursor {
 
     /// How many bytes of the log come after this place.
     pub fn lag(&self, log: &Path) -> io::Result<u64> {
-        let (own, later) = if self.is_in_live_file(log)? { (None, Vec::new()) } else { self.survey(log)? };
+        let (own, later) = if self.is_in_live_file(log)? { (None, Vec::new()) } else { self.own_and_later_files(log)? };
         let size = |part: &Part| part.file.metadata().map(|found| found.len());
         let own_size = own.as_ref().or(self.part.as_ref()).map_or(Ok(0), size)?;
         let offset = self.position.map_or(0, |position| position.offset);
@@ -141,7 +141,7 @@ impl Cursor {
     }
 
     /// The file that this place is in, if it still has one of the log's names, and those after it, oldest first.
-    fn survey(&self, log: &Path) -> io::Result<(Option<Part>, Vec<Part>)> {
+    fn own_and_later_files(&self, log: &Path) -> io::Result<(Option<Part>, Vec<Part>)> {
         let mut own = None;
         let mut later = Vec::new();
         let mut not_older = Vec::new();

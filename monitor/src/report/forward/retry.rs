@@ -40,7 +40,8 @@ impl Retry {
     pub fn failed(&mut self, kind: FaultKind, now: Instant) -> Step {
         let made_progress = std::mem::take(&mut self.made_progress);
         if self.delivering_since.is_some_and(|since| now.duration_since(since) >= STABLE_AFTER) {
-            (self.failures, self.is_open) = (0, false);
+            self.failures = 0;
+            self.is_open = false;
         }
         let asked = match kind {
             FaultKind::Busy { retry_after } => retry_after.unwrap_or_default().min(OPEN_PAUSE),

@@ -250,7 +250,8 @@ impl Worker {
             return Ok(());
         }
         self.route.sink.confirm()?;
-        (self.committed, self.open_since) = (self.cursor.clone(), None);
+        self.committed = self.cursor.clone();
+        self.open_since = None;
         let stored = self.committed.store(&self.position_file);
         if let (Err(error), false) = (&stored, self.storing_fails) {
             let problem = Text::new(format!("cannot write {}: {error}", self.position_file.display()));
@@ -326,7 +327,9 @@ impl Worker {
     fn rewind(&mut self) {
         self.cursor = self.committed.clone();
         self.pending.clear();
-        (self.open_since, self.unconfirmed, self.not_events) = (None, 0, 0);
+        self.open_since = None;
+        self.unconfirmed = 0;
+        self.not_events = 0;
     }
 
     fn redirect(&mut self, route: Route) {

@@ -1,4 +1,4 @@
-//! The log file: opening, mending, rotating, and appending whole lines only.
+//! The log file: opening, repairing, rotating, and appending whole lines only.
 
 use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions, Permissions};
@@ -14,7 +14,7 @@ use crate::report::encode::MAX_LINE;
 
 const MODE: u32 = 0o640;
 
-/// An open log. Standard output, a pipe or a device is a stream: it is neither mended nor rotated.
+/// An open log. Standard output, a pipe or a device is a stream: it is neither repaired nor rotated.
 pub struct LogFile {
     file: File,
     is_stream: bool,
@@ -52,19 +52,19 @@ impl LogFile {
     }
 
     /// Ends the file with a whole line. True if part of an event had to go; other text is never removed.
-    pub fn mend(&mut self) -> io::Result<bool> {
+    pub fn repair(&mut self) -> io::Result<bool> {
         let size = self.size()?.unwrap_or(0);
         let mut tail = vec![0; size.min(MAX_LINE as u64) as usize];
         let tail_start = size - tail.len() as u64;
         self.file.read_exact_at(&mut tail, tail_start)?;
-        let torn = &tail[whole_lines(&tail)..];
+        let partial_line = &tail[whole_lines(&tail)..];
         // A power cut can leave zeros where the data was not yet on the disk.
-        let is_part_of_an_event = matches!(torn.first(), Some(b'{' | 0))
-            && torn.len() < MAX_LINE
-            && serde_json::from_slice::<IgnoredAny>(torn).is_err();
+        let is_part_of_an_event = matches!(partial_line.first(), Some(b'{' | 0))
+            && partial_line.len() < MAX_LINE
+            && serde_json::from_slice::<IgnoredAny>(partial_line).is_err();
         if is_part_of_an_event {
-            self.file.set_len(size - torn.len() as u64)?;
-        } else if !torn.is_empty() {
+            self.file.set_len(size - partial_line.len() as u64)?;
+        } else if !partial_line.is_empty() {
             self.file.write_all(b"\n")?;
         }
         Ok(is_part_of_an_event)

@@ -159,7 +159,7 @@ impl Writer {
 
     fn open(&self) -> io::Result<LogFile> {
         let mut file = LogFile::open(self.settings.file())?;
-        if file.mend()? {
+        if file.repair()? {
             self.progress.queue.note_drop();
         }
         Ok(file)
