@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: "procwarden on {{ $labels.instance }} cannot write its log"
 
+      - alert: ProcwardenReadHangs
+        expr: procwarden_hung_reads > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "A mount or a process on {{ $labels.instance }} does not answer; `procwarden status` names it"
+
       - alert: ProcwardenLosingEvents
         expr: increase(procwarden_events_lost_total[10m]) > 0
         labels: {severity: warning}
