@@ -1,0 +1,249 @@
+//! A made-up kernel: processes, their connections and pipes, and a ring buffer that can lose records.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use monitor_core::Input;
+use monitor_core::domain::{Moment, Port, ProcessId};
+use monitor_core::messages::{Activity, Context, Invocation, Sender};
+
+pub const KILLED: u16 = 9;
+pub const FAILED: u16 = 1 << 8;
+pub const UID: u32 = 1000;
+pub const INIT: ProcessId = ProcessId { pid: 1, start_ticks: 1 };
+pub const THROWAWAY: &str = "chromium --headless --user-data-dir=/tmp/puppeteer_dev_chrome_profile-1";
+
+/// Leading `NAME=value` words are the environment.
+fn invocation(line: &str) -> Invocation {
+    let words: Vec<_> = line.split(' ').collect();
+    let (environment, words) = words.split_at(words.iter().take_while(|word| word.contains('=')).count());
+    let folder = if words[0].starts_with('/') { "" } else { "/usr/bin/" };
+    Invocation {
+        executable: [folder, words[0]].concat().into(),
+        args: (words.join("\0") + "\0").into(),
+        args_cut: false,
+        environment: environment.join("\0").into(),
+    }
+}
+
+pub struct Task {
+    pub creator: Option<ProcessId>,
+    pub parent: Option<ProcessId>,
+    pub session: u32,
+    pub invocation: Invocation,
+    /// Set once it is bound to end, which can be before it has exited.
+    pub end: Option<End>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct End {
+    pub at: Moment,
+    pub status: u16,
+    pub was_dropped: bool,
+}
+
+/// A connection to a server's port, or its control pipe. It is remembered after it has closed.
+pub struct Channel {
+    pub server: ProcessId,
+    pub is_pipe: bool,
+    pub holders: Vec<ProcessId>,
+    /// Whoever opened it, and then those that inherited it.
+    pub all_holders: Vec<ProcessId>,
+    pub opened: Moment,
+    /// Its opening, its last command or its closing.
+    pub last_use: Moment,
+    pub commands: u64,
+    /// Whether the probes watched the port when it opened, and whether their record was dropped.
+    pub was_watched: bool,
+    pub was_dropped: bool,
+    /// A periodic check has come while it was open.
+    pub was_checked: bool,
+}
+
+pub struct World {
+    pub now: Moment,
+    /// The dead too.
+    pub tasks: BTreeMap<ProcessId, Task>,
+    pub live: BTreeMap<u32, ProcessId>,
+    pub ports: BTreeMap<ProcessId, Port>,
+    pub watched_ports: BTreeSet<Port>,
+    pub channels: Vec<Channel>,
+    /// What a check finds for these workloads, whatever their channels are.
+    pub activity: BTreeMap<ProcessId, Activity>,
+    /// Inspections of these workloads time out.
+    pub hung: BTreeSet<ProcessId>,
+    pub ring: Vec<(Moment, Input)>,
+    /// Records are dropped while this is set.
+    pub is_full: bool,
+    pub pid_max: u32,
+    last_pid: u32,
+}
+
+impl World {
+    pub fn new() -> World {
+        let init = Task { creator: None, parent: None, session: 1, invocation: invocation("tini"), end: None };
+        World {
+            now: Moment(1 << 30),
+            tasks: [(INIT, init)].into(),
+            live: [(1, INIT)].into(),
+            ports: BTreeMap::new(),
+            watched_ports: BTreeSet::new(),
+            channels: Vec::new(),
+            activity: BTreeMap::new(),
+            hung: BTreeSet::new(),
+            ring: Vec::new(),
+            is_full: false,
+            pid_max: 4096,
+            last_pid: 1,
+        }
+    }
+
+    pub fn pass(&mut self, span: Duration) {
+        self.now = self.now + span;
+    }
+
+    pub fn task(&mut self, id: ProcessId) -> &mut Task {
+        self.tasks.get_mut(&id).unwrap()
+    }
+
+    /// It is in procfs, though it may be dying.
+    pub fn is_alive(&self, id: ProcessId) -> bool {
+        self.live.get(&id.pid) == Some(&id)
+    }
+
+    pub fn is_running(&self, id: ProcessId) -> bool {
+        self.tasks[&id].end.is_none()
+    }
+
+    /// The process itself, its creator, and so on up to init.
+    pub fn lineage(&self, id: ProcessId) -> impl Iterator<Item = ProcessId> {
+        std::iter::successors(Some(id), |id| self.tasks[id].creator)
+    }
+
+    pub fn record(&mut self, input: Input) {
+        self.pass(Duration::from_micros(1));
+        self.ring.push((self.now, if self.is_full { Input::Lost(1) } else { input }));
+    }
+
+    pub fn context(&self, id: ProcessId) -> Context {
+        Context { parent_pid: self.tasks[&id].parent.map_or(0, |parent| parent.pid), uid: UID, cgroup_id: 1 }
+    }
+
+    pub fn free_id(&self) -> Option<ProcessId> {
+        let pids = (self.last_pid + 1..self.pid_max).chain(2..self.last_pid);
+        let mut ids = pids.map(|pid| ProcessId::from_boot_nanos(pid, self.now.0));
+        ids.find(|id| !self.live.contains_key(&id.pid) && !self.tasks.contains_key(id))
+    }
+
+    /// The child shares its creator's channels.
+    pub fn fork(&mut self, creator: ProcessId) -> ProcessId {
+        let child = self.fork_to_exec(creator);
+        for channel in self.channels.iter_mut().filter(|it| it.holders.contains(&creator)) {
+            channel.holders.push(child);
+            channel.all_holders.push(child);
+        }
+        child
+    }
+
+    /// The child gets no channels, since its exec is about to close them.
+    pub fn fork_to_exec(&mut self, creator: ProcessId) -> ProcessId {
+        let child = self.free_id().expect("no pid is free");
+        let (session, invocation) = (self.tasks[&creator].session, self.tasks[&creator].invocation.clone());
+        let creator = Some(creator);
+        self.tasks.insert(child, Task { creator, parent: creator, session, invocation, end: None });
+        self.live.insert(child.pid, child);
+        self.last_pid = child.pid;
+        self.record(Input::Forked { child, creator, context: self.context(child) });
+        child
+    }
+
+    pub fn exec(&mut self, id: ProcessId, line: &str) {
+        let invocation = invocation(line);
+        self.task(id).invocation = invocation.clone();
+        self.close_descriptors(id);
+        self.record(Input::Executed { id, parent: self.tasks[&id].parent, context: self.context(id), invocation });
+    }
+
+    pub fn spawn(&mut self, creator: ProcessId, line: &str) -> ProcessId {
+        let child = self.fork_to_exec(creator);
+        self.exec(child, line);
+        child
+    }
+
+    /// It stays in procfs until `exit`.
+    pub fn kill(&mut self, target: ProcessId, sender: ProcessId) {
+        if self.is_running(target) {
+            self.record(Input::Signalled { target, signal: 9, sender: Sender::Process(sender), fatal: true });
+            self.task(target).end = Some(End { at: self.now, status: KILLED, was_dropped: self.is_full });
+        }
+    }
+
+    pub fn exit(&mut self, id: ProcessId, status: u16) {
+        let status = self.tasks[&id].end.map_or(status, |end| end.status);
+        self.live.remove(&id.pid);
+        self.close_descriptors(id);
+        self.record(Input::Exited { id, status: Some(status), context: Some(self.context(id)) });
+        let end = End { at: self.now, status, was_dropped: self.is_full };
+        self.task(id).end.get_or_insert(end);
+        for child in self.live.values() {
+            let task = self.tasks.get_mut(child).unwrap();
+            if task.parent == Some(id) {
+                task.parent = Some(INIT);
+            }
+        }
+    }
+
+    pub fn finish_the_dying(&mut self) {
+        for id in self.live.values().copied().filter(|id| !self.is_running(*id)).collect::<Vec<_>>() {
+            self.exit(id, KILLED);
+        }
+    }
+
+    /// Gives the client a channel, of which the probes say nothing.
+    pub fn add_channel(&mut self, client: ProcessId, server: ProcessId) -> &mut Channel {
+        self.channels.push(Channel {
+            server,
+            is_pipe: false,
+            holders: vec![client],
+            all_holders: vec![client],
+            opened: self.now,
+            last_use: self.now,
+            commands: 0,
+            was_watched: false,
+            was_dropped: false,
+            was_checked: false,
+        });
+        self.channels.last_mut().unwrap()
+    }
+
+    pub fn connect(&mut self, client: ProcessId, server: ProcessId) {
+        let port = self.ports[&server];
+        let was_watched = self.watched_ports.contains(&port);
+        let was_dropped = was_watched && self.is_full;
+        if was_watched {
+            self.record(Input::Dialled { client, port, refused: false });
+            self.record(Input::Accepted(port));
+        }
+        let channel = self.add_channel(client, server);
+        channel.was_watched = was_watched;
+        channel.was_dropped = was_dropped;
+    }
+
+    /// Closes the ends that it holds as a client.
+    pub fn hang_up(&mut self, client: ProcessId) {
+        for channel in self.channels.iter_mut().filter(|it| it.holders.contains(&client)) {
+            channel.holders.retain(|holder| *holder != client);
+            if channel.holders.is_empty() {
+                channel.last_use = self.now;
+            }
+        }
+    }
+
+    fn close_descriptors(&mut self, id: ProcessId) {
+        self.hang_up(id);
+        self.ports.remove(&id);
+        for channel in self.channels.iter_mut().filter(|it| it.server == id) {
+            channel.holders.clear();
+        }
+    }
+}
