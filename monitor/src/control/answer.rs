@@ -1,5 +1,7 @@
 //! Runs on the daemon's loop: decides what a peer may do, and does it. Nothing here waits or reads a file.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, bail, ensure};
 use monitor_core::domain::{Event, Moment, ProcessId, SavedWorkload, Source, State, Text, Verdict};
 use monitor_core::{Finding, Input, Workload};
@@ -21,7 +23,7 @@ pub struct Vitals {
     pub started: Moment,
     pub degraded_because: Option<Text>,
     pub log: Health,
-    pub hung_reads: Vec<Read>,
+    pub hung_reads: BTreeSet<Read>,
 }
 
 /// For a request that changes something: the workload that it is about and the core's input, if the peer may ask for it.

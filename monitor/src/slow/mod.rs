@@ -8,7 +8,7 @@ mod deadline;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
@@ -116,7 +116,7 @@ impl Workers {
     }
 
     /// The reads that have passed their deadline and have still not answered.
-    pub fn hung(&self) -> Vec<Read> {
+    pub fn hung(&self) -> BTreeSet<Read> {
         lock(&self.shared.state).hung.values().cloned().collect()
     }
 
@@ -144,8 +144,10 @@ impl Workers {
             let mut job = running.job.clone();
             job.refused.push(read.clone());
             state.queues.entry(job.lane).or_default()[0].push_front(job);
+            if !state.hung.values().any(|known| known == read) {
+                timed_out.push((read.clone(), running.reads.iter().rev().find_map(|it| it.resource.pid())));
+            }
             state.hung.insert(*serial, read.clone());
-            timed_out.push((read.clone(), running.reads.iter().rev().find_map(|it| it.resource.pid())));
             self.shared.read_ended.notify_all();
             false
         });

@@ -86,7 +86,7 @@ fn a_hung_read_is_reported_and_refused_until_it_answers() {
     let mut bench = Bench::new();
     let release = bench.hang(7, 42, "/dead");
     let read = Read { uid: 7, resource: folder("/dead") };
-    assert_eq!((&bench.timed_out, bench.workers.hung()), (&vec![(read.clone(), Some(42))], vec![read]));
+    assert_eq!((&bench.timed_out, bench.workers.hung()), (&vec![(read.clone(), Some(42))], [read].into()));
     assert_eq!(bench.read_at_once(7, "/dead"), Err(ErrorKind::TimedOut));
     assert_eq!((bench.read_at_once(7, "/tmp"), bench.read_at_once(8, "/dead")), (Ok("/tmp"), Ok("/dead")));
 
@@ -146,4 +146,24 @@ fn a_thread_that_was_left_behind_does_nothing_more_when_it_wakes() {
     assert_eq!(notes.recv(), Ok(true));
     drop(release);
     assert_eq!(notes.recv(), Ok(false));
+}
+
+#[test]
+fn an_inspection_does_not_wait_for_a_removal_in_the_same_folder_and_the_two_hang_as_one() {
+    let mut bench = Bench::new();
+    let (_release, released) = channel::<()>();
+    let released = Mutex::new(released);
+    let work =
+        move || with_deadline(7, Resource::Check, || with_deadline(7, folder("/tmp"), || Ok(lock(&released).recv())));
+    bench.workers.submit(Lane::Remove(7), false, work, drop);
+    bench.wait_until_stuck(1);
+    assert_eq!(bench.read_at_once(7, "/tmp"), Ok("/tmp"));
+
+    let _second = bench.read(7, 42, "/tmp");
+    bench.wait_until_stuck(2);
+    bench.pass(Duration::from_secs(2));
+    assert_eq!(
+        (bench.timed_out.len(), bench.workers.hung().len(), lock(&bench.workers.shared.state).hung.len()),
+        (1, 1, 2)
+    );
 }
