@@ -20,7 +20,7 @@ signal.sigwait([signal.SIGUSR1])
 writer = threading.Thread(target=libc.memset, args=(address, 1, 1))
 writer.start()
 while ') D ' not in open(f'/proc/self/task/{writer.native_id}/stat').read(): pass
-libc.mprotect(address, 4096, mmap.PROT_READ)
+libc.mprotect(address, 4096, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
 signal.pause()
 ";
 
