@@ -18,7 +18,7 @@ use crate::daemon;
 
 /// Runs the `procwarden` command.
 pub fn main() -> ExitCode {
-    let arguments: Arguments = Arguments::parse();
+    let arguments = Arguments::parse();
     match run(arguments) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<ReaderLeft>() => ExitCode::SUCCESS,

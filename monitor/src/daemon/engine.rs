@@ -1,13 +1,14 @@
 //! Drives the core: gives it every input in the right order, and carries out what it asks. Nothing here waits.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use monitor_core::domain::{Event, LedgerContents, Moment, Text};
 use monitor_core::messages::{InspectionRequest, Request, SignalResult, Unreadable, Victim};
 use monitor_core::{Core, Input, Outputs};
+use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
 
@@ -15,7 +16,6 @@ use crate::act::profile;
 use crate::act::signal::Verified;
 use crate::clock;
 use crate::daemon::source::Source;
-use crate::daemon::waking::{Alarm, Readable};
 use crate::ledger::Ledger;
 use crate::observe::checker::{self, CheckMemory};
 use crate::observe::probes::Probes;
@@ -40,8 +40,7 @@ pub struct Engine {
     saves: u64,
     /// The number of the last save that was tried, and whether it was written.
     saved: watch::Sender<(u64, bool)>,
-    source_has_news: Readable,
-    alarm: Alarm,
+    source_has_news: AsyncFd<OwnedFd>,
     check_memory: Arc<Mutex<CheckMemory>>,
     answer: UnboundedSender<Input>,
     answers: UnboundedReceiver<Input>,
@@ -67,14 +66,13 @@ impl Engine {
     pub fn new(core: Core, source: Source, ledger: Option<Ledger>) -> io::Result<Engine> {
         let (answer, answers) = unbounded_channel();
         Ok(Engine {
-            source_has_news: Readable::on(source.as_fd().try_clone_to_owned()?)?,
+            source_has_news: source.readiness()?,
             source,
             workers: Workers::default(),
             stepper: Stepper { core, requests: Vec::new(), events: Vec::new() },
             ledger,
             saves: 0,
             saved: watch::Sender::new((0, false)),
-            alarm: Alarm::new()?,
             check_memory: Arc::default(),
             answer,
             answers,
@@ -92,13 +90,14 @@ impl Engine {
     /// Waits until there is something to do, or `limit` has passed. The result goes to `turn`.
     pub async fn wait(&mut self, limit: Duration) -> Option<Input> {
         let until_due = self.core().next_deadline().map(|due| due.since(clock::now()));
-        self.alarm.set(until_due.into_iter().chain(self.workers.next_tick()).fold(limit, Duration::min));
+        let delay = until_due.into_iter().chain(self.workers.next_tick()).fold(limit, Duration::min);
         tokio::select! {
             biased;
-            answer = self.answers.recv() => answer,
-            () = self.source_has_news.wait() => None,
-            () = self.alarm.wait() => None,
+            answer = self.answers.recv() => return answer,
+            Ok(mut news) = self.source_has_news.readable() => news.clear_ready(),
+            () = tokio::time::sleep(delay) => {}
         }
+        None
     }
 
     pub fn turn(&mut self, answer: Option<Input>) {

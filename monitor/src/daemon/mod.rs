@@ -6,7 +6,6 @@ mod marks;
 mod one_off;
 mod source;
 mod tuning;
-mod waking;
 
 use std::io;
 use std::path::PathBuf;

@@ -1,10 +1,13 @@
 //! Where news of processes comes from: the probes, or pidfds when they cannot load.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 
 use monitor_core::Input;
 use monitor_core::domain::Port;
 use monitor_core::domain::{Moment, ProcessId};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 use crate::observe::exits::Exits;
 use crate::observe::probes::Probes;
@@ -39,13 +42,15 @@ impl Source {
             probes.watch_port(port, watched);
         }
     }
-}
 
-impl AsFd for Source {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        match self {
-            Source::Probes(probes) => probes.as_fd(),
-            Source::Pidfds(exits) => exits.as_fd(),
-        }
+    /// Becomes readable when there is urgent news.
+    #[expect(unsafe_code, reason = "tokio has no safe way to wait on a descriptor of another kind than its own")]
+    pub fn readiness(&self) -> io::Result<AsyncFd<OwnedFd>> {
+        let descriptor = match self {
+            Source::Probes(probes) => probes.as_fd().try_clone_to_owned()?,
+            Source::Pidfds(exits) => exits.as_fd().try_clone_to_owned()?,
+        };
+        // SAFETY: the descriptor is owned, and is neither replaced nor closed while it is registered.
+        Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use monitor_core::domain::{Culprit, Death, Ending, Party, Rule, Text, signal_name};
@@ -9,15 +10,7 @@ use serde::Serialize;
 
 use crate::commands::report::record::Record;
 
-const FINDINGS: [&str; 7] = [
-    "browser-crashed",
-    "browser-wedged",
-    "close-wait-found",
-    "crash-loop",
-    "reconnect-loop",
-    "workload-idle",
-    "zombie-found",
-];
+static FINDINGS: LazyLock<Vec<&str>> = LazyLock::new(monitor_core::finding_actions);
 const SCRIPT_ENDINGS: [&str; 10] = [".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".php", ".pl", ".sh", ".jar"];
 
 #[derive(Debug, Default, Serialize)]
@@ -130,7 +123,7 @@ impl Tally {
                 increase(&mut reclaimed.disk_bytes, record, "/bytes");
             }
             _ => {
-                if let Some(finding) = FINDINGS.into_iter().find(|finding| *finding == action) {
+                if let Some(finding) = FINDINGS.iter().copied().find(|finding| *finding == action) {
                     *self.findings.entry((finding, Text::new(record.program()), record.own("/unit"))).or_default() += 1;
                 }
             }
