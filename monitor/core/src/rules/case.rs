@@ -19,6 +19,8 @@ pub struct Case<'a> {
     pub dependent_window: Option<u32>,
     pub owns_a_browser: bool,
     pub owns_a_profile_worth_keeping: bool,
+    /// It was detached for a death that a dry run, which is over, only pretended.
+    pub launcher_lives: bool,
     pub reap_suspected: bool,
 }
 
@@ -40,6 +42,7 @@ impl<'a> Case<'a> {
             owns_a_browser: !owned.is_empty(),
             owns_a_profile_worth_keeping: (owned.iter().filter_map(|id| host.workloads.get(*id)))
                 .any(Workload::has_profile_worth_keeping),
+            launcher_lives: workload.death().is_some_and(|death| host.end_of(death.process.id).is_none()),
             reap_suspected: host.mode.reap_suspected,
         }
     }

@@ -162,7 +162,7 @@ fn rule_9_clean_exit(case: &Case<'_>) -> Option<Ruling> {
 }
 
 fn rule_10_detached_idle(case: &Case<'_>) -> Option<Ruling> {
-    let idle = idle_for(case).filter(|_| case.workload.standing() == Standing::Detached)?;
+    let idle = idle_for(case).filter(|_| case.workload.standing() == Standing::Detached && !case.launcher_lives)?;
     if case.workload.has_profile_worth_keeping() || case.owns_a_profile_worth_keeping {
         return spare(Rule::DetachedIdle, [idle, Evidence::ProfileWorthKeeping]);
     }

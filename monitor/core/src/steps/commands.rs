@@ -66,15 +66,28 @@ impl Core {
                 self.cancel_reap(id);
             }
         }
+        let mut to_judge_anew = Vec::new();
         for workload in self.host.workloads.iter_mut() {
             workload.usage_mut().allow_trial_from(now);
-            if let Some(trial) = workload.close_trial() {
-                workload.open_trial(Trial { opened: now, asked: None, ..trial });
+            match workload.close_trial() {
+                // A dry run's victims count as killed, but they were not.
+                Some(Trial { cause: Cause::LauncherEnded { .. }, .. }) if old.dry_run => {
+                    to_judge_anew.push(workload.id())
+                }
+                Some(trial) => _ = workload.open_trial(Trial { opened: now, asked: None, ..trial }),
+                None => {}
             }
         }
-        self.host.tree.certainty.doubt(now, old.classifier != self.host.policy.classifier);
+        let classifier_changed = old.classifier != self.host.policy.classifier;
+        if classifier_changed {
+            self.progress.classifier_changed = now;
+        }
+        self.host.tree.certainty.doubt(now, classifier_changed);
         self.sweep_by(now);
         self.agenda.replace(now, Timer::Check);
+        for id in to_judge_anew {
+            self.judge_if_anyone_ended(id);
+        }
     }
 
     /// A copy of a live workload, or one that the preset will make.

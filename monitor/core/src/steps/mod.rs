@@ -42,6 +42,8 @@ struct Progress {
     check_asked: Option<Moment>,
     /// Unless a verdict waits for it, no sweep begins before this.
     no_sweep_before: Moment,
+    /// When a reload last brought another classifier.
+    classifier_changed: Moment,
     /// The workloads that may still have a member to signal.
     reaping: BTreeSet<ProcessId>,
 }
@@ -100,6 +102,7 @@ impl Core {
             Input::Tick => self.tick(),
         }
         if names_victims {
+            self.cancel_reaps_of_the_protected();
             outputs.victims = self.victims();
         }
         outputs.requests = self.agenda.take_requests();

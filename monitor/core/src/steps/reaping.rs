@@ -45,6 +45,17 @@ impl Core {
         self.save_soon();
     }
 
+    /// Rule 1 can come to apply after the verdict. A process that is only unknown as yet just holds the reap up.
+    pub(super) fn cancel_reaps_of_the_protected(&mut self) {
+        let is_known = |id| self.host.tree.get(id).is_some_and(|it| it.image.is_some());
+        let protected = self.reaping().filter(|workload| {
+            protection::protected_among(&self.host, workload.members().iter().copied().collect()).is_some_and(is_known)
+        });
+        for id in protected.map(Workload::id).collect::<Vec<_>>() {
+            self.cancel_reap(id);
+        }
+    }
+
     fn reaping(&self) -> impl Iterator<Item = &Workload> {
         self.progress.reaping.iter().filter_map(|id| self.host.workloads.get(*id))
     }
@@ -73,7 +84,9 @@ impl Core {
         let is_due = workload.reap()?.is_due(id)
             && process.end.is_none()
             && !workload.is_kept()
-            && !protection::is_protected(&self.host, id);
+            && protection::protected_among(&self.host, vec![id]).is_none()
+            // Only a sweep applies a new `protect`.
+            && self.host.has_seen_since(self.progress.classifier_changed);
         let image = process.image.as_ref().filter(|_| !self.host.tree.certainty.is_sure());
         is_due.then(|| Victim { id, expected_name: image.map(|image| image.name().to_vec()) })
     }

@@ -63,9 +63,10 @@ impl Core {
         let present: Vec<_> = processes.iter().filter(|it| !it.exiting && !exits.contains(&it.id)).collect();
         self.repair_tree(began, &sighted, &present);
 
-        // A process that was forked during the sweep, by one that was unknown until now, is still unknown.
-        let has_gaps =
-            !was_sure && self.host.tree.live().any(|(id, it)| it.image.is_none() && !sighted.contains_key(&id));
+        // A process that was forked during the sweep, by one that was unknown or mistaken until now, is still unknown.
+        let has_gaps = !was_sure
+            && (self.host.tree.forget_outdated_images(began)
+                || self.host.tree.live().any(|(id, it)| it.image.is_none() && !sighted.contains_key(&id)));
         let unanswered_doubt = self.host.tree.certainty.trust_sweep(began, has_gaps);
         let marks_unknown_until = self.restore();
         self.find_workloads(&sighted, &exits, marks_unknown_until);

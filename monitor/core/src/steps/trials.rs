@@ -127,7 +127,9 @@ impl Core {
                 && visits.iter().any(|visit| visit.visitor == Some(*owner))
         });
         let heir = (channels.as_ref().ok().filter(|_| verdict.rule == Rule::ClientRemains))
-            .and_then(|channels| visiting_owner.or_else(|| clients::heir(host, workload, &channels.clients)));
+            .and_then(|channels| visiting_owner.or_else(|| clients::heir(host, workload, &channels.clients)))
+            // A dry run's victim still holds its connection, but as an heir it would be found dead again at once.
+            .filter(|heir| host.end_of(*heir).is_none());
         let is_for_preset = workload.entry().is_for_preset();
         if let (Cause::LauncherEnded { death, .. }, Some((_, subject))) = (&trial.cause, &trial.death) {
             self.log_death(id, death, subject, reaps, &verdict);
@@ -244,6 +246,7 @@ fn is_status_of_another_command(host: &Host, link: &Link) -> bool {
 /// Whether a reload, a use or the end of the main process has made the cause void.
 fn has_lapsed(host: &Host, workload: &Workload, cause: &Cause) -> bool {
     match cause {
+        Cause::Aged(_) if workload.entry().is_for_preset() && !host.policy.classifier.headless_server => true,
         Cause::Aged(age) => host.policy.max_age.is_none_or(|limit| *age < limit),
         Cause::MainEnded(_) | Cause::Requested { .. } | Cause::Unfinished(_) => false,
         Cause::Idle(_) if workload.usage().idle_time(host.now) < workload.idle_limit(host.policy.idle_after) => true,

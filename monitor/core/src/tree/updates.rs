@@ -88,6 +88,25 @@ impl Tree {
         process.workload.take()
     }
 
+    /// A fork that came during a sweep has its creator's image from before it. That is forgotten unless the sweep has
+    /// borne it out. True if any was.
+    pub(crate) fn forget_outdated_images(&mut self, began: Moment) -> bool {
+        let is_new_fork = |it: &Process| it.seen_born && it.born >= began && !it.has_executed;
+        let is_outdated = |id, old: &Image| {
+            let source = self.ancestors(id).filter_map(|id| self.get(id)).find(|it| !is_new_fork(it));
+            let class = |it: &Image| (it.role, it.is_protected, it.is_automation, it.traits.is_some());
+            !source.is_some_and(|it| !it.exited && it.runs(|new| new.is_same_program(old) && class(new) == class(old)))
+        };
+        let outdated = self.live().filter(|(id, it)| is_new_fork(it) && it.runs(|old| is_outdated(*id, old)));
+        let outdated: Vec<_> = outdated.map(|(id, _)| id).collect();
+        for id in &outdated {
+            if let Some(process) = self.get_mut(*id) {
+                process.image = None;
+            }
+        }
+        !outdated.is_empty()
+    }
+
     /// Takes in what a sweep that `began` then saw of one process, unless the probes know better.
     pub(crate) fn absorb(&mut self, now: Moment, began: Moment, sighting: &Sighting, classifier: &Classifier) -> Seen {
         let id = sighting.id;

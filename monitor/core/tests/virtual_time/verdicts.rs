@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use monitor_core::domain::{Port, ProcessId};
 use monitor_core::{Input, Policy};
 
-use crate::driver::{Driver, MINUTE, defaults, with_preset};
+use crate::driver::{Driver, MINUTE, classifier, defaults, with_preset};
 use crate::world::{FAILED, INIT, THROWAWAY};
 
 #[test]
@@ -260,5 +261,134 @@ fn an_inspection_that_times_out_spares_under_rules_2_and_7() {
         driver.run_for(MINUTE * 20);
         assert_eq!(driver.signalled, [answering]);
         assert_eq!(driver.rules_of("workload-reaped", answering), [rule]);
+    }
+}
+
+/// A browser that has had its SIGINT, and takes longer to close than it is given.
+fn slowly_closing_browser(driver: &mut Driver) -> ProcessId {
+    let owner = driver.world.spawn(INIT, "node script.js");
+    driver.world.fork(owner);
+    let browser = driver.world.spawn(owner, "chromium --headless --user-data-dir=/srv/valued");
+    driver.run_for(MINUTE);
+    driver.world.exit(owner, FAILED);
+    driver.run_for(Duration::from_secs(1));
+    assert!(driver.signalled == [browser] && driver.world.is_running(browser));
+    browser
+}
+
+#[test]
+fn a_protected_descendant_that_comes_after_the_verdict_ends_the_reap() {
+    for (program, survives) in [("precious", true), ("editor", false)] {
+        let mut driver = Driver::running(defaults());
+        let browser = slowly_closing_browser(&mut driver);
+        let child = driver.world.spawn(browser, program);
+        driver.run_for(MINUTE);
+        driver.world.exit(child, 0);
+        driver.run_for(MINUTE);
+        assert_eq!(driver.world.is_running(browser), survives);
+    }
+}
+
+fn protecting(name: &str) -> Policy {
+    Policy::with(classifier(Default::default(), &[name], false))
+}
+
+#[test]
+fn a_reload_of_protect_stops_a_reap_though_its_sweep_is_slow() {
+    for (name, survives) in [("valued", true), ("other", false)] {
+        let mut driver = Driver::running(defaults());
+        let browser = slowly_closing_browser(&mut driver);
+        driver.reload(protecting(name));
+        driver.world.pass(Duration::from_secs(5));
+        driver.turn();
+        driver.run_for(MINUTE);
+        assert_eq!(driver.world.is_running(browser), survives);
+    }
+}
+
+#[test]
+fn a_reload_of_protect_covers_a_fork_that_comes_during_its_sweep() {
+    for (name, survives) in [("valued", true), ("other", false)] {
+        let mut driver = Driver::running(Policy { check_every: MINUTE * 60, ..defaults() });
+        let (owner, browser) = driver.script_with_browser();
+        let parent = driver.world.spawn(browser, "valued");
+        driver.run_for(MINUTE);
+        driver.reload(protecting(name));
+        driver.turn();
+        (0..2).for_each(|_| driver.work());
+        driver.world.fork(parent);
+        driver.run_for(MINUTE);
+        driver.world.exit(parent, 0);
+        driver.world.exit(owner, FAILED);
+        driver.run_for(MINUTE);
+        assert_eq!(driver.world.is_running(browser), survives);
+    }
+}
+
+#[test]
+fn an_owner_that_only_a_dry_run_killed_orphans_nothing_when_the_dry_run_ends() {
+    for has_really_failed in [false, true] {
+        let mut driver = Driver::running(Policy { dry_run: true, ..defaults() });
+        let script = driver.world.spawn(INIT, "node script.js");
+        let owner = driver.world.spawn(script, "chromedriver");
+        driver.world.exit(script, FAILED);
+        driver.run_for(MINUTE);
+        assert_eq!(driver.rules_of("workload-reaped", owner), [7]);
+        let browser = driver.world.spawn(owner, THROWAWAY);
+        if has_really_failed {
+            driver.world.exit(owner, FAILED);
+        }
+        driver.reload(defaults());
+        driver.run_for(MINUTE);
+        assert_eq!(driver.signalled.contains(&browser), has_really_failed);
+    }
+}
+
+#[test]
+fn the_mark_of_a_driver_that_ends_during_the_first_sweep_covers_its_browser() {
+    for (line, is_kept) in [("PROCWARDEN_KEEP=1 chromedriver", true), ("chromedriver", false)] {
+        let mut driver = Driver::new(defaults());
+        driver.start();
+        let owner = driver.world.spawn(INIT, line);
+        let browser = driver.world.spawn(owner, THROWAWAY);
+        driver.world.exit(owner, FAILED);
+        driver.run_for(MINUTE);
+        assert_eq!(driver.world.is_running(browser), is_kept);
+    }
+}
+
+#[test]
+fn a_browser_whose_owner_only_a_dry_run_killed_is_judged_once_and_stays_while_that_owner_lives() {
+    let mut driver = Driver::running(Policy { dry_run: true, max_age: Some(MINUTE * 5), ..with_preset() });
+    let owner = driver.world.spawn(INIT, "node puppeteer.js");
+    driver.run_for(MINUTE * 3);
+    let browser = driver.world.spawn(owner, THROWAWAY);
+    driver.world.ports.insert(browser, Port { namespace: 1, number: 9222 });
+    driver.run_for(MINUTE * 3 / 2);
+    driver.world.connect(owner, browser);
+    driver.run_for(MINUTE);
+    assert_eq!(driver.rules_of("owner-died", browser), [5]);
+
+    driver.reload(defaults());
+    driver.world.hang_up(owner);
+    driver.run_for(MINUTE * 120);
+    assert_eq!(driver.signalled, []);
+    driver.world.exit(owner, 0);
+    driver.run_for(MINUTE * 61);
+    assert_eq!(driver.signalled, [browser]);
+}
+
+#[test]
+fn a_reload_that_ends_the_preset_stops_the_trial_of_a_choice_whose_main_process_has_ended() {
+    for ends in [false, true] {
+        let mut driver = Driver::running(Policy { max_age: Some(MINUTE * 5), ..with_preset() });
+        let script = driver.world.spawn(INIT, "node puppeteer.js");
+        driver.world.spawn(script, "editor");
+        driver.world.pass(MINUTE * 5);
+        driver.turn();
+        driver.world.exit(script, 0);
+        driver.reload(Policy { max_age: Some(MINUTE * 5), ..if ends { defaults() } else { with_preset() } });
+        driver.run_for(MINUTE);
+        assert_eq!(driver.signalled.is_empty(), ends);
     }
 }
