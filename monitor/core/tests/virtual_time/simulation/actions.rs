@@ -1,0 +1,477 @@
+//! One random history: what processes, operators and faults do, step by step.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use monitor_core::Input;
+use monitor_core::domain::{Moment, Port, ProcessId};
+
+use super::episodes::{Action, EPISODES, WEIGHTS};
+use super::liveness;
+use super::programs::*;
+use super::truth::Truth;
+use crate::driver::{Driver, MINUTE};
+use crate::world::{FAILED, INIT, KILLED, UID};
+
+const STEPS: usize = 40;
+/// Low enough for pids to be reused.
+const PID_MAX: u32 = 24;
+
+pub struct History {
+    pub driver: Driver<Truth>,
+    /// When, what, to whom, and a detail.
+    pub story: Vec<(Moment, &'static str, ProcessId, String)>,
+    is_told: bool,
+    random: Rng,
+    /// Each history dwells on one program and one setting, so that rare combinations come up.
+    favourite: &'static Program,
+    setting: u8,
+    has_faults: bool,
+    has_reloads: bool,
+    has_hours: bool,
+    /// Without this nothing is kept or protected, which leaves more to reap.
+    has_marks: bool,
+    last_port: u16,
+    /// What is left of an episode, last first, and the workload that it is about.
+    plan: Vec<Action>,
+    focus: Option<ProcessId>,
+}
+
+impl History {
+    /// The story is kept only if it `is_told`.
+    pub fn new(seed: u64, is_told: bool) -> History {
+        let mut random = Rng::with_seed(seed);
+        let setting = random.u8(..6);
+        let config = Config {
+            dry_run: random.u8(..10) == 0,
+            max_age: random.u8(..8) == 0,
+            preset: random.u8(..5) == 0,
+            protects_valued: random.bool(),
+            lists_custom: random.u8(..8) > 0,
+        };
+        let favourite = match setting {
+            4.. => PROGRAMS.iter().find(|it| it.is(Fact::Custom)).unwrap(),
+            _ => random.choice(PROGRAMS).unwrap(),
+        };
+        let mut driver = Driver::observed(config.policy(), Truth::new(config));
+        driver.observer.add_procwarden(driver.mode.own);
+        driver.world.pid_max = PID_MAX;
+        driver.oversleeps = true;
+        driver.start();
+        driver.run_for(Duration::ZERO);
+        driver.observer.rested(&driver.world);
+        let (has_faults, has_reloads, has_hours) = (random.bool(), random.u8(..5) < 3, random.u8(..4) == 0);
+        let (has_marks, story) = (random.bool() || setting >= 3, Vec::new());
+        let mut history = History {
+            driver,
+            story,
+            is_told,
+            random,
+            favourite,
+            setting,
+            has_faults,
+            has_reloads,
+            has_hours,
+            has_marks,
+            last_port: 0,
+            plan: Vec::new(),
+            focus: None,
+        };
+        history.tell("configs", INIT, &config);
+        history
+    }
+
+    pub fn run(&mut self) {
+        for _ in 0..STEPS {
+            let pause = self.random.choice([1, 200, 3000, 15_000, 300_000]).unwrap();
+            self.driver.world.pass(Duration::from_micros(pause));
+            let action = self.next_action();
+            self.act(action);
+            if self.random.u8(..3) == 0 {
+                self.recover();
+            }
+
+            for _ in 0..self.random.u8(..4) {
+                if self.random.bool() { self.driver.work() } else { self.turn() }
+            }
+        }
+        self.rest(MINUTE);
+        let idle_since = self.has_hours.then_some(self.driver.world.now);
+        if self.has_hours {
+            self.rest(IDLE_AFTER + CHECK_EVERY * 3);
+        }
+        liveness::check(&mut self.driver, idle_since);
+    }
+
+    fn tell(&mut self, what: &'static str, id: ProcessId, detail: &dyn std::fmt::Debug) {
+        self.driver.observer.count(what);
+        if self.is_told {
+            let fault = if self.is_missed() { " (missed)" } else { "" };
+            self.story.push((self.driver.world.now, what, id, format!("{detail:?}{fault}")));
+        }
+    }
+
+    fn is_missed(&self) -> bool {
+        self.driver.world.is_full || self.driver.core.is_none()
+    }
+
+    fn program_of(&self, id: ProcessId) -> &'static Program {
+        self.driver.observer.processes[&id].program
+    }
+
+    fn pick(&mut self, suits: impl Fn(&Program) -> bool) -> Option<ProcessId> {
+        let (world, own) = (&self.driver.world, self.driver.mode.own);
+        let running = world.live.values().copied().filter(|id| *id != INIT && *id != own && world.is_running(*id));
+        let suitable: Vec<_> = running.filter(|id| suits(self.program_of(*id))).collect();
+        self.focus.filter(|it| suitable.contains(it)).or_else(|| self.random.choice(suitable))
+    }
+
+    /// One whose end calls for a verdict.
+    fn pick_launcher(&mut self) -> Option<ProcessId> {
+        let root = self.pick(Program::is_main)?;
+        let launcher = *self.random.choice(&self.driver.observer.workloads[&root].launchers)?;
+        (launcher != INIT && self.driver.world.is_running(launcher)).then_some(launcher)
+    }
+
+    fn pick_program(&mut self, suits: impl Fn(&Program) -> bool) -> &'static Program {
+        if suits(self.favourite) && self.random.u8(..4) == 0 {
+            return self.favourite;
+        }
+        loop {
+            let program = self.random.choice(PROGRAMS).unwrap();
+            if self.random.usize(..14) < program.weight
+                && suits(program)
+                && (self.has_marks || !program.may_be_covered())
+            {
+                return program;
+            }
+        }
+    }
+
+    fn next_action(&mut self) -> Action {
+        if self.plan.is_empty() {
+            self.focus = None;
+            if self.random.u8(..8) == 0 {
+                let episode = if self.favourite.is(Fact::Custom) && self.random.bool() {
+                    &EPISODES[0]
+                } else {
+                    self.random.choice(EPISODES).unwrap()
+                };
+                self.plan = episode.iter().rev().copied().chain([Action::Launch]).collect();
+            }
+        }
+        if let Some(action) = self.plan.pop_if(|_| self.random.u8(..5) > 0) {
+            return action;
+        }
+        let mut lot = self.random.u32(..WEIGHTS.iter().map(|(_, weight)| weight).sum::<u32>());
+        WEIGHTS.iter().find(|(_, weight)| lot.checked_sub(*weight).map(|rest| lot = rest).is_none()).unwrap().0
+    }
+
+    /// None if there is nobody to do it to, or this history has none of its kind.
+    fn act(&mut self, action: Action) -> Option<()> {
+        let is_up = self.driver.core.is_some();
+        let can_connect = |it: &Program| !it.is_main() && it.kind != Kind::Helper;
+        match action {
+            Action::Start => {
+                let is_service = self.random.u8(..8) == 0;
+                let program = self.pick_program(|it| if is_service { it.is_main() } else { it.kind == Kind::Plain });
+                self.spawn(INIT, program);
+            }
+            Action::Launch => {
+                let mut creator = self.spawn(INIT, SCRIPT)?;
+                if self.random.u8(..4) == 0 {
+                    let wrapper = self.pick_program(Program::wraps);
+                    creator = self.spawn(creator, wrapper).filter(|id| !self.program_of(*id).is_main())?;
+                }
+                let program = if self.favourite.is_main() && self.random.bool() {
+                    self.favourite
+                } else {
+                    self.pick_program(Program::is_main)
+                };
+                self.focus = self.spawn(creator, program);
+            }
+            Action::Relaunch => self.relaunch()?,
+            Action::Spawn => self.pick(|_| true).map(|id| self.spawn_any(id))?,
+            Action::SpawnBelowNewest => {
+                let Driver { world, observer, .. } = &self.driver;
+                let newest = world.live.values().copied().max_by_key(|it| observer.processes[it].born);
+                self.spawn_any(newest.filter(|it| world.is_running(*it) && observer.processes[it].born > Moment(0))?);
+            }
+            Action::Fork => _ = self.pick(|it| !it.is_main()).map(|id| self.fork(id, true)),
+            Action::ForkLauncher => {
+                _ = self.pick_launcher().filter(|id| !self.program_of(*id).is_main()).map(|id| self.fork(id, true))
+            }
+            Action::Exec => self.pick(|_| true).map(|id| self.exec_any(id))?,
+            Action::End => self.pick(|_| true).map(|id| self.end(id, None))?,
+            Action::EndLauncher(status) => self.pick_launcher().map(|id| self.end(id, status))?,
+            Action::EndClient => {
+                let server = self.pick(Program::is_main)?;
+                let world = &self.driver.world;
+                let holders = world.channels.iter().filter(|it| it.server == server).flat_map(|it| &it.holders);
+                let client = holders.copied().find(|it| *it != INIT && world.is_running(*it))?;
+                self.end(client, None);
+            }
+            Action::FinishDying => self.driver.world.finish_the_dying(),
+            Action::Connect => {
+                self.pick(can_connect).zip(self.pick(Program::is_main)).map(|(a, b)| self.connect(a, b))?
+            }
+            Action::Visit => self.pick(Program::is_main).map(|server| self.visit(INIT, server))?,
+            Action::Use => self.pick(can_connect).map(|id| self.use_channels(id))?,
+            Action::Command if is_up && self.has_marks => self.command(),
+            Action::Reload if is_up && self.has_reloads => self.reload(),
+            Action::Answer if is_up => self.driver.run_for(Duration::ZERO),
+            Action::Rest => self.rest(MINUTE),
+            Action::LongRest if self.has_hours => {
+                let minutes = self.random.u32(20..100);
+                self.rest(MINUTE * minutes);
+            }
+            Action::FillRing if self.has_faults => self.fill_ring(),
+            Action::Crash if self.has_faults && is_up => {
+                self.tell("crashes", INIT, &());
+                self.driver.crash();
+            }
+            Action::Hang if self.has_faults => {
+                let id = self.pick(Program::is_main)?;
+                self.tell("inspections that time out", id, &());
+                self.driver.world.hung.insert(id);
+                self.driver.observer.workloads.get_mut(&id)?.was_hung = true;
+                self.driver.observer.calm_since = None;
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn end(&mut self, id: ProcessId, status: Option<u16>) {
+        match status.or_else(|| self.random.choice([0, FAILED, KILLED])).unwrap() {
+            KILLED => {
+                self.tell("kills", id, &());
+                self.driver.world.kill(id, INIT);
+            }
+            status => {
+                self.tell("exits", id, &status);
+                self.driver.world.exit(id, status);
+            }
+        }
+    }
+
+    /// A browser closes, and its launcher starts another on the same profile while that is still fresh.
+    fn relaunch(&mut self) -> Option<()> {
+        let first = self.pick(|it| it.is(Fact::Throwaway))?;
+        let Driver { world, observer, .. } = &self.driver;
+        let (process, creator) = (&observer.processes[&first], world.tasks[&first].creator?);
+        let (program, profile) = (process.program, observer.workloads[&first].profile);
+        let is_possible = world.is_running(creator) && world.now.since(profile.started()) < MINUTE;
+        (is_possible
+            && !process.has_forked
+            && !process.was_covered
+            && process.keep.is_none()
+            && !self.program_of(creator).drives())
+        .then_some(())?;
+        self.end(first, Some(0));
+        let second = self.fork(creator, false)?;
+        self.exec_with_profile(second, program, profile);
+        self.tell("reused profiles", second, &());
+        self.focus = Some(second);
+        Some(())
+    }
+
+    fn visit(&mut self, client: ProcessId, server: ProcessId) {
+        self.connect(client, server);
+        if let Some(channel) = self.driver.world.channels.last_mut().filter(|it| it.server == server && !it.is_pipe) {
+            channel.holders.clear();
+        }
+    }
+
+    /// A victim may change between being named and being held.
+    fn turn(&mut self) {
+        let victims = self.driver.name_victims();
+        let victim = self.random.choice(&victims).map(|it| it.id).filter(|id| self.driver.world.is_running(*id));
+        if let Some(id) = victim.filter(|_| self.random.u8(..3) == 0) {
+            if self.has_faults && self.random.bool() {
+                self.fill_ring();
+            }
+            self.tell("changes of a named victim", id, &());
+            if self.random.bool() { self.exec_any(id) } else { self.spawn_any(id) }
+        }
+        self.driver.signal(victims);
+    }
+
+    fn fork(&mut self, creator: ProcessId, shares_channels: bool) -> Option<ProcessId> {
+        let is_missed = self.is_missed();
+        let Driver { world, observer, .. } = &mut self.driver;
+        let pid = world.free_id()?.pid;
+        if world.tasks.keys().any(|it| it.pid == pid) {
+            observer.count("reused pids");
+        }
+        let child = if shares_channels { world.fork(creator) } else { world.fork_to_exec(creator) };
+        observer.forked(world, creator, child, is_missed);
+        self.tell("forks", creator, &format_args!("{child}"));
+        Some(child)
+    }
+
+    fn spawn_any(&mut self, creator: ProcessId) {
+        let (own, root) = (self.program_of(creator), self.driver.observer.processes[&creator].root);
+        let program = match own.kind {
+            Kind::Driver | Kind::Daemon if self.has_marks && self.random.u8(..10) == 0 => PRECIOUS,
+            Kind::Daemon => DAEMONS_BROWSER,
+            Kind::Driver => {
+                self.pick_program(|it| it.kind == Kind::Browser && !it.is(Fact::Windowed) && !it.is(Fact::Custom))
+            }
+            Kind::Browser | Kind::Helper if root.is_some() && !own.is(Fact::Custom) => {
+                self.pick_program(|it| it.kind == Kind::Helper || (it.kind == Kind::Plain && it.weight < SCRIPT.weight))
+            }
+            Kind::Browser | Kind::Helper => self.pick_program(|it| it.kind == Kind::Plain),
+            _ => self.pick_program(|it| it.kind != Kind::Helper),
+        };
+        self.spawn(creator, program);
+    }
+
+    fn spawn(&mut self, creator: ProcessId, program: &'static Program) -> Option<ProcessId> {
+        // A driver acts only on a command, which comes over a brief connection.
+        if self.program_of(creator).drives() {
+            let starter = self.driver.world.tasks[&creator].creator.filter(|it| self.driver.world.is_running(*it));
+            self.visit(starter.unwrap_or(INIT), creator);
+        }
+        let child = self.fork(creator, false)?;
+        if self.has_faults && self.random.u8(..30) == 0 {
+            if self.driver.world.is_full { self.driver.world.is_full = false } else { self.fill_ring() }
+        }
+        self.exec(child, program);
+        if program.kind == Kind::Nohup && self.random.u8(..4) > 0 {
+            let next = self.pick_program(|it| it.is_main() || it.kind == Kind::Wrapper);
+            self.exec(child, next);
+        }
+        Some(child)
+    }
+
+    /// What has been a workload, or has children, becomes only an ordinary program.
+    fn exec_any(&mut self, id: ProcessId) {
+        let process = &self.driver.observer.processes[&id];
+        let is_fresh = !process.has_forked && process.automation_since.is_none();
+        if is_fresh || !matches!(process.program.kind, Kind::Shell | Kind::Supervisor) {
+            let program = self.pick_program(|it| it.kind == Kind::Plain || (is_fresh && it.kind != Kind::Helper));
+            self.exec(id, program);
+        }
+    }
+
+    fn exec(&mut self, id: ProcessId, program: &'static Program) {
+        self.exec_with_profile(id, program, id);
+    }
+
+    fn exec_with_profile(&mut self, id: ProcessId, program: &'static Program, profile: ProcessId) {
+        let is_missed = self.is_missed();
+        let mut line = program.line.to_owned();
+        if program.kind == Kind::Browser {
+            line = line.replace('@', THROWAWAY_ARGUMENT).replace('#', &profile.to_string());
+        }
+        let Driver { world, observer, .. } = &mut self.driver;
+        world.exec(id, &line);
+        observer.executed(world, id, program, is_missed);
+        if profile != id {
+            observer.workloads.get_mut(&id).unwrap().profile = profile;
+        }
+        if program.kind == Kind::Daemon {
+            world.task(id).session = id.pid;
+        }
+        let creator = world.tasks[&id].creator.unwrap();
+        if program.is(Fact::Piped) {
+            let is_running = world.is_running(creator);
+            let pipe = world.add_channel(creator, id);
+            pipe.is_pipe = true;
+            pipe.holders.retain(|_| is_running);
+        } else if program.is_main() {
+            self.last_port += 1;
+            world.ports.insert(id, Port { namespace: 1, number: self.last_port });
+            world.record(Input::Listening(id));
+        }
+        self.tell("execs", id, &line);
+        if self.program_of(creator).drives() || (self.driver.world.is_running(creator) && self.random.u8(..3) == 0) {
+            self.connect(creator, id);
+        }
+    }
+
+    fn connect(&mut self, client: ProcessId, server: ProcessId) {
+        if self.driver.world.ports.contains_key(&server) {
+            self.tell("connections", client, &format_args!("{server}"));
+            self.driver.world.connect(client, server);
+        }
+    }
+
+    fn use_channels(&mut self, client: ProcessId) {
+        if self.random.bool() {
+            self.tell("hang-ups", client, &());
+            return self.driver.world.hang_up(client);
+        }
+        self.tell("commands to browsers", client, &());
+        let world = &mut self.driver.world;
+        for channel in world.channels.iter_mut().filter(|it| it.holders.contains(&client)) {
+            channel.commands += 1;
+            channel.last_use = world.now;
+        }
+    }
+
+    fn command(&mut self) {
+        let (choice, favourite) = (self.random.u8(..10), self.favourite.line);
+        let target = match choice {
+            0..3 => self.pick(|it| it.line == favourite && it.is_automation()),
+            3..5 => self.pick(Program::is_automation),
+            _ => None,
+        };
+        let Some(id) = target.or_else(|| self.pick(Program::is_main)) else { return };
+        if choice == 9 {
+            if self.driver.give(Input::Reap { workload: id, uid: UID }).refusal.is_none() {
+                self.tell("reap commands", id, &());
+                self.driver.observer.workloads.get_mut(&id).unwrap().is_requested = true;
+            }
+            return;
+        }
+        let keep = self.driver.observer.processes[&id].keep.is_none() || self.random.u8(..3) == 0;
+        if self.driver.give(Input::Keep { workload: id, keep }).refusal.is_none() {
+            self.tell(if keep { "keeps" } else { "keeps undone" }, id, &());
+            self.driver.observer.kept(&self.driver.world, id, keep);
+        }
+    }
+
+    fn reload(&mut self) {
+        let mut config = self.driver.observer.config;
+        let (what, setting) = match if self.random.u8(..3) == 0 { self.random.u8(..5) } else { self.setting } {
+            0 => ("reloads of dry_run", &mut config.dry_run),
+            1 => ("reloads of max_age", &mut config.max_age),
+            2 => ("reloads of the preset", &mut config.preset),
+            3 => ("reloads of protect", &mut config.protects_valued),
+            _ => ("reloads of the catalogue", &mut config.lists_custom),
+        };
+        *setting = !*setting;
+        self.tell(what, INIT, &config);
+        // What was recorded before the reload is taken in under the old config.
+        self.driver.reload(config.policy());
+        self.driver.observer.reloaded(self.driver.world.now, config);
+    }
+
+    fn fill_ring(&mut self) {
+        self.tell("losses of records", INIT, &());
+        self.driver.world.is_full = true;
+        self.driver.observer.calm_since = None;
+    }
+
+    fn recover(&mut self) {
+        self.driver.world.is_full = false;
+        if self.driver.core.is_none() {
+            self.driver.start();
+            self.driver.observer.restarted(&self.driver.world, self.driver.saved_as_of);
+            self.tell("restarts", INIT, &());
+        }
+    }
+
+    fn rest(&mut self, span: Duration) {
+        self.recover();
+        self.tell(if span > IDLE_AFTER { "rests of over an hour" } else { "rests" }, INIT, &span);
+        self.driver.run_for(Duration::from_secs(1));
+        self.driver.world.hung.clear();
+        self.driver.run_for(span);
+        // The daemon oversleeps, so what fell due last has its own time to finish.
+        self.driver.run_for(Duration::from_secs(20));
+        self.driver.observer.rested(&self.driver.world);
+    }
+}

@@ -1,0 +1,73 @@
+//! What can happen in one step of a history, and how often.
+
+use self::Action::*;
+use crate::world::FAILED;
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    /// Init starts a program.
+    Start,
+    /// A new script starts a workload.
+    Launch,
+    Relaunch,
+    Spawn,
+    SpawnBelowNewest,
+    Fork,
+    ForkLauncher,
+    Exec,
+    End,
+    /// With this status, or any.
+    EndLauncher(Option<u16>),
+    EndClient,
+    FinishDying,
+    Connect,
+    /// A connection that closes at once.
+    Visit,
+    /// A client sends a command or hangs up.
+    Use,
+    /// `keep`, `keep --undo` or `reap`.
+    Command,
+    Reload,
+    /// Everything that the core has asked for is answered.
+    Answer,
+    Rest,
+    LongRest,
+    FillRing,
+    Crash,
+    Hang,
+}
+
+pub const WEIGHTS: &[(Action, u32)] = &[
+    (Start, 5),
+    (Relaunch, 2),
+    (Spawn, 14),
+    (SpawnBelowNewest, 12),
+    (Fork, 4),
+    (Exec, 5),
+    (End, 7),
+    (EndLauncher(None), 7),
+    (FinishDying, 3),
+    (Connect, 5),
+    (Visit, 1),
+    (Use, 4),
+    (Command, 5),
+    (Reload, 7),
+    (Answer, 5),
+    (Rest, 4),
+    (LongRest, 2),
+    (FillRing, 6),
+    (Crash, 2),
+    (Hang, 2),
+];
+
+/// Sequences that chance alone would seldom make. Each follows a launch, and has random steps mixed in.
+pub const EPISODES: &[&[Action]] = &[
+    &[Command, Reload, Answer, Reload, Answer, EndLauncher(Some(FAILED))],
+    &[Command, Crash, EndLauncher(None)],
+    &[Spawn, EndLauncher(Some(FAILED)), Reload],
+    &[ForkLauncher, EndLauncher(None), Answer, EndClient],
+    &[Answer, EndLauncher(Some(FAILED)), Connect],
+    &[Spawn, EndLauncher(Some(0)), LongRest, Visit, LongRest],
+    &[Spawn, Spawn, EndLauncher(Some(FAILED)), FillRing, Exec],
+    &[Answer, Relaunch, LongRest],
+];
