@@ -39,4 +39,6 @@ pub fn is_protected(host: &Host, id: ProcessId) -> bool {
 /// Whether the process has a keep mark, as a workload's main process or otherwise.
 pub fn is_kept(host: &Host, id: ProcessId) -> bool {
     host.workloads.get(id).is_some_and(Workload::is_kept) || host.marks.is_kept(id)
+        // It may have ended before a sweep came back, or have had its exec lost, and so be no workload.
+        || host.tree.get(id).and_then(|it| it.traits()).is_some_and(|it| it.keep_mark)
 }

@@ -22,7 +22,11 @@ impl Core {
         }
         let is_for_preset = workload.entry().is_for_preset();
         self.install_if_upcoming(workload);
-        for id in [id].into_iter().chain(self.host.workloads.dependants_of(id)) {
+        // A dry run may have detached a browser from a driver that is still there.
+        let was_its = |it: &&Workload| it.death().is_some_and(|death| death.process.id == id);
+        let detached = self.host.workloads.iter().filter(was_its).filter(|_| self.host.tree.is_running(id));
+        let detached: Vec<_> = detached.map(Workload::id).collect();
+        for id in [id].into_iter().chain(self.host.workloads.dependants_of(id)).chain(detached) {
             let Some(workload) = self.host.workloads.get_mut(id).filter(|it| it.state(dry_run) != State::Reaping)
             else {
                 continue;

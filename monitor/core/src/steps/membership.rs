@@ -7,6 +7,7 @@ use crate::domain::{Detail, Ending, Evidence, Link, Moment, ProcessId, SavedWork
 use crate::journal::{IDLE, SUSPECTED};
 use crate::messages::Request;
 use crate::prelude::*;
+use crate::rules::protection;
 use crate::steps::Core;
 use crate::tree::Process;
 use crate::workload::{Cause, Standing, Workload};
@@ -37,10 +38,7 @@ impl Core {
         let dead_session = dead_session.filter(|_| traits.looks_started_by_daemon && !launch.by_daemon);
         let owner_is_kept = launch.owner_id().is_some_and(|owner| match host.workloads.get(owner) {
             Some(driver) => driver.keep_evidence() == Some(Evidence::KeepMark),
-            // A driver that ended before a sweep came back never became a workload.
-            None => {
-                host.marks.is_kept(owner) || tree.get(owner).and_then(Process::traits).is_some_and(|it| it.keep_mark)
-            }
+            None => protection::is_kept(host, owner),
         });
         let mut workload = Workload::new(main, traits.clone(), launch, process.running_since, host.now);
         workload.set_kept(owner_is_kept);

@@ -392,3 +392,39 @@ fn a_reload_that_ends_the_preset_stops_the_trial_of_a_choice_whose_main_process_
         assert_eq!(driver.signalled.is_empty(), ends);
     }
 }
+
+#[test]
+fn a_mark_covers_the_ancestors_of_a_driver_whose_exec_and_whose_creator_were_lost() {
+    for (line, is_kept) in [("PROCWARDEN_KEEP=1 chromedriver", true), ("chromedriver", false)] {
+        let mut driver = Driver::running(defaults());
+        let (owner, browser) = driver.script_with_browser();
+        driver.world.is_full = true;
+        let script = driver.world.spawn(browser, "node script.js");
+        driver.world.is_full = false;
+        let child = driver.world.fork(script);
+        driver.world.is_full = true;
+        driver.world.exec(child, line);
+        driver.world.is_full = false;
+        driver.world.exit(owner, FAILED);
+        driver.run_for(MINUTE);
+        assert_eq!(driver.world.is_running(browser), is_kept);
+    }
+}
+
+#[test]
+fn keeping_a_driver_covers_a_browser_that_a_dry_run_detached_from_it() {
+    for keep in [false, true] {
+        let mut driver = Driver::running(Policy { dry_run: true, ..defaults() });
+        let script = driver.world.spawn(INIT, "node script.js");
+        let owner = driver.world.spawn(script, "chromedriver");
+        let browser = driver.world.spawn(owner, THROWAWAY);
+        driver.world.add_channel(INIT, browser);
+        driver.world.exit(script, FAILED);
+        driver.run_for(MINUTE);
+        assert_eq!(driver.rules_of("workload-detached", browser), [5]);
+        assert_eq!(driver.give(Input::Keep { workload: owner, keep }).refusal, None);
+        driver.reload(Policy { max_age: Some(MINUTE), ..defaults() });
+        driver.run_for(MINUTE);
+        assert_eq!(driver.world.is_running(browser), keep);
+    }
+}
