@@ -13,7 +13,9 @@ use super::truth::Truth;
 use crate::driver::{Driver, MINUTE};
 use crate::world::{FAILED, INIT, KILLED, UID};
 
-const STEPS: usize = 40;
+/// Most histories are short, since a step costs more the more processes there are.
+const STEPS: usize = 19;
+const STEPS_OF_A_LONG_ONE: usize = 60;
 /// Low enough for pids to be reused.
 const PID_MAX: u32 = 24;
 
@@ -82,7 +84,10 @@ impl History {
     }
 
     pub fn run(&mut self) {
-        for _ in 0..STEPS {
+        if self.random.bool() {
+            self.plan_episode();
+        }
+        for _ in 0..if self.random.u8(..16) == 0 { STEPS_OF_A_LONG_ONE } else { STEPS } {
             let pause = self.random.choice([1, 200, 3000, 15_000, 300_000]).unwrap();
             self.driver.world.pass(Duration::from_micros(pause));
             let action = self.next_action();
@@ -91,7 +96,7 @@ impl History {
                 self.recover();
             }
 
-            for _ in 0..self.random.u8(..4) {
+            for _ in 0..self.random.u8(..4) * u8::from(!matches!(action, Action::Inspect)) {
                 if self.random.bool() { self.driver.work() } else { self.turn() }
             }
         }
@@ -148,16 +153,20 @@ impl History {
         }
     }
 
+    fn plan_episode(&mut self) {
+        let episode = if self.favourite.is(Fact::Custom) && self.random.bool() {
+            &EPISODES[0]
+        } else {
+            self.random.choice(EPISODES).unwrap()
+        };
+        self.plan = episode.iter().rev().copied().chain([Action::Launch]).collect();
+    }
+
     fn next_action(&mut self) -> Action {
         if self.plan.is_empty() {
             self.focus = None;
             if self.random.u8(..8) == 0 {
-                let episode = if self.favourite.is(Fact::Custom) && self.random.bool() {
-                    &EPISODES[0]
-                } else {
-                    self.random.choice(EPISODES).unwrap()
-                };
-                self.plan = episode.iter().rev().copied().chain([Action::Launch]).collect();
+                self.plan_episode();
             }
         }
         if let Some(action) = self.plan.pop_if(|_| self.random.u8(..5) > 0) {
@@ -220,6 +229,10 @@ impl History {
             Action::Command if is_up && self.has_marks => self.command(),
             Action::Reload if is_up && self.has_reloads => self.reload(),
             Action::Answer if is_up => self.driver.run_for(Duration::ZERO),
+            Action::Inspect => {
+                self.turn();
+                (0..3).for_each(|_| self.driver.work());
+            }
             Action::Rest => self.rest(MINUTE),
             Action::LongRest if self.has_hours => {
                 let minutes = self.random.u32(20..100);

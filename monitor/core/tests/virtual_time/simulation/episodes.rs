@@ -30,6 +30,8 @@ pub enum Action {
     Reload,
     /// Everything that the core has asked for is answered.
     Answer,
+    /// The same work is done, but the core has yet to hear the answers.
+    Inspect,
     Rest,
     LongRest,
     FillRing,
@@ -66,7 +68,8 @@ pub const EPISODES: &[&[Action]] = &[
     &[Command, Crash, EndLauncher(None)],
     &[Spawn, EndLauncher(Some(FAILED)), Reload],
     &[ForkLauncher, EndLauncher(None), Answer, EndClient],
-    &[Answer, EndLauncher(Some(FAILED)), Connect],
+    &[Answer, EndLauncher(Some(FAILED)), Inspect, Connect],
+    &[Answer, FillRing, Spawn, EndLauncher(Some(FAILED))],
     &[Spawn, EndLauncher(Some(0)), LongRest, Visit, LongRest],
     &[Spawn, Spawn, EndLauncher(Some(FAILED)), FillRing, Exec],
     &[Answer, Relaunch, LongRest],

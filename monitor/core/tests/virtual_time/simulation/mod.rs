@@ -14,7 +14,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use self::actions::History;
 
-const DEFAULT_HISTORIES: u64 = 1000;
+const DEFAULT_HISTORIES: u64 = 2000;
 const FEATURES: &str = "removals, reused profiles, reused pids, losses of records, restarts, inspections that time out, \
     rests of over an hour, keeps, keeps undone, changes of a named victim, reloads of dry_run, reloads of max_age, \
     reloads of the preset, reloads of protect, reloads of the catalogue, logged: would reap, logged: idle by rule 12, \

@@ -222,6 +222,14 @@ impl<'a> Judge<'a> {
                 true => {}
             }
         }
+        if workload.launch_missed && processes[&first].program_missed.is_some() {
+            let later = launchers.iter().filter_map(with_end).filter(|(id, it)| it.at > end.at && is_bad(*id, *it));
+            causes.extend(
+                later.map(|(_, it)| {
+                    Cause::new(DEATH, it.at).exempt("exempt: the first launcher to end was not yet known")
+                }),
+            );
+        }
         let is_insider = |id: &&ProcessId| world.lineage(**id).any(|it| launchers.contains(&it));
         let holders: Vec<_> = self.channels(root).flat_map(|it| &it.all_holders).filter(is_insider).collect();
         let heirs = holders.iter().copied().chain(launchers).filter(|_| !holders.is_empty()).filter_map(with_end);
@@ -356,7 +364,8 @@ impl<'a> Judge<'a> {
             let is_recent = channel.opened <= cause.since && cause.since.since(channel.opened) < MINUTE / 2;
             if cause.rule == DEATH && is_outsider && is_recent && !channel.is_pipe {
                 let is_forgotten = channel.opened < truth.last_crash
-                    || (channel.opened < truth.last_reload && truth.workloads[&root].program.is(Fact::Custom));
+                    || (channel.opened.min(truth.last_rest) < truth.last_reload
+                        && truth.workloads[&root].program.is(Fact::Custom));
                 let is_unheard = !channel.was_watched || channel.was_dropped || is_forgotten;
                 self.unless(is_unheard, "exempt: a recent client was unheard or forgotten", "it has a recent client")?;
             }

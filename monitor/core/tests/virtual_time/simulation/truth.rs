@@ -37,7 +37,7 @@ pub struct Process {
     pub creator_missed: Option<Moment>,
     /// When its present program was missed, unless it has lived through a rest since.
     pub program_missed: Option<Moment>,
-    /// One of its execs was missed, or had no rest between it and a crash.
+    /// One of its execs was missed or had no rest between it and a crash, or it was forked just after a restart.
     pub exec_missed: bool,
     /// Its fork or an exec was missed, or procwarden has crashed in its lifetime.
     pub history_missed: bool,
@@ -155,6 +155,7 @@ impl Truth {
             left: creator.left,
             creator_missed: missed,
             program_missed,
+            exec_missed: creator.program_missed == Some(RESTART),
             history_missed: program_missed.is_some(),
             ..Process::new(creator.program, world.now)
         };
