@@ -1,6 +1,5 @@
 //! What the core has yet to do: its timers, and the requests that the present step will return.
 
-use crate::domain::{Moment, ProcessId};
 use crate::messages::Request;
 use crate::prelude::*;
 

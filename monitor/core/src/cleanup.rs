@@ -3,7 +3,6 @@
 use bytesize::ByteSize;
 
 use crate::agenda::{Agenda, Timer};
-use crate::domain::*;
 use crate::host::Host;
 use crate::messages::{Removal, RemovalRequest, Request};
 use crate::prelude::*;

@@ -1,6 +1,5 @@
 //! What the core knows of the host at one moment. Rules, detectors and commands read it, and only `steps` changes it.
 
-use crate::domain::{Culprit, Ending, Moment, ProcessId, SIGKILL, SavedWorkload, State, WorkloadKind};
 use crate::policy::{Mode, Policy};
 use crate::prelude::*;
 use crate::tree::Tree;

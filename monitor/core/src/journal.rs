@@ -1,6 +1,5 @@
 //! The events of the present step, and the findings: conditions that are logged when they appear and when they clear.
 
-use crate::domain::{Detail, Event, Moment, ProcessId};
 use crate::prelude::*;
 
 const MAX_FINDINGS: usize = 16_384;

@@ -1,7 +1,6 @@
 //! What the core is told: by the configuration, by the way that procwarden was started, and by an earlier run.
 
 use crate::catalogue::{Catalogue, Classifier};
-use crate::domain::{LedgerContents, Moment, ProcessId};
 use crate::prelude::*;
 
 /// A reload replaces it.

@@ -1,4 +1,4 @@
-//! What `std` would bring into scope, and the few other things that nearly every file needs.
+//! What `std` would bring into scope, and the domain, which nearly every file needs.
 
 pub use alloc::borrow::ToOwned;
 pub use alloc::boxed::Box;
@@ -12,3 +12,6 @@ pub use core::time::Duration;
 pub use core::{fmt, mem};
 
 pub use serde::{Deserialize, Deserializer, Serialize, Serializer};
+pub use strum::IntoStaticStr;
+
+pub use crate::domain::*;

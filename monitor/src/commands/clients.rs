@@ -20,6 +20,7 @@ pub fn find(workload: &WorkloadView, hint: ChannelHint) -> Option<Vec<ClientView
         plan: ChannelPlan { servers, control_fds, unix_listeners, ports, ..ChannelPlan::default() },
         trial: Some(ClientQuery { serial: 0, members: workload.members.clone(), dying: Vec::new(), relatives: None }),
         profile: None,
+        profile_to_save: None,
         window: None,
         environments: Vec::new(),
         wants_placement: false,

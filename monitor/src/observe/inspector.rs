@@ -6,9 +6,10 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use monitor_core::catalogue::has_keep_mark;
-use monitor_core::domain::{ProcessId, Text};
+use monitor_core::domain::{Moment, ProcessId, Text, Throwaway};
 use monitor_core::messages::{Channels, Client, ClientQuery, Inspection, InspectionRequest, Unreadable};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::fstatfs;
 
 use crate::observe::channels::{Effort, Reading, is_half_closed};
 use crate::observe::descriptors::{End, ends_held_by};
@@ -43,10 +44,7 @@ fn read(request: &InspectionRequest) -> Inspection {
     let process = main.as_ref().map(|(process, _)| process);
     let keep_mark = has_keep_mark_among(&request.environments);
     // A keep mark covers the profile, so none counts as a throwaway until the mark is known.
-    let profile =
-        process.zip(request.profile.as_ref().filter(|_| keep_mark.is_ok())).map_or(Ok(None), |(process, query)| {
-            process.read_folder(&query.path.folder, || Ok(directory::throwaway(process, query, request.started)))
-        });
+    let profile = process.filter(|_| keep_mark.is_ok()).map_or(Ok(None), |process| read_profile(process, request));
     Inspection {
         workload: request.workload,
         serial: request.trial.as_ref().map(|query| query.serial),
@@ -64,6 +62,17 @@ fn read(request: &InspectionRequest) -> Inspection {
         profile: profile.unwrap_or_default(),
         keep_mark: keep_mark.ok(),
     }
+}
+
+/// Fails as timed out if its file system does not answer. A browser could not save to it, and SIGKILL would follow.
+fn read_profile(browser: &ProcDir, request: &InspectionRequest) -> io::Result<Option<(Throwaway, Option<Moment>)>> {
+    if let Some(path) = request.profile_to_save.as_ref().map(Text::as_str) {
+        let (folder, _) = path.trim_end_matches('/').rsplit_once('/').unwrap_or((".", path));
+        // Unlike a lookup, this is never answered from a cache. Any error but a timeout is an answer.
+        browser.read_folder(folder, || Ok(browser.open_path(path).map(fstatfs).is_ok()))?;
+    }
+    let Some(query) = &request.profile else { return Ok(None) };
+    browser.read_folder(&query.path.folder, || Ok(directory::throwaway(browser, query, request.started)))
 }
 
 fn has_keep_mark_among(processes: &[ProcessId]) -> io::Result<bool> {

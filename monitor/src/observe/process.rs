@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use monitor_core::domain::ProcessId;
 use procfs::FromRead;
 use procfs::process::Stat;
-use rustix::fs::{AtFlags, Dir, Mode, OFlags, open, openat, readlinkat, statat};
+use rustix::fs::{AtFlags, Dir, Mode, OFlags, ResolveFlags, open, openat, openat2, readlinkat, statat};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
@@ -87,6 +87,12 @@ impl ProcDir {
 
     pub fn open(&self, name: &str, flags: OFlags) -> io::Result<OwnedFd> {
         Ok(openat(&self.directory, name, flags | OFlags::CLOEXEC, Mode::empty())?)
+    }
+
+    /// Opens a directory as the process would find it, from its own root or working directory.
+    pub fn open_path(&self, path: &str) -> io::Result<OwnedFd> {
+        let start = self.open(if path.starts_with('/') { "root" } else { "cwd" }, OFlags::PATH)?;
+        Ok(openat2(start, path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::IN_ROOT)?)
     }
 
     fn read(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {

@@ -1,7 +1,6 @@
 //! One workload's activity, read at each periodic check. It has to be cheap: most workloads are idle.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::time::{Duration, SystemTime};
 
 use monitor_core::domain::Moment;
@@ -10,7 +9,7 @@ use netlink_packet_sock_diag::inet::StateFlags;
 use nix::time::{ClockId, clock_getcpuclockid};
 use nix::unistd::Pid;
 use procfs::process::Io;
-use rustix::fs::{AtFlags, Dir, DirEntry, Mode, OFlags, ResolveFlags, openat2, statat};
+use rustix::fs::{AtFlags, Dir, DirEntry, statat};
 
 use crate::clock;
 use crate::observe::channels::{Effort, MAX_CONNECTIONS, Reading, is_open};
@@ -66,7 +65,11 @@ fn activity(request: &VitalsRequest, without_probes: bool, pipe_threads: &mut Ve
         }),
         unix_clients: reading.unix_clients.len(),
         is_downloading: downloads::in_progress(&reading.main, &request.plan)?,
-        newest_socket_file: match request.socket_directory.as_deref().map(|path| newest_entry(&reading.main, path)) {
+        newest_socket_file: match request
+            .socket_directory
+            .as_deref()
+            .map(|path| reading.main.read_folder(path, || newest_entry(&reading.main, path)))
+        {
             Some(Err(error)) if !is_gone(&error) => return Err(error),
             other => other.and_then(Result::ok).flatten(),
         },
@@ -108,12 +111,7 @@ fn pipe_bytes(browser: &ProcDir, thread_name: &str, threads: &mut Vec<u32>) -> O
 
 /// Rewriting a file changes its own time and not the directory's.
 fn newest_entry(daemon: &ProcDir, path: &str) -> io::Result<Option<Moment>> {
-    let start = daemon.open(if path.starts_with('/') { "root" } else { "cwd" }, OFlags::PATH)?;
-    daemon.read_folder(path, || newest_entry_below(start, path))
-}
-
-fn newest_entry_below(start: OwnedFd, path: &str) -> io::Result<Option<Moment>> {
-    let directory = openat2(start, path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::IN_ROOT)?;
+    let directory = daemon.open_path(path)?;
     let modified = |entry: DirEntry| {
         let found = statat(&directory, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW).ok()?;
         let since_epoch = Duration::new(found.st_mtime.try_into().ok()?, found.st_mtime_nsec as u32);

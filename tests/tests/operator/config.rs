@@ -41,6 +41,12 @@ fn check_config_names_the_line_of_each_mistake() {
             (b"[[catalogue.generated_profiles]]\nprefix = ''", "line 2", "the start of a name"),
             (b"[[catalogue.generated_profiles]]\nlength = [8, 4]", "line 2", "the fewest"),
             (b"[[catalogue.workload]]\nclosing = { signal = 'SIGTERM', after = '1h' }", "line 2", "at most"),
+            (b"[[catalogue.workload]]\nclosing = { signal = 'SIGKILL' }", "line 2", "SIGTERM"),
+            (b"[[catalogue.workload]]\ndaemon.marker = 'DAEMON'", "line 2", "its value"),
+            (b"[[catalogue.workload]]\ndaemon.idle_timeout_variable = 'A=B'", "line 2", "name of a variable"),
+            (b"[[catalogue.workload]]\ndaemon.socket_directories = ['~/.d']", "line 2", "$HOME/"),
+            (b"[[catalogue.workload]]\ndaemon.socket_directories = ['${HOME}/.d']", "line 2", "$HOME/"),
+            (b"[[catalogue.workload]]\ndaemon.socket_directories = ['/run/$USER']", "line 2", "no other"),
             (b"\n# caf\xe9", "line 2", "UTF-8"),
         ];
         for (content, line, hint) in mistakes {

@@ -79,6 +79,27 @@ fn a_browser_on_a_dead_mount_is_spared_and_the_same_users_other_browser_is_reape
 }
 
 #[test]
+fn a_browser_that_could_not_save_its_lasting_profile_is_spared_and_one_that_can_is_closed() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let [dead, live] = ["dead", "live"].map(paths::scratch);
+        let mut owner = Puppet::start("script");
+        let [stalled, closed] = [&dead, &live].map(|folder| owner.open(&Browser::new().profile(folder.join("login"))));
+        daemon.barrier();
+
+        let mount = DeadMount::over(&dead);
+        owner.kill();
+        daemon.expect_reaped(&closed, 7);
+        assert_eq!(
+            daemon.about("workload-detached", stalled.pid).evidence("unreadable")["what"],
+            "its profile (timed out)"
+        );
+        drop(mount);
+        daemon.expect_spared(&stalled);
+    });
+}
+
+#[test]
 fn a_profile_on_a_dead_mount_waits_for_it_and_the_same_users_other_profile_does_not() {
     isolated(|| {
         let daemon = Daemon::start();

@@ -3,7 +3,6 @@
 use crate::catalogue::profile::{self, TEMPORARY_FOLDERS};
 use crate::catalogue::role::{self, ShellInput};
 use crate::catalogue::{Catalogue, Closing, Daemon, Entry, Globs, Image, Naming, Program, Traits, base_name, preset};
-use crate::domain::{TemporaryPath, Text, WorkloadKind};
 use crate::prelude::*;
 
 /// How many bytes and words of the arguments the tree keeps, once they have been classified.

@@ -5,7 +5,6 @@ use core::ops::Deref;
 use serde::de::Error;
 
 use crate::catalogue::globs::{self, Globs};
-use crate::domain::{Signal, WorkloadKind};
 use crate::prelude::*;
 
 /// A one-off sweep has to be over within a minute.
@@ -22,7 +21,7 @@ pub struct Entry {
     #[serde(default)]
     pub any_arg: Globs,
     pub daemon: Option<Daemon>,
-    /// Short for the `daemon` table of the built-in catalogue.
+    /// Short for the `daemon` table and the `saves_on_close_with` of the built-in daemon.
     #[serde(default, rename = "agent_browser_daemon")]
     is_built_in_daemon: bool,
 
@@ -78,9 +77,10 @@ pub struct Daemon {
     #[serde(deserialize_with = "assignment")]
     pub marker: String,
     /// Holds the milliseconds after which an idle daemon means to leave by itself.
+    #[serde(default, deserialize_with = "variable")]
     pub idle_timeout_variable: Option<String>,
     /// Where it touches a file at each command: the first of these whose leading `$VARIABLE` is set.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "directories")]
     pub socket_directories: Vec<String>,
     /// The throwaway profiles that it gives to its browsers.
     #[serde(default, deserialize_with = "globs::specific")]
@@ -139,8 +139,9 @@ impl Entry {
 
     pub(super) fn with_defaults(&self, built_in: &[Arc<Entry>]) -> Entry {
         let mut entry = self.clone();
-        if self.is_built_in_daemon && self.daemon.is_none() {
-            entry.daemon = built_in.iter().find_map(|it| it.daemon.clone());
+        if let Some(model) = built_in.iter().find(|it| it.daemon.is_some()).filter(|_| self.is_built_in_daemon) {
+            entry.daemon = entry.daemon.or(model.daemon.clone());
+            entry.saves_on_close_with.extend(model.saves_on_close_with.clone());
         }
         let Some(first) = built_in.iter().find(|it| it.kind == self.kind) else { return entry };
         macro_rules! inherit {
@@ -162,8 +163,31 @@ fn executable_names<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Globs,
 
 fn assignment<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     Some(String::deserialize(deserializer)?)
-        .filter(|text| text.find('=').is_some_and(|at| at > 0))
+        .filter(|text| text.split_once('=').is_some_and(|(name, _)| is_variable(name)))
         .ok_or_else(|| Error::custom("`marker` must be a variable and its value, such as \"MY_DAEMON=1\""))
+}
+
+fn is_variable(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+fn variable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    Some(Option::<String>::deserialize(deserializer)?)
+        .filter(|name| name.as_deref().is_none_or(is_variable))
+        .ok_or_else(|| Error::custom("give the name of a variable, such as \"MY_IDLE_TIMEOUT_MS\""))
+}
+
+/// A path that is never found would hide a daemon's use, and rule 11 would reap it.
+fn directories<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let is_valid = |path: &String| {
+        let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
+        (path.starts_with('/') || first.strip_prefix('$').is_some_and(is_variable)) && !rest.contains('$')
+    };
+    Some(Vec::deserialize(deserializer)?).filter(|paths| paths.iter().all(is_valid)).ok_or_else(|| {
+        Error::custom(
+            "a directory starts with `/` or with one variable, as \"$HOME/.my-daemon\" does, and has no other",
+        )
+    })
 }
 
 fn catchable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Signal, D::Error> {

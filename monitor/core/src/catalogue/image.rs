@@ -3,7 +3,6 @@
 use core::cell::OnceCell;
 
 use crate::catalogue::{Closing, Entry, Naming, Program, Role, base_name};
-use crate::domain::{Command, TemporaryPath, Text};
 use crate::prelude::*;
 
 #[derive(Debug)]

@@ -16,7 +16,6 @@ pub use self::image::{Image, Traits};
 pub use self::profile::{GeneratedName, Naming};
 pub use self::program::{Program, base_name};
 pub use self::role::Role;
-use crate::domain::WorkloadKind;
 use crate::prelude::*;
 
 /// docs/configuration.md says what each list names.

@@ -2,7 +2,6 @@
 
 use crate::catalogue::role::goes_by;
 use crate::catalogue::{Catalogue, Entry, Program, Role, base_name};
-use crate::domain::WorkloadKind;
 use crate::prelude::*;
 
 const PACKAGE_FOLDERS: [&[u8]; 3] = [b"node_modules", b"site-packages", b"dist-packages"];

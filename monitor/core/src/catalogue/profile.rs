@@ -4,7 +4,6 @@ use serde::de::Error;
 
 use crate::catalogue::globs::is_specific;
 use crate::catalogue::{Catalogue, Entry, Program};
-use crate::domain::{TemporaryPath, Text};
 use crate::prelude::*;
 
 pub const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];

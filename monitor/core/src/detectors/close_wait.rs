@@ -1,7 +1,6 @@
 //! Sockets whose peer hung up long ago, by the process that holds them.
 
 use crate::detectors::{Detector, News};
-use crate::domain::{Detail, Event, Gauges, Moment, Port, ProcessId, Subject};
 use crate::host::Host;
 use crate::journal::Journal;
 use crate::messages::{CheckReport, CheckRequest, CloseWait, SocketHolder};

@@ -1,7 +1,6 @@
 //! Browsers that die under a waiting owner, once or again and again.
 
 use crate::detectors::{Detector, News};
-use crate::domain::{Culprit, Detail, Ending, Event, Moment, ProcessId, SIGKILL};
 use crate::host::Host;
 use crate::journal::Journal;
 use crate::prelude::*;

@@ -7,7 +7,6 @@ mod wedges;
 mod zombies;
 
 pub(crate) use self::crashes::is_crash;
-use crate::domain::{Ending, Gauges, Moment, Port, ProcessId};
 use crate::host::Host;
 use crate::journal::{IDLE, Journal, SUSPECTED};
 use crate::messages::{Activity, CheckReport, CheckRequest, Vitals};

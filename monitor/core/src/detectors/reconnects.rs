@@ -1,7 +1,6 @@
 //! Clients that keep trying the port of a browser that is gone.
 
 use crate::detectors::{Detector, News};
-use crate::domain::{Detail, Event, Moment, Port, ProcessId};
 use crate::host::Host;
 use crate::journal::Journal;
 use crate::prelude::*;

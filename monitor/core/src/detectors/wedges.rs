@@ -1,7 +1,6 @@
 //! Browsers that are stopped, that do not read their commands, or that spin with none.
 
 use crate::detectors::{Detector, News};
-use crate::domain::{Detail, Moment, ProcessId, Symptom};
 use crate::host::Host;
 use crate::journal::Journal;
 use crate::messages::{Activity, Connection};

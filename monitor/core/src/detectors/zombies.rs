@@ -1,7 +1,6 @@
 //! Zombies that their parent has left for too long. They are dead already, so they are never signalled.
 
 use crate::detectors::{Detector, News};
-use crate::domain::{Detail, Event, Gauges, Moment, ProcessId, Subject, Text};
 use crate::host::Host;
 use crate::journal::Journal;
 use crate::messages::{CheckReport, ZombieFamily};

@@ -1,6 +1,5 @@
 //! The one typed event. Every string in it is a [`Text`], so an encoder never sees a credential.
 
-use crate::domain::{Command, Death, Ending, Moment, Party, ProcessId, Text, Verdict};
 use crate::prelude::*;
 
 #[derive(Clone, Debug)]
@@ -139,8 +138,9 @@ impl fmt::Display for DeadPeer {
 }
 
 /// What happened. The variant's name is `event.action`; its fields go under `procwarden`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, IntoStaticStr)]
 #[serde(untagged)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Detail {
     MonitorStarted {
         source: Source,
@@ -243,38 +243,23 @@ pub enum Class {
 
 impl Detail {
     pub fn action(&self) -> &'static str {
-        self.action_and_class().0
+        self.into()
     }
 
     pub fn class(&self) -> Class {
-        self.action_and_class().1
-    }
-
-    fn action_and_class(&self) -> (&'static str, Class) {
         match self {
-            Detail::MonitorStarted { .. } => ("monitor-started", Class::Notice),
-            Detail::MonitorStopped { .. } => ("monitor-stopped", Class::Notice),
-            Detail::EventsLost { .. } => ("events-lost", Class::Notice),
-            Detail::ReadTimedOut { .. } => ("read-timed-out", Class::Notice),
-            Detail::OwnerDied { .. } => ("owner-died", Class::Notice),
-            Detail::ProcessKilled { .. } => ("process-killed", Class::Notice),
-            Detail::WorkloadReaped { .. } => ("workload-reaped", Class::Alert),
-            Detail::WorkloadDetached { .. } => ("workload-detached", Class::Notice),
-            Detail::WorkloadSuspected { .. } => ("workload-suspected", Class::Alert),
-            Detail::WorkloadIdle { .. } => ("workload-idle", Class::Alert),
-            Detail::ProfileRemoved { .. } => ("profile-removed", Class::Notice),
-            Detail::BrowserCrashed { .. } => ("browser-crashed", Class::Alert),
-            Detail::BrowserWedged { .. } => ("browser-wedged", Class::Alert),
-            Detail::CrashLoop { .. } => ("crash-loop", Class::Alert),
-            Detail::ReconnectLoop { .. } => ("reconnect-loop", Class::Alert),
-            Detail::ZombieFound { .. } => ("zombie-found", Class::Alert),
-            Detail::CloseWaitFound { .. } => ("close-wait-found", Class::Alert),
-            Detail::FindingCleared { .. } => ("finding-cleared", Class::Notice),
-            Detail::WorkloadStarted { .. } => ("workload-started", Class::Workload),
-            Detail::WorkloadEnded { .. } => ("workload-ended", Class::Workload),
-            Detail::Fork { .. } => ("fork", Class::Process),
-            Detail::Exec { .. } => ("exec", Class::Process),
-            Detail::End { .. } => ("end", Class::Process),
+            Detail::Fork {} | Detail::Exec {} | Detail::End { .. } => Class::Process,
+            Detail::WorkloadStarted {} | Detail::WorkloadEnded { .. } => Class::Workload,
+            Detail::MonitorStarted { .. }
+            | Detail::MonitorStopped {}
+            | Detail::EventsLost { .. }
+            | Detail::ReadTimedOut { .. }
+            | Detail::OwnerDied {}
+            | Detail::ProcessKilled { .. }
+            | Detail::WorkloadDetached {}
+            | Detail::ProfileRemoved { .. }
+            | Detail::FindingCleared { .. } => Class::Notice,
+            _ => Class::Alert,
         }
     }
 

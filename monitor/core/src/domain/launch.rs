@@ -1,6 +1,5 @@
 //! How a workload came to run: its owner, the wrappers between them, and what they imply.
 
-use crate::domain::{Party, ProcessId, Text};
 use crate::prelude::*;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

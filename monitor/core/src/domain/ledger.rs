@@ -1,6 +1,5 @@
 //! Version 1 of the ledger. A field may be added with a default. Any other change needs a new version and a migration.
 
-use crate::domain::{Death, Launch, Moment, Party, ProcessId, Text, Throwaway, Verdict};
 use crate::prelude::*;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -53,8 +52,9 @@ pub struct SavedRemoval {
 }
 
 /// A workload's standing and phase in one word, as the ledger and the commands give them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum State {
     Owned,
     Detached,
@@ -68,12 +68,6 @@ impl State {
     pub const ALL: [State; 5] = [State::Owned, State::Detached, State::Suspected, State::Reaping, State::Condemned];
 
     pub fn name(self) -> &'static str {
-        match self {
-            State::Owned => "owned",
-            State::Detached => "detached",
-            State::Suspected => "suspected",
-            State::Reaping => "reaping",
-            State::Condemned => "condemned",
-        }
+        self.into()
     }
 }

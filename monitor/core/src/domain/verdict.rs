@@ -1,11 +1,11 @@
 //! Why the core decided as it did: the rule, its evidence, and how a process ended.
 
-use crate::domain::{Command, ProcessId, Text, signal_name};
 use crate::prelude::*;
 
 /// The rows of docs/rules.md. The discriminant is the row's number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Rule {
     Protected = 1,
     MaxAge = 2,
@@ -30,23 +30,7 @@ impl Rule {
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Rule::Protected => "protected",
-            Rule::MaxAge => "max-age",
-            Rule::PersonsBrowser => "persons-browser",
-            Rule::Service => "service",
-            Rule::ClientRemains => "client-remains",
-            Rule::LeftOnPurpose => "left-on-purpose",
-            Rule::OwnerDied => "owner-died",
-            Rule::DeadDaemon => "dead-daemon",
-            Rule::CleanExit => "clean-exit",
-            Rule::DetachedIdle => "detached-idle",
-            Rule::DaemonIdle => "daemon-idle",
-            Rule::Idle => "idle",
-            Rule::Suspected => "suspected",
-            Rule::Leftovers => "leftovers",
-            Rule::Operator => "operator",
-        }
+        self.into()
     }
 }
 

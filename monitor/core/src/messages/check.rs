@@ -2,7 +2,6 @@
 
 use core::net::SocketAddr;
 
-use crate::domain::{Moment, Placement, Port, ProcessId, Text, Throwaway};
 use crate::messages::{ChannelPlan, KnownSockets};
 use crate::prelude::*;
 

@@ -2,7 +2,6 @@
 
 use crate::Policy;
 use crate::catalogue::Program;
-use crate::domain::{Moment, Port, ProcessId, Signal, Text};
 use crate::messages::{CheckReport, Inspection, Victim};
 use crate::prelude::*;
 
@@ -82,7 +81,7 @@ pub enum Input {
     Tick,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Context {
     pub parent_pid: u32,
     pub uid: u32,

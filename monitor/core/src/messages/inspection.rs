@@ -3,7 +3,6 @@
 use core::net::SocketAddr;
 
 use crate::catalogue::{Classifier, Globs, Naming};
-use crate::domain::{Evidence, Moment, Placement, Port, ProcessId, TemporaryPath, Text, Throwaway};
 use crate::prelude::*;
 
 /// What never changes about a TCP socket, so that it can be looked up again without a scan.
@@ -64,6 +63,8 @@ pub struct InspectionRequest {
     /// Set when a verdict waits for the answer.
     pub trial: Option<ClientQuery>,
     pub profile: Option<ProfileQuery>,
+    /// For a trial: a profile that the browser would have to write to as it closes. It has to answer.
+    pub profile_to_save: Option<Text>,
     /// Set for a browser that is not headless.
     pub window: Option<WindowQuery>,
     /// Whose environment to search for the keep mark.

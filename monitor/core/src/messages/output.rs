@@ -1,7 +1,6 @@
 //! Everything that the core wants done.
 
 use crate::catalogue::Classifier;
-use crate::domain::{Event, LedgerContents, Port, ProcessId, Signal, Text, Throwaway};
 use crate::messages::{CheckRequest, Input, InspectionRequest, SignalResult};
 use crate::prelude::*;
 

@@ -1,6 +1,5 @@
 //! All that the rules may know about one workload.
 
-use crate::domain::{Evidence, WorkloadKind};
 use crate::host::Host;
 use crate::messages::{Channels, Unreadable};
 use crate::prelude::*;

@@ -1,6 +1,5 @@
 //! Rule 5: who could be a workload's client, which recent ones count, and which of them inherits it.
 
-use crate::domain::{Ending, ProcessId};
 use crate::host::Host;
 use crate::messages::{Channels, Client, ClientQuery};
 use crate::prelude::*;

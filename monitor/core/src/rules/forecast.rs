@@ -1,6 +1,5 @@
 //! What the rules would say if something came to pass, for `explain` and `tree`.
 
-use crate::domain::{Culprit, Death, Ending, Moment, SIGKILL, Text, Verdict};
 use crate::host::Host;
 use crate::messages::{Activity, Channels, Client};
 use crate::prelude::*;

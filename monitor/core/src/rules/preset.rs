@@ -1,7 +1,6 @@
 //! Rule 2 beyond the catalogue: the processes that only the `headless-server` preset takes for automation.
 
 use crate::catalogue::{Entry, Role, Traits};
-use crate::domain::{Launch, ProcessId, Text};
 use crate::host::Host;
 use crate::prelude::*;
 use crate::rules::protection;

@@ -1,6 +1,5 @@
 //! Rule 1: who is never signalled.
 
-use crate::domain::{Evidence, ProcessId};
 use crate::host::Host;
 use crate::prelude::*;
 use crate::workload::Workload;

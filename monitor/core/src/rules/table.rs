@@ -1,6 +1,5 @@
 //! One function for each row of docs/rules.md. The first that matches decides.
 
-use crate::domain::{Ending, Evidence, Rule, Text, Verdict};
 use crate::messages::{Activity, Client, Window};
 use crate::prelude::*;
 use crate::rules::Case;

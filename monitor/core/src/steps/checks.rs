@@ -2,7 +2,6 @@
 
 use crate::agenda::Timer;
 use crate::detectors::News;
-use crate::domain::{Moment, ProcessId};
 use crate::journal::IDLE;
 use crate::messages::{CheckReport, CheckRequest, Request, Vitals, VitalsRequest};
 use crate::prelude::*;

@@ -1,7 +1,6 @@
 //! What an operator can ask for: `keep`, `reap`, and a reload.
 
 use crate::agenda::Timer;
-use crate::domain::{ProcessId, State};
 use crate::journal::{IDLE, SUSPECTED};
 use crate::policy::Policy;
 use crate::prelude::*;

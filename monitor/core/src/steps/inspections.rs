@@ -3,7 +3,6 @@
 use crate::agenda::Timer;
 use crate::catalogue::Role;
 use crate::detectors::News;
-use crate::domain::{Detail, Event, Moment, Port, ProcessId, Text, Throwaway};
 use crate::host::Host;
 use crate::messages::*;
 use crate::prelude::*;
@@ -196,6 +195,7 @@ pub(super) fn inspection_of(host: &Host, workload: &Workload, trial: Option<Clie
         started: workload.started(),
         plan: workload.channel_plan(),
         profile,
+        profile_to_save: trial.as_ref().and(workload.gentle_closing()).and(workload.traits().profile.clone()),
         window: workload.window().map(|_| window_query(host, trial.as_ref())),
         trial,
         environments: marked.filter(|_| !workload.environment_is_read()).collect(),

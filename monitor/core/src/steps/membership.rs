@@ -3,7 +3,6 @@
 use crate::agenda::Timer;
 use crate::cleanup::PendingRemoval;
 use crate::detectors::{self, News};
-use crate::domain::{Detail, Ending, Evidence, Link, Moment, ProcessId, SavedWorkload};
 use crate::journal::{IDLE, SUSPECTED};
 use crate::messages::Request;
 use crate::prelude::*;

@@ -13,7 +13,6 @@ mod trials;
 use crate::agenda::{Agenda, Timer};
 use crate::cleanup::Cleanup;
 use crate::detectors::{self, Detector, News};
-use crate::domain::{Gauges, LedgerContents, Moment, ProcessId, State};
 use crate::host::Host;
 use crate::journal::{Finding, Journal};
 use crate::messages::{Input, Outputs, Request};

@@ -1,7 +1,6 @@
 //! Forks, execs, signals and exits.
 
 use crate::detectors::News;
-use crate::domain::{Command, Culprit, Detail, Ending, Event, Moment, ProcessId, SIGKILL, Subject};
 use crate::messages::{Context, Invocation, Request, Sender};
 use crate::prelude::*;
 use crate::steps::Core;

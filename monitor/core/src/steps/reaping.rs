@@ -4,12 +4,11 @@
 use bytesize::ByteSize;
 
 use crate::agenda::Timer;
-use crate::domain::{Detail, Moment, ProcessId, Signal, Text, Verdict, signal_name};
-use crate::messages::{HeldProcess, Order, Sender, SignalResult, Victim};
+use crate::messages::{HeldProcess, Order, Request, Sender, SignalResult, Victim};
 use crate::prelude::*;
 use crate::rules::protection;
 use crate::steps::Core;
-use crate::workload::Workload;
+use crate::workload::{Standing, Workload};
 
 /// From a first, gentler signal to SIGKILL, and from SIGKILL to giving up on what is stuck in the kernel.
 const GRACE: Duration = Duration::from_secs(5);
@@ -47,12 +46,17 @@ impl Core {
 
     /// Rule 1 can come to apply after the verdict. A process that is only unknown as yet just holds the reap up.
     pub(super) fn cancel_reaps_of_the_protected(&mut self) {
-        let is_known = |id| self.host.tree.get(id).is_some_and(|it| it.image.is_some());
-        let protected = self.reaping().filter(|workload| {
-            protection::protected_among(&self.host, workload.members().iter().copied().collect()).is_some_and(is_known)
-        });
-        for id in protected.map(Workload::id).collect::<Vec<_>>() {
+        let protected_in = |workload: &Workload| {
+            let found = protection::protected_among(&self.host, workload.members().iter().copied().collect())?;
+            self.host.tree.get(found)?.image.as_ref().map(|_| (workload.id(), found.pid))
+        };
+        for (id, pid) in self.reaping().filter_map(protected_in).collect::<Vec<_>>() {
+            let verdict = Verdict { rule: Rule::Protected, evidence: vec![Evidence::ProtectedProcess { pid }] };
             self.cancel_reap(id);
+            self.agenda.request(Request::Warn(Text::new(format!("stopped reaping pid {}: {verdict}", id.pid))));
+            if self.host.workloads.get(id).is_some_and(|it| it.standing() == Standing::Detached) {
+                self.detach(id, verdict);
+            }
         }
     }
 

@@ -2,7 +2,6 @@
 
 use crate::catalogue::Traits;
 use crate::cleanup::PendingRemoval;
-use crate::domain::{Ending, Moment, ProcessId, SavedRemoval, SavedWorkload, State, Subject, Text};
 use crate::policy::Inheritance;
 use crate::prelude::*;
 use crate::rules::preset;

@@ -1,7 +1,6 @@
 //! Sweeps of procfs, which fill the tree at the start and repair it when the probes have missed something.
 
 use crate::agenda::Timer;
-use crate::domain::{Detail, Event, LossStage, Moment, ProcessId};
 use crate::messages::{Request, Sighting, Snapshot};
 use crate::prelude::*;
 use crate::steps::Core;

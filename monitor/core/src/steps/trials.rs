@@ -1,7 +1,6 @@
 //! From a cause to a verdict. No workload is reaped without a fresh inspection of who is using it.
 
 use crate::agenda::Timer;
-use crate::domain::*;
 use crate::host::Host;
 use crate::messages::{Channels, Client, Unreadable};
 use crate::prelude::*;
@@ -167,7 +166,7 @@ impl Core {
         );
     }
 
-    fn detach(&mut self, id: ProcessId, verdict: Verdict) {
+    pub(super) fn detach(&mut self, id: ProcessId, verdict: Verdict) {
         self.set_links(id, Vec::new());
         let Some(workload) = self.host.workloads.get_mut(id) else { return };
         workload.spare_as(Standing::Detached, verdict.clone());

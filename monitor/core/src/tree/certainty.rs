@@ -1,6 +1,5 @@
 //! How far the tree can be trusted: what was lost, and whether a sweep has made up for it.
 
-use crate::domain::{Moment, ProcessId};
 use crate::prelude::*;
 
 #[derive(Debug, Default)]

@@ -1,7 +1,6 @@
 //! Reads from the tree who started a workload, and through which wrappers.
 
 use crate::catalogue::{Image, Role, Traits};
-use crate::domain::{Launch, Link, Party, ProcessId, Text};
 use crate::prelude::*;
 use crate::tree::Tree;
 

@@ -9,7 +9,6 @@ pub use self::certainty::Certainty;
 pub(crate) use self::launch::note_owner_role;
 pub use self::process::Process;
 pub(crate) use self::updates::Seen;
-use crate::domain::{Moment, Party, ProcessId, Subject};
 use crate::prelude::*;
 
 const MAX_LIVE: usize = 131_072;

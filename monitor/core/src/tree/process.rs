@@ -1,14 +1,13 @@
 //! One process: where it came from, what it runs, and how it ended.
 
 use crate::catalogue::{Image, Role, Traits};
-use crate::domain::{Command, Culprit, Ending, FAULT_SIGNALS, Moment, ProcessId, Text};
 use crate::messages::Context;
 use crate::prelude::*;
 
 const MAX_HISTORY: usize = 8;
 
 /// Only the tree changes one.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Process {
     /// Who forked it if `seen_born`, and otherwise its parent when first seen.
     pub creator: Option<ProcessId>,
@@ -44,27 +43,7 @@ pub struct Process {
 
 impl Process {
     pub(super) fn new(creator: Option<ProcessId>, context: Context, born: Moment) -> Process {
-        Process {
-            creator,
-            seen_born: false,
-            may_lack_an_exec: false,
-            skips_generations: false,
-            has_executed: false,
-            forked_by_command_string: false,
-            has_left: false,
-            watched: false,
-            exited: false,
-            context,
-            born,
-            running_since: born,
-            last_record: Moment(0),
-            image: None,
-            history: Vec::new(),
-            detacher: None,
-            workload: None,
-            last_signal: None,
-            end: None,
-        }
+        Process { creator, context, born, running_since: born, ..Process::default() }
     }
 
     /// False if its program is not known.

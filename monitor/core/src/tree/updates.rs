@@ -1,7 +1,6 @@
 //! How kernel records and sweeps change a process.
 
 use crate::catalogue::{Classifier, Image, Role};
-use crate::domain::{Culprit, Ending, Moment, ProcessId};
 use crate::messages::{Context, Sighting};
 use crate::prelude::*;
 use crate::tree::{Process, Tree};

@@ -1,6 +1,5 @@
 //! Where a workload's control channels are: its ports, and the sockets that were last found there.
 
-use crate::domain::{DeadPeer, Port, Text};
 use crate::messages::{ChannelPlan, KnownSockets};
 use crate::prelude::*;
 use crate::workload::Workload;

@@ -6,7 +6,6 @@
 //!   └──────────────────────^                  ^────── cancel_reap ─────┘
 //! ```
 
-use crate::domain::*;
 use crate::prelude::*;
 use crate::workload::Workload;
 use crate::workload::reap::Reap;

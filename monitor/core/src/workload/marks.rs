@@ -1,7 +1,6 @@
 //! Keep marks and hand-offs. They belong to the process, so they wait here while a change of config or of program
 //! leaves it in no workload, and apply again if it becomes one.
 
-use crate::domain::{Evidence, ProcessId, SavedWorkload, State};
 use crate::prelude::*;
 use crate::workload::Workload;
 use crate::workload::registry::MAX_PER_USER;

@@ -18,7 +18,6 @@ pub use self::registry::Workloads;
 pub use self::usage::{Streak, Usage};
 pub(crate) use self::visits::Visit;
 use crate::catalogue::{Entry, Image, Role, Traits};
-use crate::domain::*;
 use crate::messages::{Inspection, Window};
 use crate::prelude::*;
 use crate::tree;

@@ -1,7 +1,6 @@
 //! What is known of a browser's profile, and what follows from it for the way that the browser is closed.
 
 use crate::catalogue::{Closing, Naming};
-use crate::domain::{Moment, ProcessId, Rule, TemporaryPath, Throwaway};
 use crate::prelude::*;
 use crate::workload::Workload;
 
@@ -67,7 +66,7 @@ impl Workload {
     }
 
     /// How to close it, if anyone could want what it has not yet written to its profile.
-    pub(super) fn gentle_closing(&self) -> Option<Closing> {
+    pub(crate) fn gentle_closing(&self) -> Option<Closing> {
         let may_be_used_again = self.throwaway().is_none() || self.traits.has_ambiguous_profile();
         self.traits.closing.filter(|_| may_be_used_again && self.main_ending.is_none())
     }

@@ -1,6 +1,5 @@
 //! How far the reaping of one workload has come.
 
-use crate::domain::{Moment, ProcessId, Signal};
 use crate::prelude::*;
 
 #[derive(Clone, Debug)]

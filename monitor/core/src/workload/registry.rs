@@ -1,6 +1,5 @@
 //! All workloads, and the ways to find one: by id, by owner or wrapper, and by port.
 
-use crate::domain::{DeadPeer, Link, Port, ProcessId};
 use crate::prelude::*;
 use crate::workload::Workload;
 

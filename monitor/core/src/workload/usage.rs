@@ -1,6 +1,5 @@
 //! When a workload was last used, and by whom.
 
-use crate::domain::{Moment, ProcessId};
 use crate::messages::{Activity, Connection, Vitals};
 use crate::prelude::*;
 use crate::workload::Workload;

@@ -1,6 +1,5 @@
 //! Who has lately opened a connection to a workload's port, however briefly.
 
-use crate::domain::{Moment, ProcessId};
 use crate::prelude::*;
 
 /// For this long after it opened, a connection counts as a client at a death.

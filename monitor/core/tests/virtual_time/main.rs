@@ -1,10 +1,11 @@
 //! The core in virtual time, against a made-up kernel.
 
-mod driver;
+mod daemons;
 mod listeners;
 mod preset;
 mod procfs;
 mod replay;
+mod runner;
 mod simulation;
 mod timing;
 mod verdicts;

@@ -4,23 +4,23 @@ use std::time::Duration;
 
 use monitor_core::Policy;
 
-use crate::driver::{Driver, with_preset};
+use crate::runner::{Runner, with_preset};
 use crate::world::INIT;
 
 /// Starts each program as a child of the one before, lets them age, and returns those that a sweep signals.
 fn victims<'a>(chain: &[&'a str], seconds: u64) -> Vec<&'a str> {
-    let mut driver = Driver::new(Policy { max_age: Some(Duration::from_hours(1)), ..with_preset() });
-    let mut ids = vec![driver.world.spawn(INIT, "sshd")];
+    let mut runner = Runner::new(Policy { max_age: Some(Duration::from_hours(1)), ..with_preset() });
+    let mut ids = vec![runner.world.spawn(INIT, "sshd")];
     for line in chain {
-        ids.push(driver.world.spawn(*ids.last().unwrap(), line));
+        ids.push(runner.world.spawn(*ids.last().unwrap(), line));
     }
-    driver.world.pass(Duration::from_secs(seconds));
-    driver.mode.one_off = true;
-    driver.mode.with_probes = false;
-    driver.start();
-    driver.run_for(Duration::from_secs(20));
-    assert!(!driver.signalled.contains(&ids[0]));
-    chain.iter().zip(&ids[1..]).filter(|(_, id)| driver.signalled.contains(id)).map(|(line, _)| *line).collect()
+    runner.world.pass(Duration::from_secs(seconds));
+    runner.mode.one_off = true;
+    runner.mode.with_probes = false;
+    runner.start();
+    runner.run_for(Duration::from_secs(20));
+    assert!(!runner.signalled.contains(&ids[0]));
+    chain.iter().zip(&ids[1..]).filter(|(_, id)| runner.signalled.contains(id)).map(|(line, _)| *line).collect()
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use monitor_core::domain::{Moment, Port};
 use monitor_core::{Core, Inheritance, Input, Outputs, Policy};
 
-use crate::driver::{Driver, MINUTE, Observer, defaults, with_preset};
+use crate::runner::{MINUTE, Observer, Runner, defaults, with_preset};
 use crate::world::{FAILED, INIT};
 
 #[derive(Default)]
@@ -24,28 +24,28 @@ impl Observer for Transcript {
 
 #[test]
 fn inputs_that_are_read_back_from_json_give_the_same_events_and_orders() {
-    let mut driver = Driver::observed(defaults(), Transcript::default());
-    let mut fresh = Core::new(defaults(), driver.mode.clone(), Inheritance::default(), driver.world.now);
-    driver.start();
-    let [(first, orphan), (second, kept), (_, aged)] = [(); 3].map(|()| driver.script_with_browser());
-    driver.world.ports.insert(aged, Port { namespace: 1, number: 9222 });
-    driver.world.is_full = true;
-    let stray = driver.world.spawn(INIT, "node puppeteer.js");
-    driver.world.is_full = false;
-    driver.run_for(MINUTE);
-    driver.world.connect(stray, aged);
-    assert_eq!(driver.give(Input::Keep { workload: kept, keep: true }).refusal, None);
-    driver.world.exit(first, FAILED);
-    driver.world.kill(second, INIT);
-    driver.run_for(MINUTE);
-    driver.reload(Policy { max_age: Some(MINUTE), ..with_preset() });
-    driver.run_for(MINUTE);
-    assert_eq!((driver.signalled, driver.removed), (vec![orphan, aged, stray], vec![orphan]));
+    let mut runner = Runner::observed(defaults(), Transcript::default());
+    let mut fresh = Core::new(defaults(), runner.mode.clone(), Inheritance::default(), runner.world.now);
+    runner.start();
+    let [(first, orphan), (second, kept), (_, aged)] = [(); 3].map(|()| runner.script_with_browser());
+    runner.world.ports.insert(aged, Port { namespace: 1, number: 9222 });
+    runner.world.is_full = true;
+    let stray = runner.world.spawn(INIT, "node puppeteer.js");
+    runner.world.is_full = false;
+    runner.run_for(MINUTE);
+    runner.world.connect(stray, aged);
+    assert_eq!(runner.give(Input::Keep { workload: kept, keep: true }).refusal, None);
+    runner.world.exit(first, FAILED);
+    runner.world.kill(second, INIT);
+    runner.run_for(MINUTE);
+    runner.reload(Policy { max_age: Some(MINUTE), ..with_preset() });
+    runner.run_for(MINUTE);
+    assert_eq!((runner.signalled, runner.removed), (vec![orphan, aged, stray], vec![orphan]));
 
     let mut replayed = Transcript::default();
-    for line in &driver.observer.inputs {
+    for line in &runner.observer.inputs {
         let (at, input) = serde_json::from_str(line).unwrap();
         replayed.outputs(&fresh.step(at, input));
     }
-    assert_eq!(replayed.outputs, driver.observer.outputs);
+    assert_eq!(replayed.outputs, runner.observer.outputs);
 }

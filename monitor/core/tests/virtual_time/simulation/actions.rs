@@ -10,7 +10,7 @@ use super::episodes::{Action, EPISODES, WEIGHTS};
 use super::liveness;
 use super::programs::*;
 use super::truth::Truth;
-use crate::driver::{Driver, MINUTE};
+use crate::runner::{MINUTE, Runner};
 use crate::world::{FAILED, INIT, KILLED, UID};
 
 /// Most histories are short, since a step costs more the more processes there are.
@@ -20,7 +20,7 @@ const STEPS_OF_A_LONG_ONE: usize = 60;
 const PID_MAX: u32 = 24;
 
 pub struct History {
-    pub driver: Driver<Truth>,
+    pub runner: Runner<Truth>,
     /// When, what, to whom, and a detail.
     pub story: Vec<(Moment, &'static str, ProcessId, String)>,
     is_told: bool,
@@ -55,17 +55,17 @@ impl History {
             4.. => PROGRAMS.iter().find(|it| it.is(Fact::Custom)).unwrap(),
             _ => random.choice(PROGRAMS).unwrap(),
         };
-        let mut driver = Driver::observed(config.policy(), Truth::new(config));
-        driver.observer.add_procwarden(driver.mode.own);
-        driver.world.pid_max = PID_MAX;
-        driver.oversleeps = true;
-        driver.start();
-        driver.run_for(Duration::ZERO);
-        driver.observer.rested(&driver.world);
+        let mut runner = Runner::observed(config.policy(), Truth::new(config));
+        runner.observer.add_procwarden(runner.mode.own);
+        runner.world.pid_max = PID_MAX;
+        runner.oversleeps = true;
+        runner.start();
+        runner.run_for(Duration::ZERO);
+        runner.observer.rested(&runner.world);
         let (has_faults, has_reloads, has_hours) = (random.bool(), random.u8(..5) < 3, random.u8(..4) == 0);
         let (has_marks, story) = (random.bool() || setting >= 3, Vec::new());
         let mut history = History {
-            driver,
+            runner,
             story,
             is_told,
             random,
@@ -89,7 +89,7 @@ impl History {
         }
         for _ in 0..if self.random.u8(..16) == 0 { STEPS_OF_A_LONG_ONE } else { STEPS } {
             let pause = self.random.choice([1, 200, 3000, 15_000, 300_000]).unwrap();
-            self.driver.world.pass(Duration::from_micros(pause));
+            self.runner.world.pass(Duration::from_micros(pause));
             let action = self.next_action();
             self.act(action);
             if self.random.u8(..3) == 0 {
@@ -97,35 +97,35 @@ impl History {
             }
 
             for _ in 0..self.random.u8(..4) * u8::from(!matches!(action, Action::Inspect)) {
-                if self.random.bool() { self.driver.work() } else { self.turn() }
+                if self.random.bool() { self.runner.work() } else { self.turn() }
             }
         }
         self.rest(MINUTE);
-        let idle_since = self.has_hours.then_some(self.driver.world.now);
+        let idle_since = self.has_hours.then_some(self.runner.world.now);
         if self.has_hours {
             self.rest(IDLE_AFTER + CHECK_EVERY * 3);
         }
-        liveness::check(&mut self.driver, idle_since);
+        liveness::check(&mut self.runner, idle_since);
     }
 
     fn tell(&mut self, what: &'static str, id: ProcessId, detail: &dyn std::fmt::Debug) {
-        self.driver.observer.count(what);
+        self.runner.observer.count(what);
         if self.is_told {
             let fault = if self.is_missed() { " (missed)" } else { "" };
-            self.story.push((self.driver.world.now, what, id, format!("{detail:?}{fault}")));
+            self.story.push((self.runner.world.now, what, id, format!("{detail:?}{fault}")));
         }
     }
 
     fn is_missed(&self) -> bool {
-        self.driver.world.is_full || self.driver.core.is_none()
+        self.runner.world.is_full || self.runner.core.is_none()
     }
 
     fn program_of(&self, id: ProcessId) -> &'static Program {
-        self.driver.observer.processes[&id].program
+        self.runner.observer.processes[&id].program
     }
 
     fn pick(&mut self, suits: impl Fn(&Program) -> bool) -> Option<ProcessId> {
-        let (world, own) = (&self.driver.world, self.driver.mode.own);
+        let (world, own) = (&self.runner.world, self.runner.mode.own);
         let running = world.live.values().copied().filter(|id| *id != INIT && *id != own && world.is_running(*id));
         let suitable: Vec<_> = running.filter(|id| suits(self.program_of(*id))).collect();
         self.focus.filter(|it| suitable.contains(it)).or_else(|| self.random.choice(suitable))
@@ -134,8 +134,8 @@ impl History {
     /// One whose end calls for a verdict.
     fn pick_launcher(&mut self) -> Option<ProcessId> {
         let root = self.pick(Program::is_main)?;
-        let launcher = *self.random.choice(&self.driver.observer.workloads[&root].launchers)?;
-        (launcher != INIT && self.driver.world.is_running(launcher)).then_some(launcher)
+        let launcher = *self.random.choice(&self.runner.observer.workloads[&root].launchers)?;
+        (launcher != INIT && self.runner.world.is_running(launcher)).then_some(launcher)
     }
 
     fn pick_program(&mut self, suits: impl Fn(&Program) -> bool) -> &'static Program {
@@ -178,7 +178,7 @@ impl History {
 
     /// None if there is nobody to do it to, or this history has none of its kind.
     fn act(&mut self, action: Action) -> Option<()> {
-        let is_up = self.driver.core.is_some();
+        let is_up = self.runner.core.is_some();
         let can_connect = |it: &Program| !it.is_main() && it.kind != Kind::Helper;
         match action {
             Action::Start => {
@@ -202,7 +202,7 @@ impl History {
             Action::Relaunch => self.relaunch()?,
             Action::Spawn => self.pick(|_| true).map(|id| self.spawn_any(id))?,
             Action::SpawnBelowNewest => {
-                let Driver { world, observer, .. } = &self.driver;
+                let Runner { world, observer, .. } = &self.runner;
                 let newest = world.live.values().copied().max_by_key(|it| observer.processes[it].born);
                 self.spawn_any(newest.filter(|it| world.is_running(*it) && observer.processes[it].born > Moment(0))?);
             }
@@ -215,12 +215,12 @@ impl History {
             Action::EndLauncher(status) => self.pick_launcher().map(|id| self.end(id, status))?,
             Action::EndClient => {
                 let server = self.pick(Program::is_main)?;
-                let world = &self.driver.world;
+                let world = &self.runner.world;
                 let holders = world.channels.iter().filter(|it| it.server == server).flat_map(|it| &it.holders);
                 let client = holders.copied().find(|it| *it != INIT && world.is_running(*it))?;
                 self.end(client, None);
             }
-            Action::FinishDying => self.driver.world.finish_the_dying(),
+            Action::FinishDying => self.runner.world.finish_the_dying(),
             Action::Connect => {
                 self.pick(can_connect).zip(self.pick(Program::is_main)).map(|(a, b)| self.connect(a, b))?
             }
@@ -228,10 +228,10 @@ impl History {
             Action::Use => self.pick(can_connect).map(|id| self.use_channels(id))?,
             Action::Command if is_up && self.has_marks => self.command(),
             Action::Reload if is_up && self.has_reloads => self.reload(),
-            Action::Answer if is_up => self.driver.run_for(Duration::ZERO),
+            Action::Answer if is_up => self.runner.run_for(Duration::ZERO),
             Action::Inspect => {
                 self.turn();
-                (0..3).for_each(|_| self.driver.work());
+                (0..3).for_each(|_| self.runner.work());
             }
             Action::Rest => self.rest(MINUTE),
             Action::LongRest if self.has_hours => {
@@ -241,14 +241,14 @@ impl History {
             Action::FillRing if self.has_faults => self.fill_ring(),
             Action::Crash if self.has_faults && is_up => {
                 self.tell("crashes", INIT, &());
-                self.driver.crash();
+                self.runner.crash();
             }
             Action::Hang if self.has_faults => {
                 let id = self.pick(Program::is_main)?;
                 self.tell("inspections that time out", id, &());
-                self.driver.world.hung.insert(id);
-                self.driver.observer.workloads.get_mut(&id)?.was_hung = true;
-                self.driver.observer.calm_since = None;
+                self.runner.world.hung.insert(id);
+                self.runner.observer.workloads.get_mut(&id)?.was_hung = true;
+                self.runner.observer.calm_since = None;
             }
             _ => return None,
         }
@@ -259,11 +259,11 @@ impl History {
         match status.or_else(|| self.random.choice([0, FAILED, KILLED])).unwrap() {
             KILLED => {
                 self.tell("kills", id, &());
-                self.driver.world.kill(id, INIT);
+                self.runner.world.kill(id, INIT);
             }
             status => {
                 self.tell("exits", id, &status);
-                self.driver.world.exit(id, status);
+                self.runner.world.exit(id, status);
             }
         }
     }
@@ -271,7 +271,7 @@ impl History {
     /// A browser closes, and its launcher starts another on the same profile while that is still fresh.
     fn relaunch(&mut self) -> Option<()> {
         let first = self.pick(|it| it.is(Fact::Throwaway))?;
-        let Driver { world, observer, .. } = &self.driver;
+        let Runner { world, observer, .. } = &self.runner;
         let (process, creator) = (&observer.processes[&first], world.tasks[&first].creator?);
         let (program, profile) = (process.program, observer.workloads[&first].profile);
         let is_possible = world.is_running(creator) && world.now.since(profile.started()) < MINUTE;
@@ -291,15 +291,15 @@ impl History {
 
     fn visit(&mut self, client: ProcessId, server: ProcessId) {
         self.connect(client, server);
-        if let Some(channel) = self.driver.world.channels.last_mut().filter(|it| it.server == server && !it.is_pipe) {
+        if let Some(channel) = self.runner.world.channels.last_mut().filter(|it| it.server == server && !it.is_pipe) {
             channel.holders.clear();
         }
     }
 
     /// A victim may change between being named and being held.
     fn turn(&mut self) {
-        let victims = self.driver.name_victims();
-        let victim = self.random.choice(&victims).map(|it| it.id).filter(|id| self.driver.world.is_running(*id));
+        let victims = self.runner.name_victims();
+        let victim = self.random.choice(&victims).map(|it| it.id).filter(|id| self.runner.world.is_running(*id));
         if let Some(id) = victim.filter(|_| self.random.u8(..3) == 0) {
             if self.has_faults && self.random.bool() {
                 self.fill_ring();
@@ -307,12 +307,12 @@ impl History {
             self.tell("changes of a named victim", id, &());
             if self.random.bool() { self.exec_any(id) } else { self.spawn_any(id) }
         }
-        self.driver.signal(victims);
+        self.runner.signal(victims);
     }
 
     fn fork(&mut self, creator: ProcessId, shares_channels: bool) -> Option<ProcessId> {
         let is_missed = self.is_missed();
-        let Driver { world, observer, .. } = &mut self.driver;
+        let Runner { world, observer, .. } = &mut self.runner;
         let pid = world.free_id()?.pid;
         if world.tasks.keys().any(|it| it.pid == pid) {
             observer.count("reused pids");
@@ -324,7 +324,7 @@ impl History {
     }
 
     fn spawn_any(&mut self, creator: ProcessId) {
-        let (own, root) = (self.program_of(creator), self.driver.observer.processes[&creator].root);
+        let (own, root) = (self.program_of(creator), self.runner.observer.processes[&creator].root);
         let program = match own.kind {
             Kind::Driver | Kind::Daemon if self.has_marks && self.random.u8(..10) == 0 => PRECIOUS,
             Kind::Daemon => DAEMONS_BROWSER,
@@ -343,12 +343,12 @@ impl History {
     fn spawn(&mut self, creator: ProcessId, program: &'static Program) -> Option<ProcessId> {
         // A driver acts only on a command, which comes over a brief connection.
         if self.program_of(creator).drives() {
-            let starter = self.driver.world.tasks[&creator].creator.filter(|it| self.driver.world.is_running(*it));
+            let starter = self.runner.world.tasks[&creator].creator.filter(|it| self.runner.world.is_running(*it));
             self.visit(starter.unwrap_or(INIT), creator);
         }
         let child = self.fork(creator, false)?;
         if self.has_faults && self.random.u8(..30) == 0 {
-            if self.driver.world.is_full { self.driver.world.is_full = false } else { self.fill_ring() }
+            if self.runner.world.is_full { self.runner.world.is_full = false } else { self.fill_ring() }
         }
         self.exec(child, program);
         if program.kind == Kind::Nohup && self.random.u8(..4) > 0 {
@@ -360,7 +360,7 @@ impl History {
 
     /// What has been a workload, or has children, becomes only an ordinary program.
     fn exec_any(&mut self, id: ProcessId) {
-        let process = &self.driver.observer.processes[&id];
+        let process = &self.runner.observer.processes[&id];
         let is_fresh = !process.has_forked && process.automation_since.is_none();
         if is_fresh || !matches!(process.program.kind, Kind::Shell | Kind::Supervisor) {
             let program = self.pick_program(|it| it.kind == Kind::Plain || (is_fresh && it.kind != Kind::Helper));
@@ -378,7 +378,7 @@ impl History {
         if program.kind == Kind::Browser {
             line = line.replace('@', THROWAWAY_ARGUMENT).replace('#', &profile.to_string());
         }
-        let Driver { world, observer, .. } = &mut self.driver;
+        let Runner { world, observer, .. } = &mut self.runner;
         world.exec(id, &line);
         observer.executed(world, id, program, is_missed);
         if profile != id {
@@ -399,25 +399,25 @@ impl History {
             world.record(Input::Listening(id));
         }
         self.tell("execs", id, &line);
-        if self.program_of(creator).drives() || (self.driver.world.is_running(creator) && self.random.u8(..3) == 0) {
+        if self.program_of(creator).drives() || (self.runner.world.is_running(creator) && self.random.u8(..3) == 0) {
             self.connect(creator, id);
         }
     }
 
     fn connect(&mut self, client: ProcessId, server: ProcessId) {
-        if self.driver.world.ports.contains_key(&server) {
+        if self.runner.world.ports.contains_key(&server) {
             self.tell("connections", client, &format_args!("{server}"));
-            self.driver.world.connect(client, server);
+            self.runner.world.connect(client, server);
         }
     }
 
     fn use_channels(&mut self, client: ProcessId) {
         if self.random.bool() {
             self.tell("hang-ups", client, &());
-            return self.driver.world.hang_up(client);
+            return self.runner.world.hang_up(client);
         }
         self.tell("commands to browsers", client, &());
-        let world = &mut self.driver.world;
+        let world = &mut self.runner.world;
         for channel in world.channels.iter_mut().filter(|it| it.holders.contains(&client)) {
             channel.commands += 1;
             channel.last_use = world.now;
@@ -433,21 +433,21 @@ impl History {
         };
         let Some(id) = target.or_else(|| self.pick(Program::is_main)) else { return };
         if choice == 9 {
-            if self.driver.give(Input::Reap { workload: id, uid: UID }).refusal.is_none() {
+            if self.runner.give(Input::Reap { workload: id, uid: UID }).refusal.is_none() {
                 self.tell("reap commands", id, &());
-                self.driver.observer.workloads.get_mut(&id).unwrap().is_requested = true;
+                self.runner.observer.workloads.get_mut(&id).unwrap().is_requested = true;
             }
             return;
         }
-        let keep = self.driver.observer.processes[&id].keep.is_none() || self.random.u8(..3) == 0;
-        if self.driver.give(Input::Keep { workload: id, keep }).refusal.is_none() {
+        let keep = self.runner.observer.processes[&id].keep.is_none() || self.random.u8(..3) == 0;
+        if self.runner.give(Input::Keep { workload: id, keep }).refusal.is_none() {
             self.tell(if keep { "keeps" } else { "keeps undone" }, id, &());
-            self.driver.observer.kept(&self.driver.world, id, keep);
+            self.runner.observer.kept(&self.runner.world, id, keep);
         }
     }
 
     fn reload(&mut self) {
-        let mut config = self.driver.observer.config;
+        let mut config = self.runner.observer.config;
         let (what, setting) = match if self.random.u8(..3) == 0 { self.random.u8(..5) } else { self.setting } {
             0 => ("reloads of dry_run", &mut config.dry_run),
             1 => ("reloads of max_age", &mut config.max_age),
@@ -458,21 +458,21 @@ impl History {
         *setting = !*setting;
         self.tell(what, INIT, &config);
         // What was recorded before the reload is taken in under the old config.
-        self.driver.reload(config.policy());
-        self.driver.observer.reloaded(self.driver.world.now, config);
+        self.runner.reload(config.policy());
+        self.runner.observer.reloaded(self.runner.world.now, config);
     }
 
     fn fill_ring(&mut self) {
         self.tell("losses of records", INIT, &());
-        self.driver.world.is_full = true;
-        self.driver.observer.calm_since = None;
+        self.runner.world.is_full = true;
+        self.runner.observer.calm_since = None;
     }
 
     fn recover(&mut self) {
-        self.driver.world.is_full = false;
-        if self.driver.core.is_none() {
-            self.driver.start();
-            self.driver.observer.restarted(&self.driver.world, self.driver.saved_as_of);
+        self.runner.world.is_full = false;
+        if self.runner.core.is_none() {
+            self.runner.start();
+            self.runner.observer.restarted(&self.runner.world, self.runner.saved_as_of);
             self.tell("restarts", INIT, &());
         }
     }
@@ -480,11 +480,11 @@ impl History {
     fn rest(&mut self, span: Duration) {
         self.recover();
         self.tell(if span > IDLE_AFTER { "rests of over an hour" } else { "rests" }, INIT, &span);
-        self.driver.run_for(Duration::from_secs(1));
-        self.driver.world.hung.clear();
-        self.driver.run_for(span);
+        self.runner.run_for(Duration::from_secs(1));
+        self.runner.world.hung.clear();
+        self.runner.run_for(span);
         // The daemon oversleeps, so what fell due last has its own time to finish.
-        self.driver.run_for(Duration::from_secs(20));
-        self.driver.observer.rested(&self.driver.world);
+        self.runner.run_for(Duration::from_secs(20));
+        self.runner.observer.rested(&self.runner.world);
     }
 }

@@ -4,19 +4,19 @@ use monitor_core::domain::{Moment, ProcessId};
 
 use super::programs::{Fact, Kind};
 use super::truth::Truth;
-use crate::driver::Driver;
+use crate::runner::Runner;
 use crate::world::{FAILED, World};
 
 pub const DUTIES: [&str; 6] =
     ["due: rule 2", "due: rule 14", "due: rule 7", "due: rule 10", "due: rule 11", "due: removal"];
 
 /// `idle_since` is when the history's last hours began, if it ends with some in which nothing happens.
-pub fn check(driver: &mut Driver<Truth>, idle_since: Option<Moment>) {
-    assert!(driver.core().is_settled(), "a trial, a reap or a removal never ends");
-    let known = driver.core().host().tree.live().map(|(id, _)| id);
-    assert!(known.eq(driver.world.live.values().copied()), "the tree is wrong");
+pub fn check(runner: &mut Runner<Truth>, idle_since: Option<Moment>) {
+    assert!(runner.core().is_settled(), "a trial, a reap or a removal never ends");
+    let known = runner.core().host().tree.live().map(|(id, _)| id);
+    assert!(known.eq(runner.world.live.values().copied()), "the tree is wrong");
 
-    let (truth, world) = (&driver.observer, &driver.world);
+    let (truth, world) = (&runner.observer, &runner.world);
     let mut done = Vec::new();
     for root in truth.workloads.keys().copied().filter(|root| is_undisturbed(truth, world, *root)) {
         let has_ended = !world.live.values().any(|id| truth.processes[id].root == Some(root));
@@ -25,12 +25,12 @@ pub fn check(driver: &mut Driver<Truth>, idle_since: Option<Moment>) {
             done.push(duty);
         }
         if has_ended && removal_is_due(truth, world, root, idle_since) {
-            assert!(driver.removed.contains(&root), "the profile of {root} was not removed");
+            assert!(runner.removed.contains(&root), "the profile of {root} was not removed");
             done.push("due: removal");
         }
     }
     for duty in done {
-        driver.observer.count(duty);
+        runner.observer.count(duty);
     }
 }
 

@@ -25,7 +25,7 @@ fn print_story(seed: u64) {
     let mut history = History::new(seed, true);
     let _ = catch_unwind(AssertUnwindSafe(|| history.run()));
     let acts = history.story.iter().map(|(at, what, id, detail)| (*at, format!("{id} {what}: {detail}")));
-    let logged = history.driver.events.iter().map(|event| (event.at, format!("    log: {}", event.message)));
+    let logged = history.runner.events.iter().map(|event| (event.at, format!("    log: {}", event.message)));
     let mut lines: Vec<_> = acts.chain(logged).collect();
     lines.sort_by_key(|(at, _)| *at);
     for (at, line) in lines {
@@ -45,7 +45,7 @@ fn the_simulation_finds_no_wrong_kill_no_wrong_removal_and_no_missed_duty() {
             eprintln!("seed {seed} fails");
             failed.push(seed);
         }
-        for (what, count) in history.driver.observer.counts {
+        for (what, count) in history.runner.observer.counts {
             *counts.entry(what).or_default() += count;
         }
     }

@@ -10,7 +10,7 @@ use monitor_core::messages::RemovalRequest;
 
 use super::programs::{CHECK_EVERY, Fact, IDLE_AFTER, Kind, MAX_AGE};
 use super::truth::{Truth, Workload};
-use crate::driver::{MINUTE, Observer};
+use crate::runner::{MINUTE, Observer};
 use crate::world::{Channel, End, FAILED, World};
 
 /// Something that a rule reaps for.

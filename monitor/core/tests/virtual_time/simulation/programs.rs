@@ -6,7 +6,7 @@ use std::time::Duration;
 use monitor_core::Policy;
 use monitor_core::catalogue::{Catalogue, Classifier};
 
-use crate::driver::{classifier, defaults};
+use crate::runner::{classifier, defaults};
 
 pub const IDLE_AFTER: Duration = Duration::from_hours(1);
 pub const CHECK_EVERY: Duration = Duration::from_mins(15);

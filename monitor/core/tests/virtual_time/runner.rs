@@ -39,7 +39,7 @@ pub trait Observer {
 
 impl Observer for () {}
 
-pub struct Driver<O = ()> {
+pub struct Runner<O = ()> {
     pub world: World,
     pub observer: O,
     pub policy: Policy,
@@ -61,23 +61,23 @@ pub struct Driver<O = ()> {
     answers: VecDeque<Input>,
 }
 
-impl Driver {
-    pub fn new(policy: Policy) -> Driver {
-        Driver::observed(policy, ())
+impl Runner {
+    pub fn new(policy: Policy) -> Runner {
+        Runner::observed(policy, ())
     }
 
-    pub fn running(policy: Policy) -> Driver {
-        let mut driver = Driver::new(policy);
-        driver.start();
-        driver.run_for(MINUTE);
-        driver
+    pub fn running(policy: Policy) -> Runner {
+        let mut runner = Runner::new(policy);
+        runner.start();
+        runner.run_for(MINUTE);
+        runner
     }
 }
 
-impl<O: Observer> Driver<O> {
-    pub fn observed(policy: Policy, observer: O) -> Driver<O> {
+impl<O: Observer> Runner<O> {
+    pub fn observed(policy: Policy, observer: O) -> Runner<O> {
         let mut world = World::new();
-        Driver {
+        Runner {
             mode: Mode::daemon(world.spawn(INIT, "procwarden run"), true),
             world,
             observer,
