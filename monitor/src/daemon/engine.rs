@@ -186,14 +186,14 @@ impl Engine {
 
     fn inspect(&mut self, request: Box<InspectionRequest>) {
         let (lane, is_urgent) = (Lane::Inspect(request.uid), request.trial.is_some());
-        if self.workers.backlog(lane) < MAX_BACKLOG * (1 + usize::from(is_urgent)) {
+        if self.workers.inspections_waiting(request.uid) < MAX_BACKLOG * (1 + usize::from(is_urgent)) {
             return self.ask(lane, is_urgent, move || Input::Inspected(Box::new(inspector::inspect(&request))));
         }
         let what = Text::new("its sockets (too many of this user's workloads wait for an inspection)");
         drop(self.answer.send(Input::Inspected(Box::new(request.unanswered(Unreadable { what, timed_out: false })))));
     }
 
-    fn ask(&self, lane: Lane, is_urgent: bool, work: impl Fn() -> Input + Send + Sync + 'static) {
+    fn ask(&mut self, lane: Lane, is_urgent: bool, work: impl Fn() -> Input + Send + Sync + 'static) {
         let answer = self.answer.clone();
         self.workers.submit(lane, is_urgent, work, move |input| drop(answer.send(input)));
     }

@@ -1,7 +1,6 @@
 //! How a job marks a read that can hang.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::mem::discriminant;
 use std::sync::Arc;
@@ -75,16 +74,13 @@ impl Resource {
 
 /// Fails as timed out, without calling `read`, if the resource hangs. A command has no workers, and so no deadline.
 ///
-/// One job of each set of threads reads a resource at a time, so that a dead mount takes two threads however many want
+/// One job of each pool reads a resource at a time, so that a dead mount takes two threads however many want
 /// it, and an inspection never waits for a thread of lower priority.
 pub fn with_deadline<T>(uid: u32, resource: Resource, read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let Some((shared, serial)) = JOB.with_borrow(Clone::clone) else { return read() };
     let wanted = Read { uid, resource };
     let mut state = wait_while(&shared.read_ended, lock(&shared.state), None, |state| {
-        let set = state.running.get(&serial).map(|own| own.job.lane.thread_set());
-        let mut rivals =
-            state.running.iter().filter(|(id, it)| **id != serial && Some(it.job.lane.thread_set()) == set);
-        let is_taken = rivals.any(|(_, it)| it.reads.contains(&wanted));
+        let is_taken = state.running.iter().any(|(other, it)| *other != serial && it.reads.contains(&wanted));
         state.progress(serial).is_some_and(|own| {
             own.is_waiting = is_taken;
             is_taken
@@ -130,7 +126,7 @@ impl State {
         let is_alike =
             |it: &&Read| it.uid == wanted.uid && discriminant(&it.resource) == discriminant(&wanted.resource);
         self.hung.values().any(|it| it == wanted)
-            || self.hung.values().filter(is_alike).collect::<BTreeSet<_>>().len() >= MAX_HUNG_PER_USER
+            || self.hung.values().filter(is_alike).count() >= MAX_HUNG_PER_USER
             || (self.hung.len() >= MAX_HUNG && !matches!(wanted.resource, Resource::Sweep | Resource::Check))
     }
 }

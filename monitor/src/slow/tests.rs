@@ -19,7 +19,7 @@ impl Bench {
     }
 
     /// An inspection that reads a folder until the returned sender is dropped.
-    fn read(&self, uid: u32, pid: u32, path: &'static str) -> (Sender<()>, Receiver<Outcome>) {
+    fn read(&mut self, uid: u32, pid: u32, path: &'static str) -> (Sender<()>, Receiver<Outcome>) {
         let ((release, released), (answer, answers)) = (channel::<()>(), channel());
         let released = Mutex::new(released);
         let work = move || {
@@ -38,9 +38,9 @@ impl Bench {
     }
 
     /// Lets real time pass, and none of the test's own.
-    fn wait_until(&mut self, holds: impl Fn(&State) -> bool) {
+    fn wait_until(&mut self, pool: usize, holds: impl Fn(&State) -> bool) {
         let began = Instant::now();
-        while !holds(&lock(&self.workers.shared.state)) {
+        while !holds(&lock(&self.workers.pools[pool].shared.state)) {
             assert!(began.elapsed() < Duration::from_mins(1));
             self.tick(Duration::ZERO);
             std::thread::yield_now();
@@ -48,7 +48,7 @@ impl Bench {
     }
 
     fn wait_until_stuck(&mut self, count: usize) {
-        self.wait_until(|state| {
+        self.wait_until(0, |state| {
             state.running.values().filter(|it| it.is_waiting || it.reads.len() == 2).count() == count
         });
         self.tick(Duration::ZERO);
@@ -91,7 +91,7 @@ fn a_hung_read_is_reported_and_refused_until_it_answers() {
     assert_eq!((bench.read_at_once(7, "/tmp"), bench.read_at_once(8, "/dead")), (Ok("/tmp"), Ok("/dead")));
 
     drop(release);
-    bench.wait_until(|state| state.hung.is_empty());
+    bench.wait_until(0, |state| state.hung.is_empty());
     assert_eq!(bench.read_at_once(7, "/dead"), Ok("/dead"));
 }
 
@@ -140,7 +140,7 @@ fn a_thread_that_was_left_behind_does_nothing_more_when_it_wakes() {
         note.send(with_deadline(7, Resource::Removal("/tmp/profile".to_owned()), || Ok(())).is_ok()).unwrap();
     };
     bench.workers.submit(Lane::Remove(7), false, work, |()| {});
-    bench.wait_until(|state| state.running.values().any(|it| !it.reads.is_empty()));
+    bench.wait_until(1, |state| state.running.values().any(|it| !it.reads.is_empty()));
     bench.tick(Duration::ZERO);
     bench.pass(Duration::from_secs(2));
     assert_eq!(notes.recv(), Ok(true));
@@ -156,14 +156,24 @@ fn an_inspection_does_not_wait_for_a_removal_in_the_same_folder_and_the_two_hang
     let work =
         move || with_deadline(7, Resource::Check, || with_deadline(7, folder("/tmp"), || Ok(lock(&released).recv())));
     bench.workers.submit(Lane::Remove(7), false, work, drop);
-    bench.wait_until_stuck(1);
+    bench.wait_until(1, |state| state.running.values().any(|it| it.reads.len() == 2));
     assert_eq!(bench.read_at_once(7, "/tmp"), Ok("/tmp"));
 
-    let _second = bench.read(7, 42, "/tmp");
-    bench.wait_until_stuck(2);
-    bench.pass(Duration::from_secs(2));
-    assert_eq!(
-        (bench.timed_out.len(), bench.workers.hung().len(), lock(&bench.workers.shared.state).hung.len()),
-        (1, 1, 2)
-    );
+    let _second = bench.hang(7, 42, "/tmp");
+    assert_eq!((bench.timed_out.len(), bench.workers.hung().len()), (1, 1));
+    assert!(bench.workers.pools.iter().all(|pool| pool.hung.len() == 1));
+}
+
+#[test]
+fn the_loop_does_not_wait_for_a_background_thread_that_holds_the_lock() {
+    let mut bench = Bench::new();
+    let shared = Arc::clone(&bench.workers.pools[1].shared);
+    let held = lock(&shared.state);
+    let (answer, answers) = channel();
+    bench.workers.submit(Lane::Check, false, || (), move |()| answer.send(()).unwrap());
+    bench.tick(TICK);
+    assert_eq!((bench.read_at_once(7, "/tmp"), bench.workers.next_tick()), (Ok("/tmp"), Some(TICK)));
+    drop(held);
+    bench.tick(TICK);
+    answers.recv_timeout(Duration::from_mins(1)).unwrap();
 }
