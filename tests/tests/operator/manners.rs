@@ -97,3 +97,15 @@ fn every_command_has_a_manual_page_and_a_place_in_the_docs() {
         }
     });
 }
+
+#[test]
+fn every_table_row_in_the_manual_has_as_many_cells_as_the_one_above() {
+    let bars = |row: &str| row.starts_with('|').then(|| row.replace("\\|", "").matches('|').count());
+    let docs = fs::read_dir(paths::checkout().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    for path in docs.filter(|path| path.extension() == Some("md".as_ref())) {
+        let page = fs::read_to_string(&path).unwrap();
+        for (above, row) in page.lines().zip(page.lines().skip(1)) {
+            assert!(bars(above).zip(bars(row)).is_none_or(|(a, b)| a == b), "{}: {row}", path.display());
+        }
+    }
+}
