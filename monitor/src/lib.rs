@@ -11,6 +11,7 @@ mod ledger;
 mod observe;
 mod report;
 mod slow;
+mod sync;
 
 pub use cli::main;
 

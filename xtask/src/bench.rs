@@ -18,7 +18,7 @@ pub fn table(rows: &[String]) -> Result<()> {
     let target = host::target_dir()?;
 
     println!("| Measure | Figure | Target | Met |\n|---|---|---|---|");
-    let native: Vec<&String> = rows.iter().filter(|row| *row != KERNELS).collect();
+    let native: Vec<_> = rows.iter().filter(|row| *row != KERNELS).collect();
     if rows.is_empty() || !native.is_empty() {
         let mut bench = host::as_root("env");
         // sudo resets PATH, where Node.js may be.

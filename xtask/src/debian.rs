@@ -18,8 +18,8 @@ pub fn install(packages: &[&str]) -> Result<()> {
         .output()
         .with_context(|| format!("this task installs Debian packages, so run it on Debian: {}", packages.join(" ")))?;
     let listing = String::from_utf8_lossy(&listing.stdout).into_owned();
-    let installed: Vec<&str> = listing.lines().filter_map(|line| line.strip_suffix(" installed")).collect();
-    let missing: Vec<&str> = packages.iter().copied().filter(|package| !installed.contains(package)).collect();
+    let installed: Vec<_> = listing.lines().filter_map(|line| line.strip_suffix(" installed")).collect();
+    let missing: Vec<_> = packages.iter().copied().filter(|package| !installed.contains(package)).collect();
     if missing.is_empty() {
         return Ok(());
     }

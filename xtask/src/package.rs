@@ -127,7 +127,7 @@ fn copyright() -> Result<String> {
         .read()?;
     // Brackets mark the project's own crates, by their path, and repeats.
     let is_third_party = |line: &&str| !line.contains(" (/") && !line.ends_with("(*)");
-    let crates: BTreeSet<&str> = listing.lines().filter(is_third_party).collect();
+    let crates: BTreeSet<_> = listing.lines().filter(is_third_party).collect();
     Ok(format!(
         "procwarden is under {}: see LICENSE-MIT and LICENSE-APACHE. Its probes are under MIT or GPL-2.0.\n\
          The tarball's binary also contains the GNU C Library, under LGPL-2.1-or-later.\n\n\

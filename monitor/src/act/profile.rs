@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::thread::{self};
+use std::thread;
 
 use monitor_core::messages::{Removal, RemovalRequest};
 use nix::unistd::{Gid, Uid, geteuid, setfsgid, setfsuid};

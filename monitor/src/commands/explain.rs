@@ -26,7 +26,7 @@ pub fn fetch(client: &Client, target: Target) -> Result<Explanation> {
 }
 
 pub fn describe(explanation: &Explanation) -> Vec<String> {
-    let mut lines: Vec<String> = explanation.workload.iter().flat_map(facts).collect();
+    let mut lines: Vec<_> = explanation.workload.iter().flat_map(facts).collect();
     let mut section = |title: &str, body: Vec<String>| {
         lines.extend((!lines.is_empty()).then(String::new));
         lines.push(paint(HEADING, title));
@@ -38,11 +38,11 @@ pub fn describe(explanation: &Explanation) -> Vec<String> {
         return lines;
     };
     if workload.state.is_some() {
-        let clients: Vec<String> = explanation.clients.iter().map(client).collect();
+        let clients: Vec<_> = explanation.clients.iter().map(client).collect();
         section("Connected", if clients.is_empty() { vec!["no one".to_owned()] } else { clients });
     }
     if let Some(verdict) = &workload.verdict {
-        let grounds: Vec<String> = wording::grounds(verdict).map(Text::to_string).collect();
+        let grounds: Vec<_> = wording::grounds(verdict).map(Text::to_string).collect();
         section(&format!("Verdict: {}", wording::rule(verdict)), grounds);
     }
     if !explanation.history.is_empty() {

@@ -10,15 +10,14 @@ const DEEPEST: usize = 32;
 /// Orders `nodes`, given as (id, parent), depth first. Returns the index of each and the lines to draw before it.
 /// A node whose parent is not among them is a root.
 pub fn draw(nodes: &[(ProcessId, Option<ProcessId>)]) -> Vec<(usize, String)> {
-    let known: BTreeSet<ProcessId> = nodes.iter().map(|node| node.0).collect();
+    let known: BTreeSet<_> = nodes.iter().map(|node| node.0).collect();
     let mut children: BTreeMap<Option<ProcessId>, Vec<usize>> = BTreeMap::new();
     for (index, (_, parent)) in nodes.iter().enumerate() {
         children.entry(parent.filter(|parent| known.contains(parent))).or_default().push(index);
     }
     let roots = children.remove(&None).unwrap_or_default();
     // The node, its branch, and what its descendants' branches start with.
-    let mut pending: Vec<(usize, String, String)> =
-        roots.into_iter().rev().map(|index| (index, String::new(), String::new())).collect();
+    let mut pending: Vec<_> = roots.into_iter().rev().map(|index| (index, String::new(), String::new())).collect();
     let mut rows = Vec::new();
     while let Some((index, branch, trunk)) = pending.pop() {
         rows.push((index, branch));

@@ -55,7 +55,7 @@ pub fn paint(style: anstyle::Style, text: impl Display) -> String {
 
 /// A table's first row, from titles separated by tabs.
 pub fn titles(row: &str) -> String {
-    row.split('\t').map(|title| paint(HEADING, title)).collect::<Vec<String>>().join("\t")
+    row.split('\t').map(|title| paint(HEADING, title)).collect::<Vec<_>>().join("\t")
 }
 
 /// Joins the lines. Where neighbours have cells separated by tabs, those are lined up in columns.
@@ -68,5 +68,5 @@ pub fn aligned(lines: &[String]) -> String {
 
 /// An error with its causes. It can quote a file or another process, so each line is made safe to show.
 pub fn error_text(error: &anyhow::Error) -> String {
-    super::wording::list(&format!("{error:#}").lines().map(Text::new).collect::<Vec<Text>>(), "\n")
+    super::wording::list(&format!("{error:#}").lines().map(Text::new).collect::<Vec<_>>(), "\n")
 }

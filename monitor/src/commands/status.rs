@@ -41,7 +41,7 @@ fn describe(status: &Status) -> Vec<String> {
     lines.extend(status.log.iter().flat_map(delivery));
     lines.extend(status.hung_reads.iter().map(|what| format!("Hung\t{}", paint(BAD, what))));
     lines.push(format!("Processes\t{}", status.processes));
-    let states: Vec<String> = (status.workloads.iter())
+    let states: Vec<_> = (status.workloads.iter())
         .filter(|(_, count)| **count > 0)
         .map(|(state, count)| format!("{count} {state}"))
         .collect();

@@ -69,14 +69,14 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// With their memory measured.
 pub fn workloads(client: &Client) -> Result<Vec<WorkloadView>> {
-    let mut workloads: Vec<WorkloadView> = client.ask_for_all(|after| Request::Workloads { after })?;
+    let mut workloads = client.ask_for_all(|after| Request::Workloads { after })?;
     workloads.iter_mut().for_each(memory::measure);
     Ok(workloads)
 }
 
 /// Each workload under its owner. A driver is both.
 pub fn rows(workloads: &[WorkloadView]) -> Vec<Row<'_>> {
-    let mut listed: BTreeSet<ProcessId> = workloads.iter().map(|workload| workload.id).collect();
+    let mut listed: BTreeSet<_> = workloads.iter().map(|workload| workload.id).collect();
     let mut unordered = Vec::new();
     let mut nodes = Vec::new();
     for workload in workloads {
@@ -137,8 +137,7 @@ fn describe_workloads(workloads: &[WorkloadView]) -> Vec<String> {
 }
 
 fn describe_processes(processes: &[ProcessView]) -> Vec<String> {
-    let nodes: Vec<(ProcessId, Option<ProcessId>)> =
-        processes.iter().map(|process| (process.id, process.living_ancestor)).collect();
+    let nodes: Vec<_> = processes.iter().map(|process| (process.id, process.living_ancestor)).collect();
     let mut lines = vec![titles("PID\tPPID\tUID\tAGE\tWORKLOAD\tPROGRAM\tCOMMAND LINE")];
     for (index, branch) in outline::draw(&nodes) {
         let process = &processes[index];

@@ -36,7 +36,7 @@ pub fn count(number: u64, noun: &str) -> String {
 }
 
 pub fn list(texts: &[Text], separator: &str) -> String {
-    texts.iter().map(Text::as_str).collect::<Vec<&str>>().join(separator)
+    texts.iter().map(Text::as_str).collect::<Vec<_>>().join(separator)
 }
 
 pub fn party(process: &PartyView) -> String {

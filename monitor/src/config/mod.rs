@@ -13,9 +13,7 @@ use nix::unistd::geteuid;
 use serde::Deserialize;
 
 use crate::config::file::ConfigFile;
-use crate::report;
-use crate::report::Level;
-use crate::report::{Format, LogSettings};
+use crate::report::{self, Format, Level, LogSettings};
 
 pub const DEFAULT_PATH: &str = "/etc/procwarden/config.toml";
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/procwarden";

@@ -19,7 +19,7 @@ const MAX_FINDINGS: usize = 100;
 const MAX_VERDICTS: usize = 20;
 
 /// What the daemon knows of itself.
-pub struct Vitals {
+pub struct DaemonState {
     pub started: Moment,
     pub degraded_because: Option<Text>,
     pub log: Health,
@@ -45,10 +45,10 @@ pub fn confirm(describer: &Describer<'_>, id: ProcessId) -> Result<Reply> {
 }
 
 /// The reply to any other request.
-pub fn answer(describer: &Describer<'_>, request: Request, vitals: Vitals) -> Result<Reply> {
+pub fn answer(describer: &Describer<'_>, request: Request, daemon: DaemonState) -> Result<Reply> {
     let peer = describer.peer;
     Ok(match request {
-        Request::Status => Reply::Status(Box::new(status(describer, vitals))),
+        Request::Status => Reply::Status(Box::new(status(describer, daemon))),
         Request::Workloads { after } => {
             let visible = describer.workloads().map(|workload| (workload.id(), workload));
             Reply::Workloads(page(visible, after, |_, it| describer.workload(it)))
@@ -115,14 +115,14 @@ fn page<T, V>(
     after: Option<ProcessId>,
     view: impl Fn(ProcessId, T) -> V,
 ) -> Page<V> {
-    let part: Vec<(ProcessId, T)> = sorted.skip_while(|(id, _)| Some(*id) <= after).take(PAGE).collect();
+    let part: Vec<_> = sorted.skip_while(|(id, _)| Some(*id) <= after).take(PAGE).collect();
     Page {
         next: part.get(PAGE - 1).map(|(id, _)| *id),
         items: part.into_iter().map(|(id, item)| view(id, item)).collect(),
     }
 }
 
-fn status(describer: &Describer<'_>, vitals: Vitals) -> Status {
+fn status(describer: &Describer<'_>, daemon: DaemonState) -> Status {
     let (peer, now) = (describer.peer, describer.now);
     let is_visible = |event: &Event| event.subject.as_ref().is_some_and(|it| peer.may_access(it.uid));
     let findings = || describer.core.findings().filter(|finding| is_visible(&finding.event));
@@ -157,16 +157,16 @@ fn status(describer: &Describer<'_>, vitals: Vitals) -> Status {
     Status {
         version: Text::new(env!("CARGO_PKG_VERSION")),
         pid: std::process::id(),
-        uptime_ms: milliseconds(now.since(vitals.started)),
-        healthy: vitals.log.write_error.is_none()
-            && vitals.log.forwarders.iter().all(is_delivering)
-            && vitals.hung_reads.is_empty(),
-        source: if vitals.degraded_because.is_some() { Source::Procfs } else { Source::Ebpf },
-        degraded_because: vitals.degraded_because,
+        uptime_ms: milliseconds(now.since(daemon.started)),
+        healthy: daemon.log.write_error.is_none()
+            && daemon.log.forwarders.iter().all(is_delivering)
+            && daemon.hung_reads.is_empty(),
+        source: if daemon.degraded_because.is_some() { Source::Procfs } else { Source::Ebpf },
+        degraded_because: daemon.degraded_because,
         dry_run: describer.host.policy.dry_run,
         caught_up: describer.core.has_caught_up(),
-        log: peer.is_root().then_some(vitals.log),
-        hung_reads: vitals
+        log: peer.is_root().then_some(daemon.log),
+        hung_reads: daemon
             .hung_reads
             .iter()
             .filter(|it| peer.may_access(it.uid))

@@ -72,7 +72,7 @@ impl<'a> Describer<'a> {
     /// In order of id, with those that the preset will make.
     pub fn workloads(&self) -> impl Iterator<Item = &Workload> {
         let all = self.all_workloads();
-        let mut visible: Vec<&Workload> = all.filter(|workload| self.peer.may_access(workload.main().uid)).collect();
+        let mut visible: Vec<_> = all.filter(|workload| self.peer.may_access(workload.main().uid)).collect();
         visible.sort_by_key(|workload| workload.id());
         visible.into_iter()
     }
@@ -252,7 +252,7 @@ impl<'a> Describer<'a> {
 /// As of the last periodic check, which does not look for their holders.
 fn clients(activity: &Activity) -> Vec<ClientView> {
     let inbound = activity.connections.iter().filter(|connection| connection.open && !connection.outbound);
-    let mut channels: Vec<String> = inbound.map(|it| format!("a connection from {}", it.client)).collect();
+    let mut channels: Vec<_> = inbound.map(|it| format!("a connection from {}", it.client)).collect();
     channels.extend(activity.pipe.filter(|pipe| !pipe.peer_gone).map(|_| "its control pipe".to_owned()));
     channels.extend((activity.unix_clients > 0).then(|| "its Unix socket".to_owned()));
     channels.into_iter().map(|channel| ClientView { holder: None, channel: Text::new(channel) }).collect()

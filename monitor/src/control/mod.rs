@@ -8,6 +8,6 @@ pub mod protocol;
 pub mod server;
 pub mod view;
 
-pub use answer::{Vitals, answer, authorize, confirm};
+pub use answer::{DaemonState, answer, authorize, confirm};
 pub use describe::Describer;
 pub use history::History;

@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use monitor_core::domain::Text;
-use rustix::process::{getpriority_process, setpriority_process};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::runtime::{Builder, Runtime};
@@ -28,8 +27,8 @@ const CONNECTIONS_OF_ALL_USERS: usize = 128;
 /// For sending the request, and again for taking the response.
 const CLIENT_TIME_LIMIT: Duration = Duration::from_secs(5);
 /// After an answer, the next one waits this many times as long as that took, which leaves the loop mostly free.
-const REST_FACTOR: u32 = 4;
-const LONGEST_REST: Duration = Duration::from_millis(250);
+const PAUSE_FACTOR: u32 = 4;
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(1);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
@@ -122,10 +121,7 @@ fn bind(path: &Path) -> Result<net::UnixListener> {
 }
 
 fn prepare_thread(listener: net::UnixListener) -> io::Result<(Runtime, UnixListener)> {
-    // On Linux this is the thread's own priority. Clients do not get to spend the daemon's raised one.
-    if getpriority_process(None)? < 0 {
-        setpriority_process(None, 0)?;
-    }
+    crate::sync::give_up_raised_priority();
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let listener = runtime.block_on(async { UnixListener::from_std(listener) })?;
     Ok((runtime, listener))
@@ -133,9 +129,9 @@ fn prepare_thread(listener: net::UnixListener) -> io::Result<(Runtime, UnixListe
 
 /// Counts the open connections of each user: each holds a clone of that user's token.
 #[derive(Default)]
-struct Seats(HashMap<u32, Arc<()>>);
+struct OpenConnections(HashMap<u32, Arc<()>>);
 
-impl Seats {
+impl OpenConnections {
     fn take(&mut self, peer: Peer) -> Option<Arc<()>> {
         let held = |token: &Arc<()>| Arc::strong_count(token) - 1;
         self.0.retain(|_, token| held(token) > 0);
@@ -162,13 +158,13 @@ impl Lane {
     async fn ask(&self, peer: Peer, request: Request) -> Result<Reply> {
         const STOPPING: &str = "the daemon is stopping";
         let mut turn = self.0.lock().await;
-        let (calls, rested): &mut (mpsc::Sender<Call>, Instant) = &mut turn;
-        tokio::time::sleep_until((*rested).into()).await;
+        let (calls, next_call) = &mut *turn;
+        tokio::time::sleep_until((*next_call).into()).await;
         let asked = Instant::now();
         let (reply, answer) = oneshot::channel();
         calls.send(Call { peer, request, reply }).await.ok().context(STOPPING)?;
         let Answer { result, stored } = answer.await.context(STOPPING)?;
-        *rested = Instant::now() + (asked.elapsed() * REST_FACTOR).min(LONGEST_REST);
+        *next_call = Instant::now() + (asked.elapsed() * PAUSE_FACTOR).min(LONGEST_PAUSE);
         // A slow disk holds up only the client that waits for it.
         drop(turn);
         if let Some(stored) = stored {
@@ -184,7 +180,7 @@ impl Lane {
 
 async fn accept(listener: UnixListener, calls: mpsc::Sender<Call>) {
     let (root_lane, user_lane) = (Lane::new(calls.clone()), Lane::new(calls));
-    let mut seats = Seats::default();
+    let mut connections = OpenConnections::default();
     loop {
         let (stream, peer) = match next_client(&listener).await {
             Ok(client) => client,
@@ -194,7 +190,7 @@ async fn accept(listener: UnixListener, calls: mpsc::Sender<Call>) {
                 continue;
             }
         };
-        let Some(seat) = seats.take(peer) else {
+        let Some(token) = connections.take(peer) else {
             let refusal = encode(Err(anyhow::anyhow!("too many connections are open; try again shortly")));
             let _ = rustix::io::write(&stream, &refusal);
             drop(stream);
@@ -204,7 +200,7 @@ async fn accept(listener: UnixListener, calls: mpsc::Sender<Call>) {
         let lane = if peer.is_root() { &root_lane } else { &user_lane }.clone();
         tokio::spawn(async move {
             serve(stream, peer, &lane).await;
-            drop(seat);
+            drop(token);
         });
     }
 }
@@ -259,17 +255,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn users_who_hold_every_seat_do_not_lock_root_out() {
-        let mut seats = Seats::default();
-        let mut held: Vec<_> = (0..100).filter_map(|_| seats.take(Peer { uid: 1 })).collect();
+    fn users_who_hold_every_connection_do_not_lock_root_out() {
+        let mut connections = OpenConnections::default();
+        let mut held: Vec<_> = (0..100).filter_map(|_| connections.take(Peer { uid: 1 })).collect();
         assert_eq!(held.len(), CONNECTIONS_PER_USER);
-        held.extend((2..1000).filter_map(|uid| seats.take(Peer { uid })));
+        held.extend((2..1000).filter_map(|uid| connections.take(Peer { uid })));
         assert_eq!(held.len(), CONNECTIONS_OF_ALL_USERS);
-        assert!(seats.take(Peer { uid: 0 }).is_some());
+        assert!(connections.take(Peer { uid: 0 }).is_some());
 
         held.pop();
-        assert!(seats.take(Peer { uid: 1 }).is_none());
-        assert!(seats.take(Peer { uid: 5000 }).is_some());
+        assert!(connections.take(Peer { uid: 1 }).is_none());
+        assert!(connections.take(Peer { uid: 5000 }).is_some());
     }
 
     #[test]

@@ -117,7 +117,9 @@ impl Engine {
             let requests = std::mem::take(&mut self.stepper.requests);
             // An end that came just before its process was watched woke nobody.
             let has_watched = requests.iter().any(|request| matches!(request, Request::Watch(_, true)));
-            requests.into_iter().for_each(|request| self.carry_out(request));
+            for request in requests {
+                self.carry_out(request);
+            }
             if !has_signalled && !has_watched {
                 break;
             }

@@ -25,7 +25,7 @@ use crate::clock;
 use crate::config::{Config, Overrides};
 use crate::control::protocol::{Reply, Request};
 use crate::control::server::{self, Answer, Call, Peer, Stored};
-use crate::control::{self, Describer, History, Vitals};
+use crate::control::{self, DaemonState, Describer, History};
 use crate::daemon::engine::Engine;
 use crate::daemon::heartbeat::Heartbeat;
 use crate::daemon::source::Source;
@@ -152,13 +152,13 @@ impl Daemon {
                 workload,
             );
         }
-        let vitals = Vitals {
+        let daemon = DaemonState {
             started: self.started.unwrap_or_default(),
             degraded_because: self.degraded_because.clone(),
             log: self.reporter.health(),
             hung_reads: self.engine.workers.hung(),
         };
-        control::answer(&describer, request, vitals)
+        control::answer(&describer, request, daemon)
     }
 
     fn turn(&mut self, answer: Option<Input>) {

@@ -4,8 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use monitor_core::Input;
-use monitor_core::domain::Port;
-use monitor_core::domain::{Moment, ProcessId};
+use monitor_core::domain::{Moment, Port, ProcessId};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 

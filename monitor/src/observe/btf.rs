@@ -74,9 +74,9 @@ impl<'a> Btf<'a> {
 
     /// In bytes. `path` is as in C: `f_path.dentry`.
     pub fn offset_of(&self, structure: &str, path: &str) -> Option<u32> {
-        let (mut id, mut bits): (u32, u32) = (*self.structs.get(structure.as_bytes())?, 0);
+        let (mut id, mut bits) = (*self.structs.get(structure.as_bytes())?, 0_u32);
         for name in path.split('.') {
-            let (member_id, member_bits): (u32, u32) = self.member(id, name.as_bytes(), MAX_NESTING)?;
+            let (member_id, member_bits) = self.member(id, name.as_bytes(), MAX_NESTING)?;
             id = member_id;
             bits = bits.checked_add(member_bits)?;
         }

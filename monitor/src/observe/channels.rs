@@ -74,7 +74,7 @@ impl Reading {
             unix_clients: Vec::new(),
             pipes: Vec::new(),
         };
-        let known: BTreeSet<u64> = plan.known_sockets.list.iter().map(|socket| socket.inode).collect();
+        let known: BTreeSet<_> = plan.known_sockets.list.iter().map(|socket| socket.inode).collect();
         if !reads_descriptors {
             tcp.clone_from(&known);
         }
@@ -95,12 +95,12 @@ impl Reading {
 
     pub fn ports(&self) -> Vec<Port> {
         let port = |it: &TcpEntry| Port { namespace: self.diag.namespace, number: it.socket.local.port() };
-        self.listeners.iter().map(port).collect::<BTreeSet<Port>>().into_iter().collect()
+        self.listeners.iter().map(port).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     pub fn sockets(&self, plan: &ChannelPlan) -> KnownSockets {
         let entries = self.listeners.iter().chain(&self.inbound).chain(&self.outbound);
-        let (list, unaccepted): (Vec<TcpSocket>, Vec<TcpSocket>) =
+        let (list, unaccepted): (Vec<_>, Vec<_>) =
             entries.map(|entry| entry.socket).partition(|socket| socket.inode != 0);
         if list.len() > MAX_CONNECTIONS {
             return KnownSockets::default();
@@ -138,7 +138,7 @@ impl Reading {
         let is_inbound = |it: &TcpEntry| self.is_inbound(it) || (is_held(it) && was_accepted(plan, it));
         let listening = self.listeners.iter().map(|listener| listener.socket.local.port());
         let (mut inbound, mut outbound) = (Vec::new(), Vec::new());
-        for port in listening.chain(plan.ports.iter().copied()).collect::<BTreeSet<u16>>() {
+        for port in listening.chain(plan.ports.iter().copied()).collect::<BTreeSet<_>>() {
             inbound.extend(self.diag.tcp_sockets(&states, port, is_inbound)?);
         }
         if plan.outbound {

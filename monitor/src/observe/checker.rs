@@ -1,12 +1,11 @@
-//! The periodic check: the vitals of workloads, zombies, and sockets in CLOSE_WAIT.
+//! The periodic check: the activity of workloads, zombies, and sockets in CLOSE_WAIT.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use monitor_core::domain::Port;
-use monitor_core::domain::{ProcessId, Text, Throwaway};
-use monitor_core::messages::{CheckReport, CheckRequest, CloseWait, SocketHolder, VitalsRequest, ZombieFamily};
+use monitor_core::domain::{Port, ProcessId, Text, Throwaway};
+use monitor_core::messages::{CheckReport, CheckRequest, CloseWait, MeasurementRequest, SocketHolder, ZombieFamily};
 use netlink_packet_sock_diag::inet::StateFlags;
 use procfs::process::{LimitValue, Limits};
 
@@ -16,9 +15,9 @@ use crate::observe::inspector::holders_of;
 use crate::observe::process::{ProcDir, all_pids, if_visible};
 use crate::observe::sock_diag::{SockDiag, TcpEntry};
 use crate::observe::sweep::is_zombie;
-use crate::observe::{cgroup, vitals};
-use crate::report::sync::lock;
+use crate::observe::{cgroup, measurement};
 use crate::slow::{Resource, with_deadline};
+use crate::sync::lock;
 
 /// A process seldom changes its network namespace once it has started, so it is asked again only this seldom.
 const SEARCHES_PER_NAMESPACE_READ: u32 = 30;
@@ -43,16 +42,16 @@ pub fn check(request: &CheckRequest, memory: &Mutex<CheckMemory>) -> CheckReport
 impl CheckMemory {
     fn check(&mut self, request: &CheckRequest) -> CheckReport {
         let mut known = std::mem::take(&mut self.pipe_threads);
-        let read = |workload: &VitalsRequest| {
+        let read = |workload: &MeasurementRequest| {
             let threads = known.remove(&workload.workload).unwrap_or_default();
-            vitals::read(
+            measurement::read(
                 workload,
                 request.without_probes,
                 self.pipe_threads.entry(workload.workload).or_insert(threads),
             )
         };
         CheckReport {
-            vitals: request.workloads.iter().map(read).collect(),
+            measurements: request.workloads.iter().map(read).collect(),
             zombies: zombies(&request.live).ok(),
             close_waits: self.close_waits(&request.live),
             holders: holders(&request.find_holders_of).unwrap_or_default(),

@@ -46,9 +46,9 @@ pub fn open_below(parent: impl AsFd, relative: impl rustix::path::Arg) -> io::Re
 pub fn open(root: &OwnedFd, path: &TemporaryPath) -> io::Result<Opened> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let folder = openat2(root, &path.folder, flags, Mode::empty(), ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS)?;
-    let (parent, name): (OwnedFd, &str) = match path.relative.rsplit_once('/') {
+    let (parent, name) = match path.relative.rsplit_once('/') {
         Some((above, name)) => (open_below(&folder, above)?, name),
-        None => (folder, &path.relative),
+        None => (folder, path.relative.as_str()),
     };
     let directory = open_below(&parent, name)?;
     let found = statx(&directory, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;

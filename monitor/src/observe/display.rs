@@ -51,7 +51,7 @@ fn window_on(display: ProcessId, query: &WindowQuery) -> io::Result<Window> {
         // A client that cannot be seen from here could be anything.
         return Ok(Window::OnScreen);
     }
-    let clients: BTreeSet<ProcessId> = holders.into_values().flatten().collect();
+    let clients: BTreeSet<_> = holders.into_values().flatten().collect();
     for client in clients.into_iter().filter(|id| *id != display && !query.not_viewers.contains(id)) {
         let plan =
             ChannelPlan { servers: vec![client], unix_listeners: true, outbound: true, ..ChannelPlan::default() };

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use monitor_core::catalogue::has_keep_mark;
@@ -152,7 +151,7 @@ fn only_the_dying_hold(peers: &[Peer], query: &ClientQuery) -> io::Result<bool> 
         return Ok(peers.is_empty());
     };
     let held_by = |processes: &[ProcessId]| -> io::Result<BTreeSet<End>> {
-        let held: io::Result<Vec<Vec<End>>> = processes.iter().map(|id| ends_held_by(id.pid)).collect();
+        let held: io::Result<Vec<_>> = processes.iter().map(|id| ends_held_by(id.pid)).collect();
         Ok(held?.into_iter().flatten().collect())
     };
     let still_dying = |id: &ProcessId| ProcDir::of(*id).is_ok();
@@ -164,9 +163,9 @@ fn only_the_dying_hold(peers: &[Peer], query: &ClientQuery) -> io::Result<bool> 
 fn wait_for_end(dying: &[ProcessId]) -> io::Result<()> {
     let deadline = Instant::now() + LONGEST_DEATH;
     for id in dying {
-        if let Some((pidfd, _)) = if_visible::<(OwnedFd, ProcDir)>(ProcDir::with_pidfd(*id))? {
-            let left: Timespec =
-                deadline.saturating_duration_since(Instant::now()).try_into().map_err(io::Error::other)?;
+        if let Some((pidfd, _)) = if_visible(ProcDir::with_pidfd(*id))? {
+            let left =
+                Timespec::try_from(deadline.saturating_duration_since(Instant::now())).map_err(io::Error::other)?;
             rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], Some(&left)))?;
         }
     }
@@ -197,11 +196,13 @@ fn find_clients(peers: &[Peer], query: &ClientQuery) -> io::Result<Vec<Client>> 
 pub fn holders_of(ends: &BTreeSet<End>) -> io::Result<BTreeMap<End, Vec<ProcessId>>> {
     let mut holders: BTreeMap<End, Vec<ProcessId>> = BTreeMap::new();
     for pid in if ends.is_empty() { Vec::new() } else { all_pids()? } {
-        let held: BTreeSet<End> = ends_held_by(pid)?.into_iter().filter(|end| ends.contains(end)).collect();
+        let held: BTreeSet<_> = ends_held_by(pid)?.into_iter().filter(|end| ends.contains(end)).collect();
         if !held.is_empty()
             && let Some(id) = if_visible(ProcDir::of_pid(pid).and_then(|process| process.id()))?
         {
-            held.into_iter().for_each(|end| holders.entry(end).or_default().push(id));
+            for end in held {
+                holders.entry(end).or_default().push(id);
+            }
         }
     }
     Ok(holders)

@@ -185,7 +185,7 @@ fn best_effort(result: Result<(), MapError>) {
 }
 
 fn layout(bytes: Vec<u8>) -> Result<Layout> {
-    let btf: Btf<'_> = Btf::parse(&bytes).with_context(|| format!("cannot parse {BTF}"))?;
+    let btf = Btf::parse(&bytes).with_context(|| format!("cannot parse {BTF}"))?;
     Layout::resolve(|structure, member| {
         btf.offset_of(structure, member).with_context(|| format!("this kernel has no {structure}.{member}"))
     })

@@ -40,12 +40,12 @@ pub struct SockDiag {
 }
 
 impl SockDiag {
-    /// A netlink socket stays in the namespace that it was made in, so this thread only pays that one a visit.
+    /// A netlink socket stays in the namespace that it was made in, so this thread enters that one only to make it.
     pub fn beside(process: &ProcDir) -> io::Result<SockDiag> {
         let make =
             || socket_with(AddressFamily::NETLINK, SocketType::DGRAM, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG));
-        let (home, theirs): (File, File) =
-            (File::open("/proc/thread-self/ns/net")?, process.open("ns/net", OFlags::RDONLY)?.into());
+        let home = File::open("/proc/thread-self/ns/net")?;
+        let theirs = File::from(process.open("ns/net", OFlags::RDONLY)?);
         let namespace = theirs.metadata()?.ino();
         if namespace == home.metadata()?.ino() {
             return Ok(SockDiag { socket: make()?, namespace: namespace as u32 });
@@ -123,8 +123,7 @@ impl SockDiag {
             recv(&self.socket, spare_capacity(&mut buffer), RecvFlags::empty())?;
             let mut rest: &[u8] = &buffer;
             while !rest.is_empty() {
-                let answer: NetlinkMessage<SockDiagMessage> =
-                    NetlinkMessage::deserialize(rest).map_err(io::Error::other)?;
+                let answer = NetlinkMessage::deserialize(rest).map_err(io::Error::other)?;
                 rest = rest.get((answer.header.length as usize).next_multiple_of(4)..).unwrap_or_default();
                 match answer.payload {
                     NetlinkPayload::InnerMessage(inner) => take(inner),

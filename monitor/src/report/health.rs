@@ -1,7 +1,5 @@
 //! How reporting itself is doing, for `status` and the health route.
 
-use std::fmt;
-
 use monitor_core::domain::Text;
 use serde::{Deserialize, Serialize};
 
@@ -30,21 +28,12 @@ pub struct ForwarderHealth {
     pub error: Option<Text>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum ForwarderState {
     #[default]
     Delivering,
     Retrying,
     CircuitOpen,
-}
-
-impl fmt::Display for ForwarderState {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            ForwarderState::Delivering => "delivering",
-            ForwarderState::Retrying => "retrying",
-            ForwarderState::CircuitOpen => "circuit-open",
-        })
-    }
 }

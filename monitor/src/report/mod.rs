@@ -9,7 +9,6 @@ mod reporter;
 #[cfg(test)]
 mod samples;
 mod settings;
-pub mod sync;
 
 pub use health::Health;
 pub use reporter::Reporter;

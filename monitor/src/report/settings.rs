@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use monitor_core::domain::{Class, Detail, Text};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use ureq::http::Uri;
 
 const SMALLEST_ROTATE_SIZE: ByteSize = ByteSize::kib(16);
@@ -128,22 +128,13 @@ impl Default for MetricsSettings {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Protocol {
     Syslog,
     SplunkHec,
     Elasticsearch,
-}
-
-impl Protocol {
-    fn name(self) -> &'static str {
-        match self {
-            Protocol::Syslog => "syslog",
-            Protocol::SplunkHec => "splunk-hec",
-            Protocol::Elasticsearch => "elasticsearch",
-        }
-    }
 }
 
 /// A collector's address. It holds no credential, so it may be shown.
@@ -202,7 +193,7 @@ impl<'de> Deserialize<'de> for ForwardSettings {
 
 impl ForwardSettings {
     pub fn name(&self) -> &str {
-        self.name.as_deref().unwrap_or(self.kind.name())
+        self.name.as_deref().unwrap_or(self.kind.into())
     }
 
     fn check(&self) -> anyhow::Result<()> {
@@ -211,7 +202,7 @@ impl ForwardSettings {
         ensure!(
             self.url.0.scheme_str().is_some_and(|scheme| scheme == plain || scheme == secure),
             "the `url` of a {} forwarder starts with {secure}:// or {plain}://",
-            self.kind.name()
+            self.kind
         );
         ensure!(
             (1..=LONGEST_NAME).contains(&self.name().len())

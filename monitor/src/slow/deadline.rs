@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use monitor_core::domain::Text;
 
-use crate::report::sync::{lock, wait_while};
 use crate::slow::{Running, Shared, State};
+use crate::sync::{lock, wait_while};
 
 /// Each hung read holds a thread. With this many of one kind, that user's further reads of the kind are not tried.
 const MAX_HUNG_PER_USER: usize = 4;

@@ -12,10 +12,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
-use rustix::process::{getpriority_process, setpriority_process};
-
 pub use self::deadline::{Read, Resource, with_deadline};
-use crate::report::sync::{lock, spawn, wait_while};
+use crate::sync::{give_up_raised_priority, lock, spawn, wait_while};
 
 /// How often [`Workers::supervise`] has to be called while there is work. A job that is older holds up no other.
 const TICK: Duration = Duration::from_millis(25);
@@ -229,8 +227,8 @@ impl State {
 }
 
 fn work(shared: &Arc<Shared>) {
-    if shared.is_background && getpriority_process(None).is_ok_and(|nice| nice < 0) {
-        let _ = setpriority_process(None, 0);
+    if shared.is_background {
+        give_up_raised_priority();
     }
     let mut state = lock(&shared.state);
     loop {

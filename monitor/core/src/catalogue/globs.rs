@@ -40,7 +40,7 @@ impl Serialize for Globs {
 
 impl Globs {
     pub fn of(texts: &[&str]) -> Globs {
-        Globs::from(texts.iter().map(|text| (*text).to_owned()).collect::<Vec<String>>())
+        Globs::from(texts.iter().map(|text| (*text).to_owned()).collect::<Vec<_>>())
     }
 
     pub fn matches(&self, name: &[u8]) -> bool {

@@ -38,7 +38,7 @@ fn is_of_a_library(catalogue: &Catalogue, script: Program<'_>, runtime: Program<
     if catalogue.package_runners.matches(script.name()) {
         return script.arguments().find(|argument| !argument.starts_with(b"-")).is_some_and(has_library_word);
     }
-    let parts: Vec<&[u8]> = script.executable.split(|byte| *byte == b'/').collect();
+    let parts: Vec<_> = script.executable.split(|byte| *byte == b'/').collect();
     let is_in_package = match parts.iter().rposition(|part| PACKAGE_FOLDERS.contains(part)) {
         Some(folder) => parts.get(folder + 1).is_some_and(|package| has_library_word(package)),
         None if may_be_an_options_value(script, runtime) => return false,

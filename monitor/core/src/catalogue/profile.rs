@@ -57,7 +57,7 @@ impl GeneratedName {
 
 /// None unless the whole command line names exactly one directory: browsers differ on which of two wins.
 pub fn argument<'a>(entry: &Entry, program: Program<'a>) -> Option<&'a [u8]> {
-    let arguments: Vec<&[u8]> = program.arguments().take_while(|argument| *argument != b"--").collect();
+    let arguments: Vec<_> = program.arguments().take_while(|argument| *argument != b"--").collect();
     let mut named = Vec::new();
     for (index, argument) in arguments.iter().enumerate() {
         for flag in entry.profile_args.iter() {

@@ -9,7 +9,7 @@ mod zombies;
 pub(crate) use self::crashes::is_crash;
 use crate::host::Host;
 use crate::journal::{IDLE, Journal, SUSPECTED};
-use crate::messages::{Activity, CheckReport, CheckRequest, Vitals};
+use crate::messages::{Activity, CheckReport, CheckRequest, Measurement};
 use crate::prelude::*;
 use crate::workload::Workload;
 
@@ -53,7 +53,7 @@ pub(crate) enum News<'a> {
     /// `is_used` says whether it has had a command or a connection since the check before, which found `previous`.
     WorkloadChecked {
         workload: &'a Workload,
-        vitals: &'a Vitals,
+        measurement: &'a Measurement,
         previous: Option<&'a Activity>,
         is_used: bool,
     },

@@ -34,20 +34,20 @@ impl Detector for Wedges {
         let now = host.now;
         match news {
             News::WorkloadEnded(id) if self.by_browser.remove(&id).is_some() => journal.clear(now, ACTION, id),
-            News::WorkloadChecked { workload: browser, vitals, previous, is_used } if browser.is_browser() => {
+            News::WorkloadChecked { workload: browser, measurement, previous, is_used } if browser.is_browser() => {
                 let symptoms = self.by_browser.entry(browser.id()).or_default();
-                let is_unread = previous.zip(vitals.activity.as_ref()).is_some_and(leaves_unread);
+                let is_unread = previous.zip(measurement.activity.as_ref()).is_some_and(leaves_unread);
                 let (symptom, what) = match (
-                    symptoms.stopped.advance(vitals.stopped, now, 2, Duration::ZERO),
+                    symptoms.stopped.advance(measurement.stopped, now, 2, Duration::ZERO),
                     symptoms.unread.advance(is_unread, now, 3, Duration::from_secs(5)),
-                    symptoms.spin.advance(is_used, now, vitals.cpu),
+                    symptoms.spin.advance(is_used, now, measurement.cpu),
                 ) {
                     (true, _, _) => (Symptom::Stopped, "is stopped"),
                     (_, true, _) => (Symptom::ChannelUnread, "leaves its control channel unread"),
                     (_, _, true) => (Symptom::Spinning, "burns CPU with no commands"),
                     _ => return journal.clear(now, ACTION, browser.id()),
                 };
-                let detail = Detail::BrowserWedged { symptom, executable_replaced: vitals.executable_replaced };
+                let detail = Detail::BrowserWedged { symptom, executable_replaced: measurement.executable_replaced };
                 let message = format!("{} {what}{}", browser.label(), browser.usage().replacement_note());
                 journal.raise(browser.event(now, detail, message));
             }

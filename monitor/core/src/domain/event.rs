@@ -133,7 +133,7 @@ pub struct DeadPeer {
 impl fmt::Display for DeadPeer {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "port {} of {} (pid {})", self.port, self.name, self.workload.pid)?;
-        self.ending.iter().try_for_each(|ending| write!(formatter, ", which {ending}"))
+        if let Some(ending) = &self.ending { write!(formatter, ", which {ending}") } else { Ok(()) }
     }
 }
 

@@ -43,7 +43,7 @@ pub struct Verdict {
 /// As in "it has no client (rule 7, owner-died)".
 impl fmt::Display for Verdict {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let facts: Vec<String> = self.evidence.iter().map(Evidence::to_string).collect();
+        let facts: Vec<_> = self.evidence.iter().map(Evidence::to_string).collect();
         write!(formatter, "{} (rule {}, {})", facts.join(", and "), self.rule.number(), self.rule.name())
     }
 }

@@ -9,7 +9,7 @@ use crate::prelude::*;
 pub struct CheckRequest {
     /// In order of pid. Whatever else procfs lists may be a zombie.
     pub live: Vec<ProcessId>,
-    pub workloads: Vec<VitalsRequest>,
+    pub workloads: Vec<MeasurementRequest>,
     /// Inodes of sockets in CLOSE_WAIT.
     pub find_holders_of: Vec<u64>,
     /// Profiles that wait for removal, by workload. Most are removed by their launchers.
@@ -19,7 +19,7 @@ pub struct CheckRequest {
 }
 
 #[derive(Clone, Debug)]
-pub struct VitalsRequest {
+pub struct MeasurementRequest {
     pub workload: ProcessId,
     pub members: Vec<u32>,
     pub plan: ChannelPlan,
@@ -32,7 +32,7 @@ pub struct VitalsRequest {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CheckReport {
-    pub vitals: Vec<Vitals>,
+    pub measurements: Vec<Measurement>,
     /// None where it could not be found out, which neither raises nor clears a finding.
     pub zombies: Option<Vec<ZombieFamily>>,
     pub close_waits: Option<Vec<CloseWait>>,
@@ -41,7 +41,7 @@ pub struct CheckReport {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Vitals {
+pub struct Measurement {
     pub workload: ProcessId,
     pub stopped: bool,
     pub executable_replaced: bool,

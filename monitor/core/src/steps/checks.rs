@@ -3,7 +3,7 @@
 use crate::agenda::Timer;
 use crate::detectors::News;
 use crate::journal::IDLE;
-use crate::messages::{CheckReport, CheckRequest, Request, Vitals, VitalsRequest};
+use crate::messages::{CheckReport, CheckRequest, Measurement, MeasurementRequest, Request};
 use crate::prelude::*;
 use crate::rules::preset;
 use crate::steps::Core;
@@ -23,11 +23,11 @@ impl Core {
         }
         let host = &self.host;
         self.progress.check_asked = Some(host.now);
-        let vitals = |workload: &Workload| {
+        let measurement = |workload: &Workload| {
             let mut plan = workload.channel_plan();
             // Looking for a download reads every descriptor, which can wait until the workload nears its idle limit.
             plan.partial_downloads.take_if(|_| workload.usage().idle_time(host.now) < host.policy.idle_after / 2);
-            VitalsRequest {
+            MeasurementRequest {
                 workload: workload.id(),
                 members: workload.members().iter().map(|member| member.pid).collect(),
                 plan,
@@ -38,7 +38,7 @@ impl Core {
         };
         let mut request = CheckRequest {
             live: host.tree.live().map(|(id, _)| id).collect(),
-            workloads: host.workloads.iter().filter(|it| it.is_in_service()).map(vitals).collect(),
+            workloads: host.workloads.iter().filter(|it| it.is_in_service()).map(measurement).collect(),
             pending_removals: self.cleanup.saved().map(|it| (it.main.id, it.throwaway.clone())).collect(),
             without_probes: !host.mode.with_probes,
             ..CheckRequest::default()
@@ -54,16 +54,16 @@ impl Core {
         // A check that was slow to come back says nothing of the time since it was asked for.
         let asked = self.progress.check_asked.take().unwrap_or(now);
         // A driver is in use when its browser is, so all use is noted before any workload is found idle.
-        for vitals in &report.vitals {
-            self.workload_checked(vitals);
+        for measurement in &report.measurements {
+            self.workload_checked(measurement);
         }
-        for vitals in &report.vitals {
-            let Some(workload) = self.host.workloads.get(vitals.workload).filter(|it| it.is_in_service()) else {
+        for measurement in &report.measurements {
+            let Some(workload) = self.host.workloads.get(measurement.workload).filter(|it| it.is_in_service()) else {
                 continue;
             };
             let idle = workload.usage().idle_time(asked);
             if idle >= workload.idle_limit(self.host.policy.idle_after) && workload.usage().may_be_tried(now) {
-                self.open_trial(vitals.workload, Cause::Idle(idle), None);
+                self.open_trial(measurement.workload, Cause::Idle(idle), None);
             }
         }
         self.tell_detectors(News::Checked(report));
@@ -72,11 +72,11 @@ impl Core {
         }
     }
 
-    fn workload_checked(&mut self, vitals: &Vitals) {
-        let (id, now) = (vitals.workload, self.host.now);
+    fn workload_checked(&mut self, measurement: &Measurement) {
+        let (id, now) = (measurement.workload, self.host.now);
         let Some(workload) = self.host.workloads.get_mut(id).filter(|it| it.is_in_service()) else { return };
-        let change = workload.record_check(now, vitals);
-        if let Some(activity) = &vitals.activity {
+        let change = workload.record_check(now, measurement);
+        if let Some(activity) = &measurement.activity {
             self.learn_sockets(id, activity.sockets.clone(), &activity.ports);
             if let Some(at) = activity.newest_socket_file {
                 self.used(id, at.min(now));
@@ -87,7 +87,7 @@ impl Core {
         }
         let Some(workload) = self.host.workloads.get(id) else { return };
         let is_used = change.shows_use || change.had_connection;
-        let news = News::WorkloadChecked { workload, vitals, previous: change.previous.as_ref(), is_used };
+        let news = News::WorkloadChecked { workload, measurement, previous: change.previous.as_ref(), is_used };
         for detector in &mut self.detectors {
             detector.notice(news, &self.host, &mut self.journal);
         }

@@ -117,7 +117,11 @@ impl Core {
             match timer {
                 Timer::Check => self.check(),
                 Timer::Sweep => self.sweep(),
-                Timer::Save => self.ledger().into_iter().for_each(|it| self.agenda.request(Request::Save(it))),
+                Timer::Save => {
+                    if let Some(contents) = self.ledger() {
+                        self.agenda.request(Request::Save(contents));
+                    }
+                }
                 Timer::Inspect(id) => self.inspect(id),
                 Timer::InspectWhileStarting(id) => self.inspect_while_starting(id),
                 Timer::RetryTrial(id) => self.inspect_for_trial(id),

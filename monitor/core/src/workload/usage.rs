@@ -1,6 +1,6 @@
 //! When a workload was last used, and by whom.
 
-use crate::messages::{Activity, Connection, Vitals};
+use crate::messages::{Activity, Connection, Measurement};
 use crate::prelude::*;
 use crate::workload::Workload;
 use crate::workload::visits::Visits;
@@ -102,17 +102,17 @@ impl Workload {
         idle_after.max(own_timeout.saturating_mul(OWN_TIMEOUTS))
     }
 
-    pub(crate) fn record_check(&mut self, now: Moment, vitals: &Vitals) -> Change {
+    pub(crate) fn record_check(&mut self, now: Moment, measurement: &Measurement) -> Change {
         // Unknown activity counts as use.
-        let shows_use = match (&self.usage.activity, &vitals.activity) {
+        let shows_use = match (&self.usage.activity, &measurement.activity) {
             (Some(before), Some(after)) => shows_use(before, after) || (self.is_daemon() && after.has_client()),
             _ => true,
         };
         let usage = &mut self.usage;
-        let peer_gone = vitals.activity.as_ref().and_then(|it| it.pipe).is_some_and(|pipe| pipe.peer_gone);
-        usage.executable_replaced = vitals.executable_replaced;
+        let peer_gone = measurement.activity.as_ref().and_then(|it| it.pipe).is_some_and(|pipe| pipe.peer_gone);
+        usage.executable_replaced = measurement.executable_replaced;
         Change {
-            previous: mem::replace(&mut usage.activity, vitals.activity.clone()),
+            previous: mem::replace(&mut usage.activity, measurement.activity.clone()),
             shows_use,
             had_connection: usage.last_connection > mem::replace(&mut usage.last_check, now),
             pipe_stays_closed: usage.pipe_closed.advance(peer_gone, now, 2, Duration::from_secs(1)),

@@ -60,14 +60,14 @@ impl World {
     }
 
     pub fn check(&mut self, request: &CheckRequest) -> CheckReport {
-        let vitals = request.workloads.iter().map(|&VitalsRequest { workload, .. }| Vitals {
+        let measurements = request.workloads.iter().map(|&MeasurementRequest { workload, .. }| Measurement {
             workload,
             stopped: false,
             executable_replaced: false,
             cpu: Duration::ZERO,
             activity: self.activity.get(&workload).cloned().or_else(|| self.read_activity(workload)),
         });
-        CheckReport { vitals: vitals.collect(), ..CheckReport::default() }
+        CheckReport { measurements: measurements.collect(), ..CheckReport::default() }
     }
 
     fn read_activity(&mut self, id: ProcessId) -> Option<Activity> {

@@ -48,7 +48,7 @@ pub fn btf() -> Result<Found> {
 pub fn privileges() -> Result<Found> {
     const CURE: &str = "use sudo, or grant the container the DaemonSet's capabilities";
     let held = capabilities(None)?.effective;
-    let missing: Vec<&str> =
+    let missing: Vec<_> =
         (NEEDED.into_iter()).filter_map(|(needed, name)| (!held.contains(needed)).then_some(name)).collect();
     ensure!(missing.is_empty(), "it lacks {}: {CURE}", missing.join(", "));
     Ok(if held.contains(CapabilitySet::SYS_NICE) {

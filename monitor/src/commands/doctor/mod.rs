@@ -1,7 +1,7 @@
 //! `procwarden doctor`: whether the daemon could do its job here, if started the same way.
 
+mod child;
 mod host;
-mod rehearsal;
 
 use std::path::PathBuf;
 
@@ -43,7 +43,7 @@ struct Check {
 }
 
 #[derive(Serialize)]
-struct Examination {
+struct Summary {
     passed: bool,
     checks: Vec<Check>,
 }
@@ -78,7 +78,7 @@ pub fn run(options: &Options) -> Result<()> {
         probes = Some(loaded);
         Found::Fine("loaded and attached".to_owned())
     });
-    checks.extend([Check::new("probes", loaded), Check::new("kill", rehearsal::see_and_kill_a_child(probes))]);
+    checks.extend([Check::new("probes", loaded), Check::new("kill", child::see_and_kill_a_child(probes))]);
     match Config::load(options.config.as_deref(), &options.overrides) {
         Ok(config) => checks.extend([
             Check::new("config", Ok(host::configuration(&config))),
@@ -90,12 +90,12 @@ pub fn run(options: &Options) -> Result<()> {
     }
 
     let failures = checks.iter().filter(|check| check.outcome == Outcome::Fail).count();
-    let shown = options.style.show(&Examination { passed: failures == 0, checks }, describe);
+    let shown = options.style.show(&Summary { passed: failures == 0, checks }, describe);
     ensure!(failures == 0, "{} failed", wording::count(failures as u64, "check"));
     shown
 }
 
-fn describe(examination: &Examination) -> Vec<String> {
+fn describe(summary: &Summary) -> Vec<String> {
     let line = |check: &Check| {
         let outcome = match check.outcome {
             Outcome::Pass => paint(GOOD, "pass"),
@@ -104,5 +104,5 @@ fn describe(examination: &Examination) -> Vec<String> {
         };
         format!("{outcome}\t{}\t{}", check.name, check.detail)
     };
-    examination.checks.iter().map(line).collect()
+    summary.checks.iter().map(line).collect()
 }

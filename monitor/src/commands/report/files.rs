@@ -87,7 +87,7 @@ fn rotations(live: &Path) -> Vec<PathBuf> {
         Some((number, live.with_file_name(sibling)))
     };
     // A folder that cannot be listed may still hold a log that can be read.
-    let mut found: Vec<(u32, PathBuf)> =
+    let mut found: Vec<_> =
         fs::read_dir(live.with_file_name(".")).into_iter().flatten().flatten().filter_map(numbered).collect();
     found.sort();
     found.into_iter().rev().map(|(_, path)| path).collect()

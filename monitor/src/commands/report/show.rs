@@ -64,7 +64,7 @@ fn causes(leaker: &Leaker) -> Vec<String> {
     let workloads = list(&Vec::from_iter(leaker.workloads.iter().cloned()), " and ");
     let mut lines =
         vec![String::new(), paint(HEADING, format!("How {}{place} left {workloads} behind", leaker.program))];
-    let mut causes: Vec<(&Text, &u64)> = leaker.causes.iter().collect();
+    let mut causes: Vec<_> = leaker.causes.iter().collect();
     causes.sort_by_key(|(_, times)| Reverse(**times));
     lines.extend(causes.into_iter().map(|(cause, times)| format!("  {times} ×\t{cause}")));
     lines

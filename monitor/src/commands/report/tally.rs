@@ -67,7 +67,7 @@ pub struct Finding {
 
 /// What is known of one workload.
 #[derive(Default)]
-struct Life {
+struct LoggedWorkload {
     names: BTreeSet<Text>,
     owner: Option<Text>,
     unit: Option<Text>,
@@ -84,7 +84,7 @@ pub struct Tally {
     summary: Summary,
     counted: HashSet<String>,
     /// By host, boot and id.
-    lives: BTreeMap<[String; 3], Life>,
+    workloads: BTreeMap<[String; 3], LoggedWorkload>,
     findings: BTreeMap<(&'static str, Text, Option<Text>), u64>,
 }
 
@@ -110,11 +110,11 @@ impl Tally {
         self.summary.to = self.summary.to.max(Some(record.time));
         match action {
             "events-lost" => increase(&mut self.summary.lost_events, record, "/count"),
-            "workload-started" => self.life(record).start_logged = true,
-            "workload-suspected" => self.life(record).leaked(record),
+            "workload-started" => self.workload(record).start_logged = true,
+            "workload-suspected" => self.workload(record).leaked(record),
             // The other rules that detach do so because someone still wants the browser.
             "workload-detached" if record.own("/rule") == Some(Rule::CleanExit.number()) => {
-                self.life(record).leaked(record);
+                self.workload(record).leaked(record);
             }
             "workload-reaped" => self.reaped(record),
             "profile-removed" => {
@@ -135,17 +135,17 @@ impl Tally {
         reclaimed.workloads += 1;
         increase(&mut reclaimed.processes, record, "/processes");
         increase(&mut reclaimed.memory_bytes, record, "/memory_bytes");
-        let life = self.life(record);
+        let workload = self.workload(record);
         let ending = record.own("/death/ending");
         if let Some(Ending::Signalled { culprit: Culprit::Procwarden, .. }) = ending {
-            life.driver = record.own("/owner/id");
+            workload.driver = record.own("/owner/id");
         }
         // An operator's order is no fault of the owner's.
         if record.own("/rule") != Some(Rule::Operator.number()) {
-            life.leaked(record);
+            workload.leaked(record);
         }
         if !is_dry_run(record) {
-            life.reaped_bytes = Some(record.own("/memory_bytes").unwrap_or(0));
+            workload.reaped_bytes = Some(record.own("/memory_bytes").unwrap_or(0));
         }
     }
 
@@ -153,25 +153,25 @@ impl Tally {
         if is_dry_run(record) { &mut self.summary.dry_run } else { &mut self.summary.reclaimed }
     }
 
-    fn life(&mut self, record: &Record) -> &mut Life {
+    fn workload(&mut self, record: &Record) -> &mut LoggedWorkload {
         let [host, boot] = record.host_and_boot().map(String::from);
-        let life = self.lives.entry([host, boot, record.own("/workload/id").unwrap_or_default()]).or_default();
-        life.names.extend(record.own::<Text>("/workload/name"));
-        life.owner = life.owner.take().or_else(|| record.own("/owner").as_ref().map(program));
-        life.unit = life.unit.take().or_else(|| record.own("/unit"));
-        life
+        let workload = self.workloads.entry([host, boot, record.own("/workload/id").unwrap_or_default()]).or_default();
+        workload.names.extend(record.own::<Text>("/workload/name"));
+        workload.owner = workload.owner.take().or_else(|| record.own("/owner").as_ref().map(program));
+        workload.unit = workload.unit.take().or_else(|| record.own("/unit"));
+        workload
     }
 
     fn fold_browsers_into_their_drivers(&mut self) {
-        for key in self.lives.keys().cloned().collect::<Vec<[String; 3]>>() {
-            let Some(driver) = self.lives[&key].driver.clone().filter(|driver| *driver != key[2]) else {
+        for key in self.workloads.keys().cloned().collect::<Vec<_>>() {
+            let Some(driver) = self.workloads[&key].driver.clone().filter(|driver| *driver != key[2]) else {
                 continue;
             };
             let [host, boot, _] = key.clone();
-            if let Some(browser) = self.lives.remove(&key) {
-                match self.lives.get_mut(&[host, boot, driver]) {
+            if let Some(browser) = self.workloads.remove(&key) {
+                match self.workloads.get_mut(&[host, boot, driver]) {
                     Some(driver) => driver.absorb(browser),
-                    None => drop(self.lives.insert(key, browser)),
+                    None => drop(self.workloads.insert(key, browser)),
                 }
             }
         }
@@ -180,23 +180,23 @@ impl Tally {
     pub fn summarize(mut self) -> Summary {
         self.fold_browsers_into_their_drivers();
         let mut by_program = BTreeMap::new();
-        for life in self.lives.into_values() {
-            let program = life.owner.unwrap_or_else(|| Text::new("unknown"));
-            let leaker = (by_program.entry((program.clone(), life.unit.clone()))).or_insert_with(|| Leaker {
+        for workload in self.workloads.into_values() {
+            let program = workload.owner.unwrap_or_else(|| Text::new("unknown"));
+            let leaker = (by_program.entry((program.clone(), workload.unit.clone()))).or_insert_with(|| Leaker {
                 program,
-                unit: life.unit,
+                unit: workload.unit,
                 ..Leaker::default()
             });
-            leaker.started += u64::from(life.start_logged);
-            let Some((time, cause)) = life.leak else { continue };
+            leaker.started += u64::from(workload.start_logged);
+            let Some((time, cause)) = workload.leak else { continue };
             leaker.leaked += 1;
-            leaker.reaped += u64::from(life.reaped_bytes.is_some());
-            leaker.memory_bytes = leaker.memory_bytes.saturating_add(life.reaped_bytes.unwrap_or(0));
+            leaker.reaped += u64::from(workload.reaped_bytes.is_some());
+            leaker.memory_bytes = leaker.memory_bytes.saturating_add(workload.reaped_bytes.unwrap_or(0));
             leaker.last = leaker.last.max(Some(time));
-            leaker.workloads.extend(life.names);
+            leaker.workloads.extend(workload.names);
             *leaker.causes.entry(cause).or_default() += 1;
         }
-        let mut leakers: Vec<Leaker> = by_program.into_values().filter(|leaker| leaker.leaked > 0).collect();
+        let mut leakers: Vec<_> = by_program.into_values().filter(|leaker| leaker.leaked > 0).collect();
         leakers.sort_by_key(|leaker| Reverse((leaker.leaked, leaker.memory_bytes)));
         let mut findings = Vec::new();
         for ((action, program, unit), count) in self.findings {
@@ -207,8 +207,8 @@ impl Tally {
     }
 }
 
-impl Life {
-    fn absorb(&mut self, browser: Life) {
+impl LoggedWorkload {
+    fn absorb(&mut self, browser: LoggedWorkload) {
         self.names.extend(browser.names);
         self.reaped_bytes = self.reaped_bytes.map(|own| own.saturating_add(browser.reaped_bytes.unwrap_or(0)));
     }

@@ -142,7 +142,7 @@ fn first_line(error: &anyhow::Error) -> Text {
 
 impl Top {
     fn new(sample: Sample) -> Top {
-        let memory: VecDeque<u64> = [tree::memory_held(&sample.workloads)].into();
+        let memory = [tree::memory_held(&sample.workloads)].into();
         let mut top = Top { sample, trouble: None, memory, selected: None, explanation: None };
         top.move_selection(0);
         top
@@ -211,7 +211,7 @@ impl Top {
 
     fn move_selection(&mut self, step: isize) {
         let rows = tree::rows(&self.sample.workloads);
-        let ids: Vec<ProcessId> = rows.iter().filter_map(|row| Some(row.workload?.id)).collect();
+        let ids: Vec<_> = rows.iter().filter_map(|row| Some(row.workload?.id)).collect();
         let position = ids.iter().position(|id| Some(*id) == self.selected).unwrap_or(0);
         self.selected = ids.get(position.saturating_add_signed(step)).or(ids.last()).copied();
     }

@@ -98,8 +98,7 @@ fn workloads(frame: &mut Frame<'_>, top: &Top, area: Rect) {
         }))
     };
     let header = lay_out(tree::COLUMNS.map(String::from), Color::Reset).bold();
-    let body: Vec<Row<'_>> =
-        rows.iter().map(|row| lay_out(row.cells(), row.workload.map_or(Color::Reset, colour))).collect();
+    let body: Vec<_> = rows.iter().map(|row| lay_out(row.cells(), row.workload.map_or(Color::Reset, colour))).collect();
     let mut constraints = widths.map(Constraint::Length);
     // The label gives way on a narrow screen.
     constraints[0] = Constraint::Fill(1);

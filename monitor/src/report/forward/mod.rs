@@ -13,7 +13,7 @@ mod tests;
 mod tls;
 mod worker;
 
-use std::fs::{self};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -23,11 +23,11 @@ use anyhow::{Context, ensure};
 use monitor_core::domain::Text;
 
 use self::sink::Sink;
-use self::worker::{Orders, Shared, Worker};
+use self::worker::{Shared, Worker};
 use crate::report::health::Health;
 use crate::report::log::Progress;
 use crate::report::settings::{ForwardSettings, Protocol, Settings};
-use crate::report::sync::{self, lock};
+use crate::sync::{self, lock};
 
 /// A log, and a collector to send it to.
 pub struct Route {
@@ -112,12 +112,12 @@ impl Forwarders {
 
     /// Lets each deliver what it can by the deadline.
     pub fn finish(&self, deadline: Instant) {
-        let running: Vec<Running> = std::mem::take(&mut lock(&self.running));
+        let running = std::mem::take(&mut *lock(&self.running));
         for one in &running {
-            one.shared.order(|orders: &mut Orders| orders.finish = true);
+            one.shared.order(|orders| orders.finish = true);
         }
         for one in &running {
-            sync::ends_by(&one.thread, deadline);
+            sync::wait_for_end(&one.thread, deadline);
         }
     }
 }

@@ -47,8 +47,8 @@ impl Syslog {
                 .with_safe_default_protocol_versions()?
                 .with_root_certificates(roots)
                 .with_no_client_auth();
-            let name: ServerName<'static> =
-                syslog.host.clone().try_into().context("no certificate can name the host in `url`")?;
+            let name =
+                ServerName::try_from(syslog.host.clone()).context("no certificate can name the host in `url`")?;
             syslog.tls = Some((Arc::new(config), name));
         }
         Ok(syslog)
@@ -137,7 +137,7 @@ impl Connection {
             Ok(_) => {
                 Err(io::Error::other("the peer answers, which syslog never does; check the port, and tcp:// or tls://"))
             }
-            // rsyslog closes without TLS's own farewell.
+            // rsyslog closes without sending TLS's close_notify.
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(()),
             Err(error) => Err(error),
         }

@@ -14,7 +14,7 @@ use super::retry::{OPEN_PAUSE, Retry, Step};
 use super::sink::{Fate, Fault, FaultKind};
 use crate::report::health::{ForwarderHealth, ForwarderState};
 use crate::report::log::Progress;
-use crate::report::sync::{lock, wait_while};
+use crate::sync::{lock, wait_while};
 
 /// After catching up, so that a busy host makes a few large requests and not many small ones.
 const LINGER: Duration = Duration::from_millis(200);
@@ -99,7 +99,7 @@ pub struct Worker {
     not_events: u64,
     /// Records for each request. It halves until the collector takes one, or a single record is to blame.
     portion: usize,
-    wants_company: bool,
+    reads_more_first: bool,
     last_refusal_warning: Option<Instant>,
     storing_fails: bool,
 }
@@ -123,7 +123,7 @@ impl Worker {
             unconfirmed: 0,
             not_events: 0,
             portion: usize::MAX,
-            wants_company: false,
+            reads_more_first: false,
             last_refusal_warning: None,
             storing_fails: false,
         }
@@ -131,7 +131,7 @@ impl Worker {
 
     pub fn run(mut self) {
         loop {
-            let orders: Orders = std::mem::take(&mut lock(&self.shared.orders));
+            let orders = std::mem::take(&mut *lock(&self.shared.orders));
             let is_open = self.shared.health().state == ForwarderState::CircuitOpen;
             if orders.abandon || (orders.finish && is_open) {
                 return;
@@ -171,7 +171,7 @@ impl Worker {
     /// Sends one request's worth. False if the end of the log had been reached before.
     fn step(&mut self) -> Result<bool, Fault> {
         let mut has_more = true;
-        if std::mem::take(&mut self.wants_company) || self.pending.is_empty() {
+        if std::mem::take(&mut self.reads_more_first) || self.pending.is_empty() {
             has_more = self
                 .read()
                 .map_err(|error| Fault::other(format!("cannot read the log {}: {error}", self.route.log.display())))?;
@@ -287,7 +287,7 @@ impl Worker {
         if self.route.sink.confirms_later() {
             self.rewind();
         }
-        self.wants_company = fault.kind == FaultKind::Other && self.pending.len() < FEW_RECORDS;
+        self.reads_more_first = fault.kind == FaultKind::Other && self.pending.len() < FEW_RECORDS;
         let (name, endpoint, text) = (&self.route.name, &self.route.endpoint, &fault.text);
         let (state, pause) = match self.retry.failed(fault.kind, Instant::now()) {
             Step::BackOff(pause) => (ForwarderState::Retrying, pause),
@@ -321,7 +321,7 @@ impl Worker {
             _ => {}
         }
         let error = fault.map(|fault| fault.text.clone());
-        self.shared.update(|health| (health.state, health.error) = (state, error));
+        self.shared.update(|health| *health = ForwarderHealth { state, error, ..health.clone() });
     }
 
     fn rewind(&mut self) {
@@ -344,7 +344,8 @@ impl Worker {
         let written = self.shared.written();
         if let Ok(lag) = self.committed.lag(&self.route.log) {
             let mut health = lock(&self.shared.health);
-            (health.0.lag_bytes, health.1) = (lag, written);
+            health.0.lag_bytes = lag;
+            health.1 = written;
         }
     }
 }

@@ -20,7 +20,7 @@ use self::queue::{Batch, Queue};
 use crate::clock;
 use crate::report::encode::Encoder;
 use crate::report::settings::LogSettings;
-use crate::report::sync::{self, lock};
+use crate::sync::{self, lock};
 
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 /// A write that takes this long is reported as blocked.
@@ -100,7 +100,7 @@ impl Log {
 
     pub fn finish(self, deadline: Instant) {
         self.progress.queue.order(|orders| orders.close = true);
-        sync::ends_by(&self.thread, deadline);
+        sync::wait_for_end(&self.thread, deadline);
     }
 }
 
@@ -211,7 +211,7 @@ impl Writer {
             .as_ref()
             .err()
             .map(|error| Text::new(format!("cannot write the log {}: {error}", place(&self.settings))));
-        let previous: Option<Text> = std::mem::replace(&mut lock(&self.progress.error), error.clone());
+        let previous = std::mem::replace(&mut *lock(&self.progress.error), error.clone());
         match (previous, error) {
             (None, Some(error)) => tracing::error!("{error}; reaping goes on, and findings wait in memory"),
             (Some(_), None) => tracing::info!("the log is being written again"),
@@ -221,13 +221,6 @@ impl Writer {
 }
 
 fn loss_event(count: u64) -> Event {
-    Event {
-        at: clock::now(),
-        detail: Detail::EventsLost { count, stage: LossStage::Log },
-        message: Text::new(format!("events that could not be written to the log: {count}")),
-        subject: None,
-        workload: None,
-        verdict: None,
-        dry_run: false,
-    }
+    let message = format!("events that could not be written to the log: {count}");
+    Event::new(clock::now(), Detail::EventsLost { count, stage: LossStage::Log }, message)
 }

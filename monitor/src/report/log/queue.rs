@@ -8,14 +8,14 @@ use monitor_core::domain::{Event, Text};
 
 use crate::report::Level;
 use crate::report::settings::LogSettings;
-use crate::report::sync::{lock, wait_while};
+use crate::sync::{lock, wait_while};
 
 /// Bytes of waiting events above which `fork`, `exec` and `end` are dropped. The room above each limit is kept for
 /// the levels that matter more.
 const ALL_LIMIT: usize = 8 << 20;
 const WORKLOADS_LIMIT: usize = 9 << 20;
 const FINDINGS_LIMIT: usize = 12 << 20;
-/// `fork`, `exec` and `end` wait this long for company, so that a busy host costs few wake-ups and writes.
+/// `fork`, `exec` and `end` wait this long for more events, so that a busy host costs few wake-ups and writes.
 const LINGER: Duration = Duration::from_millis(50);
 const BATCH_WEIGHT: usize = 128 << 10;
 

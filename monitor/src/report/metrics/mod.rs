@@ -17,7 +17,7 @@ pub use self::server::Server;
 use crate::report::encode::{PRODUCT, VERSION};
 use crate::report::forward::Forwarders;
 use crate::report::health::{ForwarderHealth, ForwarderState, Health};
-use crate::report::sync::lock;
+use crate::sync::lock;
 
 /// The daemon's loop reports more than once a second.
 const STALLED_AFTER: Duration = Duration::from_secs(10);
@@ -39,7 +39,7 @@ enum Condition {
 }
 
 #[derive(Serialize)]
-struct Checkup {
+struct HealthReply {
     status: Condition,
     probes: bool,
     hung_reads: u64,
@@ -60,7 +60,7 @@ impl Metrics {
         *lock(&self.gauges) = (gauges, Instant::now());
     }
 
-    fn checkup(&self, now: Instant) -> Checkup {
+    fn health_reply(&self, now: Instant) -> HealthReply {
         let (health, probes) = (self.forwarders.health(), self.counters.has_probes());
         let (Gauges { hung_reads, .. }, set_at) = *lock(&self.gauges);
         let status = if now.duration_since(set_at) > STALLED_AFTER {
@@ -70,7 +70,7 @@ impl Metrics {
         } else {
             Condition::Ok
         };
-        Checkup { status, probes, hung_reads, health }
+        HealthReply { status, probes, hung_reads, health }
     }
 
     /// In Prometheus's text format.

@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
 use super::{Condition, Metrics};
-use crate::report::sync;
+use crate::sync;
 
 const MOST_CONNECTIONS: usize = 16;
 const CONNECTION_LIMIT: Duration = Duration::from_secs(5);
@@ -57,7 +57,7 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         self.stop.notify_one();
-        sync::ends_by(&self.thread, Instant::now() + STOP_LIMIT);
+        sync::wait_for_end(&self.thread, Instant::now() + STOP_LIMIT);
     }
 }
 
@@ -115,9 +115,9 @@ fn route(method: &str, target: &str, metrics: &Metrics) -> anyhow::Result<(&'sta
     Ok(match (method, target.split('?').next()) {
         ("GET" | "HEAD", Some("/metrics")) => ("200 OK", prometheus::TEXT_FORMAT, metrics.render()?),
         ("GET" | "HEAD", Some("/healthz")) => {
-            let checkup = metrics.checkup(Instant::now());
-            let status = if checkup.status == Condition::Stalled { "503 Service Unavailable" } else { "200 OK" };
-            (status, "application/json", serde_json::to_string(&checkup)? + "\n")
+            let health_reply = metrics.health_reply(Instant::now());
+            let status = if health_reply.status == Condition::Stalled { "503 Service Unavailable" } else { "200 OK" };
+            (status, "application/json", serde_json::to_string(&health_reply)? + "\n")
         }
         ("GET" | "HEAD", _) => ("404 Not Found", PLAIN, "try /metrics or /healthz\n".to_owned()),
         _ => ("405 Method Not Allowed", PLAIN, String::new()),

@@ -65,10 +65,10 @@ fn no_event_makes_a_series_that_was_not_there_from_the_start() {
 fn the_health_route_tells_degraded_from_stalled() {
     let (metrics, now) = (metrics(), Instant::now());
     metrics.set_gauges(Gauges::default());
-    assert_eq!(metrics.checkup(now).status, Condition::Degraded);
+    assert_eq!(metrics.health_reply(now).status, Condition::Degraded);
     metrics.count(&samples::one("monitor-started"));
-    assert_eq!(metrics.checkup(now).status, Condition::Ok);
-    assert_eq!(metrics.checkup(Instant::now() + STALLED_AFTER * 2).status, Condition::Stalled);
+    assert_eq!(metrics.health_reply(now).status, Condition::Ok);
+    assert_eq!(metrics.health_reply(Instant::now() + STALLED_AFTER * 2).status, Condition::Stalled);
 }
 
 #[test]

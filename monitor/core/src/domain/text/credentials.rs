@@ -169,7 +169,7 @@ fn listed_secret(text: &str, comma: usize) -> Option<Range<usize>> {
 fn labelled_secret(text: &str, colon: usize) -> Option<Range<usize>> {
     let label = text[..colon].trim_end_matches(['"', '\'']);
     let (before, name) = split_name(label);
-    let is_header: bool = name.starts_with(|first: char| first.is_ascii_uppercase()) || name.contains('-');
+    let is_header = name.starts_with(|first: char| first.is_ascii_uppercase()) || name.contains('-');
     let is_label = label.len() < colon || is_header || name == "authorization";
     if !is_label || before.ends_with('/') || !is_secret_name(name) {
         return None;

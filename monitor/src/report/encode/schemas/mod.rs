@@ -34,7 +34,7 @@ pub fn ecs_faults(line: &Value) -> Vec<String> {
     let fields = leaves("", line, false);
     let is_missing = |name: &&str| fields.iter().all(|(present, _)| present != name);
     let required = ["@timestamp", "ecs.version", "event.kind", "event.action"];
-    let mut faults: Vec<String> = required.into_iter().filter(is_missing).map(str::to_owned).collect();
+    let mut faults: Vec<_> = required.into_iter().filter(is_missing).map(str::to_owned).collect();
     for (name, value) in fields.iter().filter(|(name, _)| !name.starts_with("procwarden.")) {
         let conforms = rows(include_str!("ecs.tsv")).find(|row| row[0] == name).is_some_and(|row| {
             let has_type = |item: &Value| match row[1] {
@@ -62,10 +62,10 @@ pub fn ocsf_faults(line: &Value) -> Vec<String> {
 }
 
 fn object_faults(object: &str, value: &Value) -> Vec<String> {
-    let attributes: Vec<Vec<&str>> = rows(include_str!("ocsf.tsv")).filter(|row| row[0] == object).collect();
+    let attributes: Vec<_> = rows(include_str!("ocsf.tsv")).filter(|row| row[0] == object).collect();
     let Some(fields) = value.as_object() else { return vec![object.to_owned()] };
     let missing = attributes.iter().filter(|row| row[4] == "required" && !fields.contains_key(row[1]));
-    let mut faults: Vec<String> = missing.map(|row| format!("{object}.{}", row[1])).collect();
+    let mut faults: Vec<_> = missing.map(|row| format!("{object}.{}", row[1])).collect();
     for (name, field) in fields {
         let conforms = attributes.iter().find(|row| row[1] == name).is_some_and(|row| {
             let mut has_type = |item: &Value| match row[2] {

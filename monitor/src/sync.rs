@@ -1,10 +1,11 @@
-//! Locks that survive a panic elsewhere: a fault in reporting must not stop the reaping.
+//! Threads, and locks that survive a panic elsewhere: a fault in reporting must not stop the reaping.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use rustix::process::{getpriority_process, setpriority_process};
 
 const JOIN_POLL: Duration = Duration::from_millis(2);
 
@@ -31,10 +32,15 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> anyhow::Result
         .with_context(|| format!("cannot start the {name} thread; raise the limit on tasks (TasksMax, ulimit -u)"))
 }
 
-/// False if the thread is still at work at the deadline.
-pub fn ends_by(thread: &JoinHandle<()>, deadline: Instant) -> bool {
+/// A thread inherits the loop's raised priority, and on Linux can give it up for itself alone.
+pub fn give_up_raised_priority() {
+    if getpriority_process(None).is_ok_and(|nice| nice < 0) {
+        let _ = setpriority_process(None, 0);
+    }
+}
+
+pub fn wait_for_end(thread: &JoinHandle<()>, deadline: Instant) {
     while !thread.is_finished() && Instant::now() < deadline {
         thread::sleep(JOIN_POLL);
     }
-    thread.is_finished()
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::time::{Duration, SystemTime};
 
 use monitor_core::domain::Moment;
-use monitor_core::messages::{Activity, Connection, PipeActivity, Vitals, VitalsRequest};
+use monitor_core::messages::{Activity, Connection, Measurement, MeasurementRequest, PipeActivity};
 use netlink_packet_sock_diag::inet::StateFlags;
 use nix::time::{ClockId, clock_getcpuclockid};
 use nix::unistd::Pid;
@@ -20,12 +20,12 @@ use crate::observe::sock_diag::TcpEntry;
 const MAX_SOCKET_FILES: usize = 4096;
 
 /// `pipe_threads` is remembered from one check to the next, since finding them means reading every thread's name.
-pub fn read(request: &VitalsRequest, without_probes: bool, pipe_threads: &mut Vec<u32>) -> Vitals {
+pub fn read(request: &MeasurementRequest, without_probes: bool, pipe_threads: &mut Vec<u32>) -> Measurement {
     let main = ProcDir::of(request.workload).ok();
     let cpu_of = |pid: &u32| -> Option<Duration> {
         Some(clock_getcpuclockid(Pid::from_raw(*pid as i32)).and_then(ClockId::now).ok()?.into())
     };
-    Vitals {
+    Measurement {
         workload: request.workload,
         stopped: main.as_ref().is_some_and(|(_, stat)| matches!(stat.state, 'T' | 't')),
         executable_replaced: main.is_some_and(|(process, _)| matches!(process.executable(), Ok((_, true)))),
@@ -34,7 +34,7 @@ pub fn read(request: &VitalsRequest, without_probes: bool, pipe_threads: &mut Ve
     }
 }
 
-fn activity(request: &VitalsRequest, without_probes: bool, pipe_threads: &mut Vec<u32>) -> io::Result<Activity> {
+fn activity(request: &MeasurementRequest, without_probes: bool, pipe_threads: &mut Vec<u32>) -> io::Result<Activity> {
     let effort = match (without_probes, request.plan.unix_listeners || request.is_detached) {
         (true, _) => Effort::Table,
         (false, true) => Effort::Descriptors,
