@@ -66,9 +66,8 @@ fn read(request: &InspectionRequest) -> Inspection {
 /// Fails as timed out if its file system does not answer. A browser could not save to it, and SIGKILL would follow.
 fn read_profile(browser: &ProcDir, request: &InspectionRequest) -> io::Result<Option<(Throwaway, Option<Moment>)>> {
     if let Some(path) = request.profile_to_save.as_ref().map(Text::as_str) {
-        let (folder, _) = path.trim_end_matches('/').rsplit_once('/').unwrap_or((".", path));
         // Unlike a lookup, this is never answered from a cache. Any error but a timeout is an answer.
-        browser.read_folder(folder, || Ok(browser.open_path(path).map(fstatfs).is_ok()))?;
+        browser.read_folder(path, || Ok(browser.open_path(path).map(fstatfs).is_ok()))?;
     }
     let Some(query) = &request.profile else { return Ok(None) };
     browser.read_folder(&query.path.folder, || Ok(directory::throwaway(browser, query, request.started)))

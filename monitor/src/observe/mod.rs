@@ -11,6 +11,7 @@ mod downloads;
 pub mod exits;
 pub mod inspector;
 mod measurement;
+mod mounts;
 pub mod probes;
 pub mod process;
 mod record;

@@ -1,9 +1,11 @@
 //! One process's directory in procfs. Once it is open, reuse of the pid cannot redirect a read.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use anyhow::{Context, ensure};
 use monitor_core::domain::ProcessId;
@@ -13,6 +15,7 @@ use rustix::fs::{AtFlags, Dir, Mode, OFlags, ResolveFlags, open, openat, openat2
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
+use crate::observe::mounts;
 use crate::slow::{Resource, with_deadline};
 
 const DELETED: &[u8] = b" (deleted)";
@@ -158,11 +161,10 @@ impl ProcDir {
 
     /// Calls `read`, which opens something in a folder of this process's, and that may be on a dead mount.
     pub fn read_folder<T>(&self, path: &str, read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        with_deadline(
-            self.user()?.0,
-            Resource::Folder { mount_namespace: self.namespace("mnt")?, path: path.to_owned() },
-            read,
-        )
+        let cwd = if path.starts_with('/') { Vec::new() } else { self.link("cwd")? };
+        let folder = Path::new(OsStr::from_bytes(&cwd)).join(path);
+        let path = mounts::place_of(&folder, &self.text("mounts").unwrap_or_default()).display().to_string();
+        with_deadline(self.user()?.0, Resource::Folder { mount_namespace: self.namespace("mnt")?, path }, read)
     }
 
     /// The inode of its `net`, `mnt` or `pid` namespace.

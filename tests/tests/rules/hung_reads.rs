@@ -100,6 +100,35 @@ fn a_browser_that_could_not_save_its_lasting_profile_is_spared_and_one_that_can_
 }
 
 #[test]
+fn a_dead_mount_spares_no_lasting_profile_beside_it_however_many_it_holds() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let folder = paths::scratch("profiles");
+        let [dead, link] = ["dead", "link"].map(|name| folder.join(name));
+        std::fs::create_dir_all(dead.join("linked")).unwrap();
+        std::os::unix::fs::symlink(dead.join("linked"), &link).unwrap();
+        let [mut first, mut second] = ["script"; 2].map(Puppet::start);
+        let profiles = (0..5).map(|job| dead.join(format!("job{job}/login"))).chain([dead.clone(), link.clone()]);
+        let stalled: Vec<_> = profiles.map(|profile| first.open(&Browser::new().profile(profile))).collect();
+        let neighbour = second.open(&Browser::new().profile(folder.join("login")));
+        daemon.barrier();
+
+        let mount = DeadMount::over(&dead);
+        first.kill();
+        stalled.iter().for_each(|browser| drop(daemon.about("workload-detached", browser.pid)));
+        second.kill();
+        let verdict =
+            daemon.wait("its verdict", |it| it.action() == "owner-died" && it.workload() == Some(neighbour.pid));
+        assert_eq!(verdict.rule(), 7);
+        daemon.expect_reaped(&neighbour, 7);
+        let hung = [&dead, &link].map(|it| format!("the folder {}", it.display()));
+        assert_eq!(health(&daemon), json!([false, hung]));
+        drop(mount);
+        stalled.iter().for_each(|browser| daemon.expect_spared(browser));
+    });
+}
+
+#[test]
 fn a_profile_on_a_dead_mount_waits_for_it_and_the_same_users_other_profile_does_not() {
     isolated(|| {
         let daemon = Daemon::start();
