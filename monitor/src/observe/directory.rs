@@ -15,6 +15,7 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 use crate::clock;
+use crate::observe::mounts;
 use crate::observe::process::{ProcDir, all_pids, if_visible};
 use crate::slow::{Resource, with_deadline};
 
@@ -144,9 +145,11 @@ pub fn singleton(root: &OwnedFd, profile: &Opened, folder: &str, catalogue: &Cat
 
 /// Calls `read`, which opens what an ended browser left, and that may be on a dead mount.
 pub fn read_folder_of<T>(throwaway: &Throwaway, read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    let folder =
-        Resource::Folder { mount_namespace: throwaway.mount_namespace, path: throwaway.profile.path.folder.clone() };
-    with_deadline(throwaway.uid, folder, read)
+    let mount_namespace = throwaway.mount_namespace;
+    let beside_it = |pid| ProcDir::of_pid(pid).ok().filter(|it| it.namespace("mnt").ok() == Some(mount_namespace));
+    let mounts = beside_it(1).or_else(|| beside_it(std::process::id())).and_then(|it| it.text("mounts").ok());
+    let path = mounts::place_of(throwaway.profile.path.folder.as_ref(), &mounts.unwrap_or_default());
+    with_deadline(throwaway.uid, Resource::Folder { mount_namespace, path }, read)
 }
 
 /// Finds the way to what a browser left, now that it has ended: through the root directory of a process in its mount

@@ -8,7 +8,7 @@ use monitor_core::catalogue::has_keep_mark;
 use monitor_core::domain::{Moment, ProcessId, Text, Throwaway};
 use monitor_core::messages::{Channels, Client, ClientQuery, Inspection, InspectionRequest, Unreadable};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::fstatfs;
+use rustix::fs::{Dir, FileType, fstatfs};
 
 use crate::observe::channels::{Effort, Reading, is_half_closed};
 use crate::observe::descriptors::{End, ends_held_by};
@@ -20,6 +20,7 @@ use crate::slow::{Resource, with_deadline};
 /// A process closes its descriptors only after it has freed its memory, which takes about 80 ms a gigabyte.
 const LONGEST_DEATH: Duration = Duration::from_secs(2);
 const MAX_CLIENTS: usize = 64;
+const MAX_PROFILE_ENTRIES: usize = 256;
 
 /// The client's side of a channel that is open.
 struct Peer {
@@ -66,11 +67,27 @@ fn read(request: &InspectionRequest) -> Inspection {
 /// Fails as timed out if its file system does not answer. A browser could not save to it, and SIGKILL would follow.
 fn read_profile(browser: &ProcDir, request: &InspectionRequest) -> io::Result<Option<(Throwaway, Option<Moment>)>> {
     if let Some(path) = request.profile_to_save.as_ref().map(Text::as_str) {
-        // Unlike a lookup, this is never answered from a cache. Any error but a timeout is an answer.
-        browser.read_folder(path, || Ok(browser.open_path(path).map(fstatfs).is_ok()))?;
+        // Any error but a timeout is an answer.
+        browser.read_folder(path, || Ok(ask_file_systems_of(browser, path).is_ok()))?;
     }
     let Some(query) = &request.profile else { return Ok(None) };
     browser.read_folder(&query.path.folder, || Ok(directory::throwaway(browser, query, request.started)))
+}
+
+/// The profile's, and that of each folder in it, which may be a link or a mount. Unlike a lookup, `statfs` is never
+/// answered from a cache.
+fn ask_file_systems_of(browser: &ProcDir, profile: &str) -> io::Result<()> {
+    let directory = browser.open_path(profile)?;
+    let _ = fstatfs(&directory);
+    for entry in Dir::new(directory)?.flatten().take(MAX_PROFILE_ENTRIES) {
+        if let Ok(name) = entry.file_name().to_str()
+            && !matches!(name, "." | "..")
+            && entry.file_type() != FileType::RegularFile
+        {
+            let _ = browser.open_path(&format!("{profile}/{name}")).map(fstatfs);
+        }
+    }
+    Ok(())
 }
 
 fn has_keep_mark_among(processes: &[ProcessId]) -> io::Result<bool> {

@@ -7,17 +7,15 @@ const SERVED: [&str; 9] = ["fuse", "nfs", "cifs", "smb", "ceph", "9p", "virtiofs
 
 /// The mount point if the folder is on such a file system, since all of it hangs together, and otherwise the folder
 /// itself, which may be a link into one. `mounts` is as in procfs: `SOURCE POINT TYPE …` on each line.
-pub fn place_of(folder: &Path, mounts: &str) -> PathBuf {
+pub fn place_of(folder: &Path, mounts: &str) -> String {
     let mounts = mounts.lines().filter_map(|line| {
         let mut fields = line.split(' ').skip(1);
         Some((PathBuf::from(fields.next()?.replace("\\040", " ")), fields.next()?))
     });
     // Of two at one point the later is on top, and `max_by_key` gives the last.
     let nearest = mounts.filter(|(point, _)| folder.starts_with(point)).max_by_key(|(point, _)| point.iter().count());
-    match nearest {
-        Some((point, kind)) if SERVED.iter().any(|served| kind.starts_with(served)) => point,
-        _ => folder.components().collect(),
-    }
+    let served = nearest.filter(|(_, kind)| SERVED.iter().any(|served| kind.starts_with(served)));
+    served.map_or_else(|| folder.components().collect(), |(point, _)| point).display().to_string()
 }
 
 #[cfg(test)]
@@ -36,7 +34,7 @@ mod tests {
             ("/home/a/tmp/login", "/home/a/tmp/login"),
             ("/srv/./login/", "/srv/login"),
         ] {
-            assert_eq!(place_of(Path::new(folder), mounts).to_str(), Some(place));
+            assert_eq!(place_of(Path::new(folder), mounts), place);
         }
     }
 }

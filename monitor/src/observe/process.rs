@@ -163,7 +163,7 @@ impl ProcDir {
     pub fn read_folder<T>(&self, path: &str, read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         let cwd = if path.starts_with('/') { Vec::new() } else { self.link("cwd")? };
         let folder = Path::new(OsStr::from_bytes(&cwd)).join(path);
-        let path = mounts::place_of(&folder, &self.text("mounts").unwrap_or_default()).display().to_string();
+        let path = mounts::place_of(&folder, &self.text("mounts").unwrap_or_default());
         with_deadline(self.user()?.0, Resource::Folder { mount_namespace: self.namespace("mnt")?, path }, read)
     }
 

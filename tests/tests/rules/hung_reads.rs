@@ -30,6 +30,7 @@ fn health(daemon: &Daemon) -> Value {
 }
 
 fn with_profile_in(folder: &Path) -> (Puppet, Running) {
+    std::fs::create_dir_all(folder).unwrap();
     let mut owner = Puppet::start_as(&Puppet::launch("script").env("TMPDIR", folder.display()));
     let browser =
         owner.open(&Browser::new().profile(folder.join(format!("puppeteer_dev_profile-{}", paths::serial()))));
@@ -85,17 +86,24 @@ fn a_browser_that_could_not_save_its_lasting_profile_is_spared_and_one_that_can_
         let [dead, live] = ["dead", "live"].map(paths::scratch);
         let mut owner = Puppet::start("script");
         let [stalled, closed] = [&dead, &live].map(|folder| owner.open(&Browser::new().profile(folder.join("login"))));
+        let [partly_stalled, linked] = [&dead, &live].map(|folder| {
+            let profile = paths::scratch(&format!("profile-{}", paths::serial()));
+            std::os::unix::fs::symlink(folder, profile.join("Default")).unwrap();
+            owner.open(&Browser::new().profile(profile))
+        });
         daemon.barrier();
 
         let mount = DeadMount::over(&dead);
         owner.kill();
         daemon.expect_reaped(&closed, 7);
-        assert_eq!(
-            daemon.about("workload-detached", stalled.pid).evidence("unreadable")["what"],
-            "its profile (timed out)"
-        );
+        daemon.expect_reaped(&linked, 7);
+        for browser in [&stalled, &partly_stalled] {
+            let verdict = daemon.about("workload-detached", browser.pid);
+            assert_eq!(verdict.evidence("unreadable")["what"], "its profile (timed out)");
+        }
         drop(mount);
         daemon.expect_spared(&stalled);
+        daemon.expect_spared(&partly_stalled);
     });
 }
 
@@ -133,9 +141,10 @@ fn a_profile_on_a_dead_mount_waits_for_it_and_the_same_users_other_profile_does_
     isolated(|| {
         let daemon = Daemon::start();
         let [dead, live] = ["dead", "live"].map(paths::scratch);
-        let [(first, waiting), (second, removed)] = [&dead, &live].map(|folder| with_profile_in(folder));
+        let waiting: Vec<_> = (0..5).map(|job| with_profile_in(&dead.join(format!("job{job}")))).collect();
+        let (owner, removed) = with_profile_in(&live);
         daemon.barrier();
-        for browser in [&waiting, &removed] {
+        for browser in waiting.iter().map(|(_, browser)| browser).chain([&removed]) {
             wait_until("its profile to be known", || {
                 daemon.ask(&["explain", &browser.pid.to_string()]).contains("(throwaway)")
             });
@@ -144,12 +153,13 @@ fn a_profile_on_a_dead_mount_waits_for_it_and_the_same_users_other_profile_does_
         }
 
         let mount = DeadMount::over(&dead);
-        first.kill();
-        second.kill();
+        waiting.iter().for_each(|(owner, _)| owner.kill());
+        let timeout = daemon.wait("the timeout", |event| event.action() == "read-timed-out");
+        assert_eq!(timeout.text("procwarden.what"), format!("the folder {}", dead.display()));
+        owner.kill();
         daemon.profile_removed(&removed.profile);
-        daemon.wait("the timeout", |event| event.action() == "read-timed-out");
         drop(mount);
-        daemon.profile_removed(&waiting.profile);
+        waiting.iter().for_each(|(_, browser)| drop(daemon.profile_removed(&browser.profile)));
     });
 }
 
