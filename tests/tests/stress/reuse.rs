@@ -33,6 +33,9 @@ fn strangers_that_take_the_victims_pids_during_a_reap_are_spared() {
             let is_about_it = |event: &procwarden_tests::Event| event["procwarden.workload.id"] == id;
             daemon.wait("the browser's start", is_about_it);
             let (victims, crash_handler) = (browser.pids(), hold(browser.crash_handler));
+            // A stranger that took a pid within the clock tick of its last holder's start would have the same id.
+            let is_past_its_tick = |pid: &u32| process::age(*pid) >= Duration::from_millis(10);
+            wait_until("the next clock tick", || victims.iter().all(is_past_its_tick));
 
             // One victim ends by itself, so that its pid is free while the daemon still means to signal it.
             let is_held_up = random.bool();
