@@ -4,6 +4,7 @@
 
 mod actions;
 mod episodes;
+mod history;
 mod liveness;
 mod oracle;
 mod programs;
@@ -12,7 +13,7 @@ mod truth;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use self::actions::History;
+use self::history::History;
 
 const DEFAULT_HISTORIES: u64 = 2000;
 const FEATURES: &str = "removals, reused profiles, reused pids, losses of records, restarts, inspections that time out, \
