@@ -37,7 +37,7 @@ pub fn remove(request: &RemovalRequest) -> Removal {
         with_deadline(throwaway.uid, Resource::Removal(throwaway.profile.path.full()), work)
     };
     let attempt = || {
-        let (profile, singleton) = directory::read_folder_of(throwaway, || open(request))?;
+        let (profile, singleton) = Roots::default().read_folder_of(throwaway, |roots| open(roots, request))?;
         let directories: Vec<_> = profile.iter().chain(&singleton).map(|it| it.identity.clone()).collect();
         if directories.is_empty() {
             return Ok(Removal::Nothing);
@@ -54,8 +54,8 @@ pub fn remove(request: &RemovalRequest) -> Removal {
 }
 
 /// The profile and the singleton directory, each if it is still the same and still its user's.
-fn open(RemovalRequest { throwaway, classifier, .. }: &RemovalRequest) -> io::Result<(Option<Opened>, Option<Opened>)> {
-    let mut roots = Roots::default();
+fn open(roots: &mut Roots, request: &RemovalRequest) -> io::Result<(Option<Opened>, Option<Opened>)> {
+    let RemovalRequest { throwaway, classifier, .. } = request;
     let Some(root) = roots.leading_to(throwaway)? else { return Ok((None, None)) };
     let is_theirs = |opened: &Opened| opened.uid == throwaway.uid;
     let profile = directory::reopen(root, &throwaway.profile)?.filter(is_theirs);

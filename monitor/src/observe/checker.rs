@@ -10,7 +10,7 @@ use netlink_packet_sock_diag::inet::StateFlags;
 use procfs::process::{LimitValue, Limits};
 
 use crate::observe::descriptors::{Descriptors, End};
-use crate::observe::directory::{self, Roots};
+use crate::observe::directory::Roots;
 use crate::observe::inspector::holders_of;
 use crate::observe::process::{ProcDir, all_pids, if_visible};
 use crate::observe::sock_diag::{SockDiag, TcpEntry};
@@ -91,7 +91,7 @@ impl CheckMemory {
 
 fn vanished(profiles: &[(ProcessId, Throwaway)]) -> Vec<ProcessId> {
     let mut roots = Roots::default();
-    let mut is_gone = |it| directory::read_folder_of(it, || Ok(roots.leading_to(it)?.is_none())).unwrap_or(false);
+    let mut is_gone = |it| roots.read_folder_of(it, |roots| Ok(roots.leading_to(it)?.is_none())).unwrap_or(false);
     profiles.iter().filter(|(_, throwaway)| is_gone(throwaway)).map(|(id, _)| *id).collect()
 }
 

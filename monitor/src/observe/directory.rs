@@ -143,24 +143,28 @@ pub fn singleton(root: &OwnedFd, profile: &Opened, folder: &str, catalogue: &Cat
     (found.uid == profile.uid && found.identity.born >= profile.identity.born).then_some(found)
 }
 
-/// Calls `read`, which opens what an ended browser left, and that may be on a dead mount.
-pub fn read_folder_of<T>(throwaway: &Throwaway, read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    let mount_namespace = throwaway.mount_namespace;
-    let beside_it = |pid| ProcDir::of_pid(pid).ok().filter(|it| it.namespace("mnt").ok() == Some(mount_namespace));
-    let mounts = beside_it(1).or_else(|| beside_it(std::process::id())).and_then(|it| it.text("mounts").ok());
-    let path = mounts::place_of(throwaway.profile.path.folder.as_ref(), &mounts.unwrap_or_default());
-    with_deadline(throwaway.uid, Resource::Folder { mount_namespace, path }, read)
-}
-
 /// Finds the way to what a browser left, now that it has ended: through the root directory of a process in its mount
 /// namespace, or failing that through pid 1's or our own. The directories' identities tell which is right.
 #[derive(Default)]
 pub struct Roots {
-    /// By mount namespace.
+    /// By mount namespace, as is `mounts`.
     found: HashMap<u64, Vec<OwnedFd>>,
+    mounts: HashMap<u64, String>,
 }
 
 impl Roots {
+    /// Calls `read`, which opens what an ended browser left, and that may be on a dead mount.
+    pub fn read_folder_of<T>(
+        &mut self,
+        throwaway: &Throwaway,
+        read: impl FnOnce(&mut Roots) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let mount_namespace = throwaway.mount_namespace;
+        let mounts = self.mounts.entry(mount_namespace).or_insert_with(|| mounts_in(mount_namespace));
+        let path = mounts::place_of(throwaway.profile.path.folder.as_ref(), mounts);
+        with_deadline(throwaway.uid, Resource::Folder { mount_namespace, path }, || read(self))
+    }
+
     pub fn leading_to(&mut self, throwaway: &Throwaway) -> io::Result<Option<&OwnedFd>> {
         let roots = match self.found.entry(throwaway.mount_namespace) {
             Entry::Occupied(known) => known.into_mut(),
@@ -175,6 +179,12 @@ impl Roots {
         }
         Ok(None)
     }
+}
+
+/// Empty unless it is pid 1's namespace or our own.
+fn mounts_in(mount_namespace: u64) -> String {
+    let beside_it = |pid| ProcDir::of_pid(pid).ok().filter(|it| it.namespace("mnt").ok() == Some(mount_namespace));
+    beside_it(1).or_else(|| beside_it(std::process::id())).and_then(|it| it.text("mounts").ok()).unwrap_or_default()
 }
 
 fn roots_in(mount_namespace: u64) -> io::Result<Vec<OwnedFd>> {
