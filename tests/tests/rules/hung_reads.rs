@@ -125,9 +125,7 @@ fn a_dead_mount_spares_no_lasting_profile_beside_it_however_many_it_holds() {
         first.kill();
         stalled.iter().for_each(|browser| drop(daemon.about("workload-detached", browser.pid)));
         second.kill();
-        let verdict =
-            daemon.wait("its verdict", |it| it.action() == "owner-died" && it.workload() == Some(neighbour.pid));
-        assert_eq!(verdict.rule(), 7);
+        assert_eq!(daemon.on_workload("owner-died", neighbour.pid).rule(), 7);
         daemon.expect_reaped(&neighbour, 7);
         let hung = [&dead, &link].map(|it| format!("the folder {}", it.display()));
         assert_eq!(health(&daemon), json!([false, hung]));

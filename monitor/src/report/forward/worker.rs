@@ -321,7 +321,10 @@ impl Worker {
             _ => {}
         }
         let error = fault.map(|fault| fault.text.clone());
-        self.shared.update(|health| *health = ForwarderHealth { state, error, ..health.clone() });
+        self.shared.update(|health| {
+            health.state = state;
+            health.error = error;
+        });
     }
 
     fn rewind(&mut self) {
