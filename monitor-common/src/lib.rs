@@ -39,6 +39,17 @@ pub mod flag {
     pub const REFUSED: u16 = 1 << 4;
 }
 
+/// Indexes in the array that counts dropped records.
+pub mod drops {
+    pub const ALL: u32 = 0;
+    /// Those of [`kind::ACCEPT`](crate::kind::ACCEPT).
+    pub const CONNECTIONS: u32 = 1;
+}
+
+/// Values in the map of watched ports. The probe sets the second, and the daemon sets the first again.
+pub const PORT_WATCHED: u8 = 1;
+pub const PORT_HAD_LOST_CONNECTION: u8 = 2;
+
 /// A thread group. `pid` is as the daemon's PID namespace sees it, and 0 outside that namespace.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -80,6 +91,10 @@ impl Port {
     /// The key in the map of watched ports.
     pub const fn key(self) -> u64 {
         (self.namespace as u64) << 32 | self.number as u64
+    }
+
+    pub const fn from_key(key: u64) -> Port {
+        Port { namespace: (key >> 32) as u32, number: key as u32 }
     }
 }
 

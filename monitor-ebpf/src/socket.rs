@@ -3,10 +3,10 @@
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::{HashMap, LruHashMap};
 use aya_ebpf::programs::RawTracePointContext;
-use monitor_common::{Port, Record, Task, flag, kind};
+use monitor_common::{PORT_HAD_LOST_CONNECTION, Port, Record, Task, drops, flag, kind};
 
 use crate::kernel::{current, identify, leader_of, offset, read};
-use crate::output::{is_watched, record, send};
+use crate::output::{count_drop, is_watched, record, send, try_to_send};
 
 const ESTABLISHED: u32 = 1;
 const SYN_SENT: u32 = 2;
@@ -43,8 +43,13 @@ pub fn inet_sock_set_state(context: RawTracePointContext) -> i32 {
         }
     } else if old == SYN_RECV && new == ESTABLISHED {
         let port: Port = port_of(socket, read(socket + offset!(socket_local_port)));
-        if PORTS.get_ptr(port.key()).is_some() {
-            send(&Record { port, ..record(kind::ACCEPT, Task::default()) }, true);
+        if let Some(state) = PORTS.get_ptr_mut(port.key())
+            && !try_to_send(&Record { port, ..record(kind::ACCEPT, Task::default()) }, true)
+        {
+            // SAFETY: the pointer is to a map value. The write is volatile so that it comes before the counts.
+            unsafe { state.write_volatile(PORT_HAD_LOST_CONNECTION) };
+            count_drop(drops::CONNECTIONS);
+            count_drop(drops::ALL);
         }
     } else if old == SYN_SENT || new == SYN_SENT {
         let port: Port = port_of(socket, u16::from_be(read(socket + offset!(socket_remote_port))));

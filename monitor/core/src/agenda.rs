@@ -5,6 +5,8 @@ use crate::prelude::*;
 
 /// Changes that come within this time share one write of the ledger.
 const SAVE_DELAY: Duration = Duration::from_millis(250);
+/// So many waiting profiles are about a megabyte of ledger, and each such lot adds that delay again.
+const PROFILES_PER_DELAY: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
@@ -25,6 +27,7 @@ pub struct Agenda {
     /// Those that were set with `replace`, of which there is one each.
     single: BTreeMap<Timer, Moment>,
     last_save: Moment,
+    waiting_profiles: usize,
     requests: Vec<Request>,
 }
 
@@ -54,7 +57,12 @@ impl Agenda {
     }
 
     pub fn save_soon(&mut self, now: Moment) {
-        self.no_later_than(now + SAVE_DELAY, Timer::Save);
+        self.no_later_than(now + SAVE_DELAY * (1 + self.waiting_profiles / PROFILES_PER_DELAY) as u32, Timer::Save);
+    }
+
+    pub fn note_waiting_profiles(&mut self, now: Moment, count: usize) {
+        self.waiting_profiles = count;
+        self.save_soon(now);
     }
 
     /// At once, unless it was just done: a save copies every workload, and a thousand verdicts can come together.

@@ -63,7 +63,7 @@ impl Host {
 
     /// In order of id. The next run finds the preset's choices and a dry run's victims by its own sweep.
     pub fn saved_workloads(&self) -> Vec<SavedWorkload> {
-        let catalogued = self.workloads.iter().filter(|it| !it.entry().is_for_preset());
+        let catalogued = self.workloads.iter().filter(|it| !it.entry().is_ad_hoc());
         let lasting = catalogued.map(|it| it.saved(self.policy.dry_run)).filter(|it| it.state != State::Condemned);
         let mut all: Vec<_> = lasting.chain(self.marks.all().cloned()).collect();
         all.sort_by_key(|it| it.main.id);

@@ -20,6 +20,8 @@ pub struct Journal {
     events: Vec<Event>,
     /// By action and subject.
     findings: BTreeMap<(&'static str, ProcessId), Finding>,
+    /// The last new finding found no room, and that has been logged.
+    is_full: bool,
 }
 
 impl Journal {
@@ -34,7 +36,11 @@ impl Journal {
             finding.event = event;
         } else if self.findings.len() < MAX_FINDINGS {
             self.findings.insert(key, Finding { since: event.at, event: event.clone() });
+            self.is_full = false;
             self.log(event);
+        } else if !mem::replace(&mut self.is_full, true) {
+            let message = format!("{MAX_FINDINGS} findings are open, and further ones are not logged");
+            self.log(Event::new(event.at, Detail::GaveUp { because: Obstacle::TooManyFindings, count: 1 }, message));
         }
     }
 

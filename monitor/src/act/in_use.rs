@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
 
 use crate::observe::descriptors::Descriptors;
-use crate::observe::directory::{self, Opened};
+use crate::observe::directory::{self, Opened, Root};
 use crate::observe::process::{ProcDir, all_pids, if_visible};
 
 const ARGS_BYTES: usize = 256 * 1024;
@@ -85,7 +85,7 @@ fn uses(process: &ProcDir, directories: &[Directory], owner_uid: u32) -> io::Res
 
 /// A container can have a directory of its own at the same path. An open `link` must also lead to another device.
 fn means_a_namesake(process: &ProcDir, ours: &Directory, link: Option<&str>) -> io::Result<bool> {
-    let theirs = directory::open(&process.open("root", OFlags::PATH)?, &ours.path)?;
+    let theirs = directory::open(&Root::of(process)?, &ours.path)?;
     let target = link.map(|link| io::Result::Ok(fstat(process.open(link, OFlags::PATH)?)?)).transpose()?;
     Ok(theirs.identity != *ours && target.is_none_or(|target| target.st_dev != ours.device))
 }

@@ -11,7 +11,8 @@ use rustix::fs::{AtFlags, Dir, FileType, Stat, fstat, statat, unlinkat};
 use rustix::io::Errno;
 
 use crate::act::in_use;
-use crate::observe::directory::{self, Opened, Roots};
+use crate::observe::directory::{self, Opened};
+use crate::observe::roots::Roots;
 use crate::slow::{Resource, with_deadline};
 
 /// Each level holds a descriptor. A real profile is about ten deep.
@@ -56,7 +57,7 @@ pub fn remove(request: &RemovalRequest) -> Removal {
 /// The profile and the singleton directory, each if it is still the same and still its user's.
 fn open(roots: &mut Roots, request: &RemovalRequest) -> io::Result<(Option<Opened>, Option<Opened>)> {
     let RemovalRequest { throwaway, classifier, .. } = request;
-    let Some(root) = roots.leading_to(throwaway)? else { return Ok((None, None)) };
+    let Some(root) = &roots.leading_to(throwaway)? else { return Ok((None, None)) };
     let is_theirs = |opened: &Opened| opened.uid == throwaway.uid;
     let profile = directory::reopen(root, &throwaway.profile)?.filter(is_theirs);
     let singleton = match (&throwaway.singleton, &profile) {

@@ -18,7 +18,7 @@ pub fn find(workload: &WorkloadView, hint: ChannelHint) -> Option<Vec<ClientView
         uid: workload.uid,
         started: workload.id.started(),
         plan: ChannelPlan { servers, control_fds, unix_listeners, ports, ..ChannelPlan::default() },
-        trial: Some(ClientQuery { serial: 0, members: workload.members.clone(), dying: Vec::new(), relatives: None }),
+        trial: Some(ClientQuery { members: workload.members.clone(), ..ClientQuery::default() }),
         profile: None,
         profile_to_save: None,
         window: None,

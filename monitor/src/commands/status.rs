@@ -40,6 +40,10 @@ fn describe(status: &Status) -> Vec<String> {
     }
     lines.extend(status.log.iter().flat_map(delivery));
     lines.extend(status.hung_reads.iter().map(|what| format!("Hung\t{}", paint(BAD, what))));
+    if !status.given_up.is_empty() {
+        let reasons: Vec<_> = status.given_up.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+        lines.push(format!("Given up\t{}", paint(NOTABLE, reasons.join(", "))));
+    }
     lines.push(format!("Processes\t{}", status.processes));
     let states: Vec<_> = (status.workloads.iter())
         .filter(|(_, count)| **count > 0)

@@ -172,6 +172,7 @@ fn status(describer: &Describer<'_>, daemon: DaemonState) -> Status {
             .filter(|it| peer.may_access(it.uid))
             .map(|it| it.resource.describe())
             .collect(),
+        given_up: describer.history.given_up.iter().map(|(reason, count)| (Text::new(reason), *count)).collect(),
         processes: describer.processes().count() as u64,
         workloads: State::ALL.map(in_state).into(),
         open_findings: findings().count() as u64,

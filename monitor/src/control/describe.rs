@@ -151,7 +151,7 @@ impl<'a> Describer<'a> {
             state: is_live.then_some(self.host.state_of(workload)),
             kept: workload.is_kept(),
             age_ms: is_live.then(|| milliseconds(self.now.since(workload.started()))),
-            idle_ms: (is_live && !workload.entry().is_for_preset())
+            idle_ms: (is_live && !workload.entry().is_ad_hoc())
                 .then(|| milliseconds(workload.usage().idle_time(self.now))),
             max_age_in_ms: rules::time_to_max_age(self.host, workload, self.now).filter(|_| is_live).map(milliseconds),
             members: workload.members().iter().copied().collect(),

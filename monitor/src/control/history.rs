@@ -1,9 +1,9 @@
-//! The last verdicts and what came of them, for `explain` and `top`.
+//! The last verdicts and what came of them, for `explain` and `top`, and the counts of what was given up on.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use monitor_core::domain::{Detail, Event, Subject};
+use monitor_core::domain::{Detail, Event, LossStage, Subject};
 
 /// Enough for each workload that the core remembers past its end.
 const CAPACITY: usize = 512;
@@ -11,10 +11,15 @@ const CAPACITY: usize = 512;
 #[derive(Default)]
 pub struct History {
     events: VecDeque<Event>,
+    /// Since the start, by reason.
+    pub given_up: BTreeMap<&'static str, u64>,
 }
 
 impl History {
     pub fn note(&mut self, event: &Event) {
+        if let Some((reason, count @ 1..)) = given_up(&event.detail) {
+            *self.given_up.entry(reason).or_default() += count;
+        }
         let is_turning_point = outcome(event).is_some()
             || matches!(
                 event.detail,
@@ -30,6 +35,15 @@ impl History {
 
     pub fn newest_first(&self) -> impl DoubleEndedIterator<Item = &Event> {
         self.events.iter()
+    }
+}
+
+fn given_up(detail: &Detail) -> Option<(&'static str, u64)> {
+    match detail {
+        Detail::GaveUp { because, count } => Some((because.name(), *count)),
+        Detail::EventsLost { count, stage: LossStage::Probes } => Some((detail.action(), *count)),
+        Detail::WorkloadReaped { unkillable, .. } => Some(("unkillable", unkillable.len() as u64)),
+        _ => None,
     }
 }
 

@@ -25,6 +25,9 @@ pub struct Status {
     /// What has not answered since its deadline passed, as far as the caller may see it.
     #[serde(default)]
     pub hung_reads: Vec<Text>,
+    /// How much has been left behind or gone unseen since the start, on the whole host, by reason.
+    #[serde(default)]
+    pub given_up: BTreeMap<Text, u64>,
     pub processes: u64,
     pub workloads: BTreeMap<Text, u64>,
     pub open_findings: u64,

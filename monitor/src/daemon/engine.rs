@@ -20,7 +20,7 @@ use crate::ledger::Ledger;
 use crate::observe::checker::{self, CheckMemory};
 use crate::observe::probes::Probes;
 use crate::observe::process::if_visible;
-use crate::observe::{inspector, sweep};
+use crate::observe::{inspector, roots, sweep};
 use crate::slow::{Lane, Workers};
 
 /// Victims held by pidfds at one time.
@@ -178,6 +178,10 @@ impl Engine {
             Request::Remove(request) => self.ask(Lane::Remove(request.throwaway.uid), false, move || Input::Removed {
                 workload: request.workload,
                 outcome: profile::remove(&request),
+            }),
+            Request::FindProfile(request) => self.ask(Lane::Remove(request.uid), false, move || Input::ProfileFound {
+                workload: request.workload,
+                outcome: roots::search(&request),
             }),
             Request::Watch(id, watched) => self.source.watch(id, watched),
             Request::WatchPort(port, watched) => self.source.watch_port(port, watched),

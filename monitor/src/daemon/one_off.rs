@@ -85,7 +85,7 @@ async fn until_settled(mut engine: Engine) -> Result<()> {
                     drop(writeln!(io::stdout(), "{message} (rule {}, {})", verdict.rule.number(), verdict.rule.name()))
                 }
                 (Detail::WorkloadReaped { unkillable, .. }, _) => survivors.extend(unkillable),
-                (Detail::ReadTimedOut { .. }, _) => tracing::warn!("{message}"),
+                (Detail::ReadTimedOut { .. } | Detail::GaveUp { .. }, _) => tracing::warn!("{message}"),
                 _ => {}
             }
         }

@@ -10,9 +10,9 @@ use netlink_packet_sock_diag::inet::StateFlags;
 use procfs::process::{LimitValue, Limits};
 
 use crate::observe::descriptors::{Descriptors, End};
-use crate::observe::directory::Roots;
 use crate::observe::inspector::holders_of;
 use crate::observe::process::{ProcDir, all_pids, if_visible};
+use crate::observe::roots::Roots;
 use crate::observe::sock_diag::{SockDiag, TcpEntry};
 use crate::observe::sweep::is_zombie;
 use crate::observe::{cgroup, measurement};
@@ -156,10 +156,9 @@ fn zombies(live: &[ProcessId]) -> io::Result<Vec<ZombieFamily>> {
     }
     let family = |(parent_pid, zombies): (u32, Vec<(ProcessId, Text)>)| {
         let parent = ProcDir::of_pid(parent_pid).ok()?;
-        let status = parent.text("status").ok()?;
         Some(ZombieFamily {
             parent_pid,
-            parent_is_namespace_init: status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1")),
+            parent_is_namespace_init: parent.is_namespace_init().ok()?,
             placement: cgroup::placement(&parent),
             pid_headroom: cgroup::pid_headroom(&parent),
             zombies,

@@ -1,9 +1,9 @@
 //! Finds a profile in its browser's mount namespace, following no link, and says whether it is a throwaway.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::io;
+use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use monitor_core::catalogue::{Catalogue, Naming};
@@ -16,8 +16,7 @@ use rustix::io::Errno;
 
 use crate::clock;
 use crate::observe::mounts;
-use crate::observe::process::{ProcDir, all_pids, if_visible};
-use crate::slow::{Resource, with_deadline};
+use crate::observe::process::ProcDir;
 
 const MADE_AT_MOST_BEFORE: Duration = Duration::from_mins(1);
 /// File times and the start times in procfs both move in ticks of up to 10 ms. No browser makes its profile this soon.
@@ -27,6 +26,34 @@ const CLEARLY_BEFORE: Duration = Duration::from_millis(50);
 /// A launcher puts a few files in a new profile. One with more has been used.
 const MAX_NEW_ENTRIES: usize = 256;
 const SINGLETON_SUFFIX_CHARS: usize = 6;
+
+/// Where paths start from: a process's root directory, or a temporary folder that has been reached another way.
+pub struct Root {
+    directory: OwnedFd,
+    /// The path that it has in the browser's eyes. Empty for a root directory.
+    stands_for: String,
+}
+
+impl Root {
+    pub fn of(process: &ProcDir) -> io::Result<Root> {
+        Ok(Root { directory: process.open("root", OFlags::PATH)?, stands_for: String::new() })
+    }
+
+    /// The folder at `path`, which the browser knew as `stands_for`.
+    pub fn below(&self, path: &str, stands_for: &str) -> io::Result<Root> {
+        Ok(Root { directory: self.open_folder(path)?, stands_for: stands_for.to_owned() })
+    }
+
+    pub fn try_clone(&self) -> io::Result<Root> {
+        Ok(Root { directory: self.directory.try_clone()?, stands_for: self.stands_for.clone() })
+    }
+
+    fn open_folder(&self, path: &str) -> io::Result<OwnedFd> {
+        let rest = Path::new(".").join(Path::new(path).strip_prefix(&self.stands_for).map_err(|_| Errno::NOENT)?);
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        Ok(openat2(&self.directory, rest, flags, Mode::empty(), ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS)?)
+    }
+}
 
 /// A directory that is open, with its parent.
 pub struct Opened {
@@ -44,9 +71,8 @@ pub fn open_below(parent: impl AsFd, relative: impl rustix::path::Arg) -> io::Re
     Ok(openat2(parent, relative, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty(), resolve)?)
 }
 
-pub fn open(root: &OwnedFd, path: &TemporaryPath) -> io::Result<Opened> {
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let folder = openat2(root, &path.folder, flags, Mode::empty(), ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS)?;
+pub fn open(root: &Root, path: &TemporaryPath) -> io::Result<Opened> {
+    let folder = root.open_folder(&path.folder)?;
     let (parent, name) = match path.relative.rsplit_once('/') {
         Some((above, name)) => (open_below(&folder, above)?, name),
         None => (folder, path.relative.as_str()),
@@ -67,7 +93,7 @@ fn birth(found: &Statx) -> Option<Duration> {
 }
 
 /// None if it is gone, or something else is at its path.
-pub fn reopen(root: &OwnedFd, known: &Directory) -> io::Result<Option<Opened>> {
+pub fn reopen(root: &Root, known: &Directory) -> io::Result<Option<Opened>> {
     match open(root, &known.path) {
         Err(error)
             if matches!(
@@ -81,15 +107,20 @@ pub fn reopen(root: &OwnedFd, known: &Directory) -> io::Result<Option<Opened>> {
     }
 }
 
-/// The profile and when it was made, if it was made for this browser.
-pub fn throwaway(browser: &ProcDir, query: &ProfileQuery, started: Moment) -> Option<(Throwaway, Option<Moment>)> {
-    let root = browser.open("root", OFlags::PATH).ok()?;
-    let (uid, gid) = browser.user().ok()?;
+/// The profile and when it was made, if it was made for a browser of this user that ran during `life`. The path is taken
+/// as `viewer` sees it, which is the browser itself for as long as that lives.
+pub fn throwaway(
+    viewer: &ProcDir,
+    (uid, gid): (u32, u32),
+    query: &ProfileQuery,
+    life: RangeInclusive<Moment>,
+) -> Option<(Throwaway, Option<Moment>)> {
+    let root = Root::of(viewer).ok()?;
     let profile = open(&root, &query.path).ok().filter(|profile| profile.uid == uid)?;
-    let started = clock::wall_time(started);
+    let started = clock::wall_time(*life.start());
     let born = profile.identity.born.map(|born| SystemTime::UNIX_EPOCH + Duration::from_nanos(born));
     // One from the future is older than a step of the clock.
-    let recent = started.checked_sub(MADE_AT_MOST_BEFORE)?..=SystemTime::now();
+    let recent = started.checked_sub(MADE_AT_MOST_BEFORE)?..=clock::wall_time(*life.end());
     if born.is_some_and(|born| !recent.contains(&born)) {
         return None;
     }
@@ -106,11 +137,22 @@ pub fn throwaway(browser: &ProcDir, query: &ProfileQuery, started: Moment) -> Op
             .map(|found| found.identity),
         profile: profile.identity,
         singleton_folder: query.singleton_folder.clone(),
-        mount_namespace: browser.namespace("mnt").ok()?,
+        mount_namespace: viewer.namespace("mnt").ok()?,
+        outer_folder: outer_folder(viewer, &query.path.folder),
         uid,
         gid,
     };
     Some((throwaway, born.map(clock::moment_at)))
+}
+
+/// Where pid 1 sees the folder, if that is under another path.
+fn outer_folder(viewer: &ProcDir, folder: &str) -> Option<String> {
+    let init = ProcDir::of_pid(1).ok()?;
+    if init.namespace("mnt").ok() == viewer.namespace("mnt").ok() {
+        return None;
+    }
+    mounts::same_folder(folder, &viewer.text("mountinfo").ok()?, &init.text("mountinfo").ok()?)
+        .filter(|it| it != folder)
 }
 
 /// Every browser makes folders in its profile, and the launchers with ambiguous names make none.
@@ -132,7 +174,7 @@ fn was_used_before(profile: &Opened, started: SystemTime) -> io::Result<bool> {
 }
 
 /// The profile's `SingletonSocket` link points into it. A browser could point it anywhere, so the name, user and age must fit.
-pub fn singleton(root: &OwnedFd, profile: &Opened, folder: &str, catalogue: &Catalogue) -> Option<Opened> {
+pub fn singleton(root: &Root, profile: &Opened, folder: &str, catalogue: &Catalogue) -> Option<Opened> {
     let target = readlinkat(&profile.directory, "SingletonSocket", Vec::new()).ok()?.into_string().ok()?;
     let name = target.strip_prefix(folder)?.strip_suffix("/SingletonSocket")?.trim_start_matches('/');
     let is_random =
@@ -141,70 +183,4 @@ pub fn singleton(root: &OwnedFd, profile: &Opened, folder: &str, catalogue: &Cat
     catalogue.singleton_prefixes.texts().find(|prefix| bare.strip_prefix(*prefix).is_some_and(is_random))?;
     let found = open(root, &TemporaryPath { folder: folder.to_owned(), relative: name.to_owned() }).ok()?;
     (found.uid == profile.uid && found.identity.born >= profile.identity.born).then_some(found)
-}
-
-/// Finds the way to what a browser left, now that it has ended: through the root directory of a process in its mount
-/// namespace, or failing that through pid 1's or our own. The directories' identities tell which is right.
-#[derive(Default)]
-pub struct Roots {
-    /// By mount namespace, as is `mounts`.
-    found: HashMap<u64, Vec<OwnedFd>>,
-    mounts: HashMap<u64, String>,
-}
-
-impl Roots {
-    /// Calls `read`, which opens what an ended browser left, and that may be on a dead mount.
-    pub fn read_folder_of<T>(
-        &mut self,
-        throwaway: &Throwaway,
-        read: impl FnOnce(&mut Roots) -> io::Result<T>,
-    ) -> io::Result<T> {
-        let mount_namespace = throwaway.mount_namespace;
-        let mounts = self.mounts.entry(mount_namespace).or_insert_with(|| mounts_in(mount_namespace));
-        let path = mounts::place_of(throwaway.profile.path.folder.as_ref(), mounts);
-        with_deadline(throwaway.uid, Resource::Folder { mount_namespace, path }, || read(self))
-    }
-
-    pub fn leading_to(&mut self, throwaway: &Throwaway) -> io::Result<Option<&OwnedFd>> {
-        let roots = match self.found.entry(throwaway.mount_namespace) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(roots_in(throwaway.mount_namespace)?),
-        };
-        for root in roots {
-            for known in [&throwaway.profile].into_iter().chain(&throwaway.singleton) {
-                if reopen(root, known)?.is_some() {
-                    return Ok(Some(root));
-                }
-            }
-        }
-        Ok(None)
-    }
-}
-
-/// Empty unless it is pid 1's namespace or our own.
-fn mounts_in(mount_namespace: u64) -> String {
-    let beside_it = |pid| ProcDir::of_pid(pid).ok().filter(|it| it.namespace("mnt").ok() == Some(mount_namespace));
-    beside_it(1).or_else(|| beside_it(std::process::id())).and_then(|it| it.text("mounts").ok()).unwrap_or_default()
-}
-
-fn roots_in(mount_namespace: u64) -> io::Result<Vec<OwnedFd>> {
-    let root_of = |pid: u32, wanted: Option<u64>| -> io::Result<Option<OwnedFd>> {
-        let process = ProcDir::of_pid(pid)?;
-        if wanted.is_some() && wanted != Some(process.namespace("mnt")?) {
-            return Ok(None);
-        }
-        process.open("root", OFlags::PATH).map(Some)
-    };
-    let mut roots = Vec::new();
-    // The oldest process there is the least likely to have changed its root.
-    for pid in all_pids()? {
-        roots.extend(if_visible(root_of(pid, Some(mount_namespace)))?.flatten());
-        if !roots.is_empty() {
-            break;
-        }
-    }
-    for pid in [1, std::process::id()] {
-        roots.extend(if_visible(root_of(pid, None))?.flatten());
-    }
-    Ok(roots)
 }

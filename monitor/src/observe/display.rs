@@ -1,4 +1,4 @@
-//! Which X server a browser's window is on, and whether anyone could be looking at it.
+//! Which X server a browser's window is on, whether anyone could be looking at it, and who may yet connect to it.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -6,11 +6,12 @@ use std::io;
 use monitor_core::domain::ProcessId;
 use monitor_core::messages::{ChannelPlan, Window, WindowQuery};
 use netlink_packet_sock_diag::unix::UnixResponse;
+use netlink_packet_sock_diag::unix::nlas::UnixDiagName;
 
 use crate::observe::channels::{Effort, Reading};
 use crate::observe::descriptors::{End, ends_held_by};
 use crate::observe::inspector::holders_of;
-use crate::observe::process::{ProcDir, is_gone};
+use crate::observe::process::{ProcDir, all_pids, if_visible, is_gone};
 use crate::observe::sock_diag::SockDiag;
 
 /// Goes by the browser's connection, since its `DISPLAY` may name a server in another namespace or go unused. The
@@ -62,4 +63,40 @@ fn window_on(display: ProcessId, query: &WindowQuery) -> io::Result<Window> {
         }
     }
     Ok(Window::Hidden)
+}
+
+/// The processes whose `DISPLAY` has this X server's number. It has that from its socket, since with `-displayfd` it
+/// chooses one itself.
+pub fn named_by(server: &Reading) -> io::Result<Vec<ProcessId>> {
+    let number_in = |socket: UnixResponse| {
+        let name = match socket.name()? {
+            UnixDiagName::Pathname(path) => path.as_encoded_bytes(),
+            UnixDiagName::Abstract(bytes) => bytes,
+        };
+        String::from_utf8_lossy(name).rsplit_once("/.X11-unix/X")?.1.parse::<u32>().ok()
+    };
+    let mut own = None;
+    for end in ends_held_by(server.main.pid)? {
+        if let (None, End::Socket(inode)) = (own, end) {
+            own = server.diag.unix_socket(inode)?.and_then(number_in);
+        }
+    }
+    let own = own.ok_or_else(|| io::Error::other("it has no socket of an X server"))?;
+    let mut naming = Vec::new();
+    for pid in all_pids()? {
+        let read = || -> io::Result<Option<ProcessId>> {
+            let process = ProcDir::of_pid(pid)?;
+            let id = process.id()?;
+            let environment = process.living_thread()?.environment()?;
+            Ok(environment.split(|byte| *byte == 0).any(|it| display_number(it) == Some(own)).then_some(id))
+        };
+        naming.extend(if_visible(read())?.flatten());
+    }
+    Ok(naming)
+}
+
+/// From `DISPLAY=[HOST]:NUMBER[.SCREEN]`.
+fn display_number(variable: &[u8]) -> Option<u32> {
+    let (_, after_host) = str::from_utf8(variable.strip_prefix(b"DISPLAY=")?).ok()?.rsplit_once(':')?;
+    after_host.split('.').next()?.parse().ok()
 }

@@ -14,7 +14,7 @@ use crate::observe::channels::{Effort, Reading, is_half_closed};
 use crate::observe::descriptors::{End, ends_held_by};
 use crate::observe::process::{ProcDir, all_pids, if_visible};
 use crate::observe::sock_diag::TcpEntry;
-use crate::observe::{cgroup, directory, display, downloads};
+use crate::observe::{cgroup, directory, display, downloads, measurement};
 use crate::slow::{Resource, with_deadline};
 
 /// A process closes its descriptors only after it has freed its memory, which takes about 80 ms a gigabyte.
@@ -71,7 +71,10 @@ fn read_profile(browser: &ProcDir, request: &InspectionRequest) -> io::Result<Op
         browser.read_folder(path, || Ok(ask_file_systems_of(browser, path).is_ok()))?;
     }
     let Some(query) = &request.profile else { return Ok(None) };
-    browser.read_folder(&query.path.folder, || Ok(directory::throwaway(browser, query, request.started)))
+    let user = browser.user()?;
+    browser.read_folder(&query.path.folder, || {
+        Ok(directory::throwaway(browser, user, query, request.started..=Moment(u64::MAX)))
+    })
 }
 
 /// The profile's, and that of each folder in it, which may be a link or a mount. Unlike a lookup, `statfs` is never
@@ -90,7 +93,7 @@ fn ask_file_systems_of(browser: &ProcDir, profile: &str) -> io::Result<()> {
     Ok(())
 }
 
-fn has_keep_mark_among(processes: &[ProcessId]) -> io::Result<bool> {
+pub fn has_keep_mark_among(processes: &[ProcessId]) -> io::Result<bool> {
     for id in processes {
         let environment = if_visible(ProcDir::of(*id).and_then(|(process, _)| process.environment()))?;
         if environment.is_some_and(|environment| has_keep_mark(&environment)) {
@@ -122,6 +125,12 @@ fn channels(request: &InspectionRequest) -> io::Result<Channels> {
             return Err(io::Error::other("its clients keep changing"));
         }
     }
+    if let Some(query) = request.trial.as_ref().filter(|query| query.is_display) {
+        let as_client = |id| Client { holder: Some(id), channel: Text::new("its name in DISPLAY"), is_pipe: false };
+        let naming = display::named_by(&reading)?.into_iter().filter(|id| !query.members.contains(id));
+        clients.extend(naming.take(MAX_CLIENTS).map(as_client));
+    }
+    let pipe_thread = request.trial.as_ref().and_then(|query| query.pipe_thread.as_deref());
     let pipe_peer_gone = !reading.pipes.is_empty() && reading.pipes.iter().all(|pipe| pipe.peer.is_none());
     Ok(Channels {
         ports: reading.ports(),
@@ -129,6 +138,7 @@ fn channels(request: &InspectionRequest) -> io::Result<Channels> {
         clients,
         pipe_peer_gone,
         is_downloading,
+        command_bytes: pipe_thread.and_then(|name| measurement::command_bytes(&reading, name)),
     })
 }
 

@@ -76,6 +76,12 @@ fn activity(request: &MeasurementRequest, without_probes: bool, pipe_threads: &m
     })
 }
 
+/// All that its present clients have sent it. None if it has a pipe, and no thread of this name that reads it.
+pub fn command_bytes(reading: &Reading, pipe_thread: &str) -> Option<u64> {
+    let by_pipe = if reading.pipes.is_empty() { 0 } else { pipe_bytes(&reading.main, pipe_thread, &mut Vec::new())? };
+    Some(by_pipe + reading.inbound.iter().map(|entry| connection(entry, false).command_bytes).sum::<u64>())
+}
+
 fn connection(entry: &TcpEntry, outbound: bool) -> Connection {
     let (command_bytes, command_segments, reply_bytes) =
         entry.info.as_deref().map_or((0, 0, 0), |info| match outbound {

@@ -15,5 +15,6 @@ mod mounts;
 pub mod probes;
 pub mod process;
 mod record;
+pub mod roots;
 pub mod sock_diag;
 pub mod sweep;

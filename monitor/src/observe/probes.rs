@@ -11,7 +11,7 @@ use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use log::Log;
-use monitor_common::{Layout, NAME_KEY_BYTES, name_key};
+use monitor_common::{Layout, NAME_KEY_BYTES, PORT_HAD_LOST_CONNECTION, PORT_WATCHED, drops, name_key};
 use monitor_core::Input;
 use monitor_core::catalogue::Catalogue;
 use monitor_core::domain::{Moment, Port};
@@ -39,6 +39,8 @@ pub struct Probes {
     /// The fdinfo of each lifecycle program.
     statistics: Vec<File>,
     drops_seen: u64,
+    /// `drops_seen` and the count of dropped connections, when the ports were last searched for those.
+    searched_as_of: (u64, u64),
     misses_seen: u64,
     /// Dropping it detaches the programs.
     _programs: Ebpf,
@@ -94,6 +96,7 @@ impl Probes {
             diagnostics,
             statistics,
             drops_seen: 0,
+            searched_as_of: (0, 0),
             misses_seen: 0,
             _programs: programs,
         })
@@ -115,11 +118,30 @@ impl Probes {
 
     pub fn watch_port(&mut self, port: Port, watched: bool) {
         let key = monitor_common::Port { namespace: port.namespace, number: port.number.into() }.key();
-        best_effort(if watched { self.ports.insert(key, 1, 0) } else { self.ports.remove(&key) });
+        best_effort(if watched { self.ports.insert(key, PORT_WATCHED, 0) } else { self.ports.remove(&key) });
     }
 
     /// Hands over every record up to the present, with each gap in its place.
     pub fn drain(&mut self, mut take: impl FnMut(Moment, Input)) {
+        self.drain_ring(&mut take);
+        if self.drops_seen > self.searched_as_of.0 {
+            let connections = self.drops.get(&drops::CONNECTIONS, 0).unwrap_or(u64::MAX);
+            if std::mem::replace(&mut self.searched_as_of, (self.drops_seen, connections)).1 != connections {
+                self.report_lost_connections(take);
+            }
+        }
+    }
+
+    /// The probe marks the port of a connection whose record it had to drop.
+    fn report_lost_connections(&mut self, mut take: impl FnMut(Moment, Input)) {
+        let marked = self.ports.iter().flatten().filter(|(_, state)| *state == PORT_HAD_LOST_CONNECTION);
+        for port in marked.map(|(key, _)| record::port(monitor_common::Port::from_key(key))).collect::<Vec<_>>() {
+            self.watch_port(port, true);
+            take(clock::now(), Input::Accepted(port));
+        }
+    }
+
+    fn drain_ring(&mut self, mut take: impl FnMut(Moment, Input)) {
         let present = clock::now();
         loop {
             let Some(decoded) = self.records.next().map(|bytes| record::decode(&bytes)) else {
@@ -127,7 +149,7 @@ impl Probes {
                 if self.has_unread() {
                     continue;
                 }
-                let drops = self.drops.get(&0, 0).unwrap_or(self.drops_seen);
+                let drops = self.drops.get(&drops::ALL, 0).unwrap_or(self.drops_seen);
                 // Records that came since are older than some of these drops, and will place them.
                 if !self.has_unread() {
                     return self.note_drops(drops, clock::now(), &mut take);

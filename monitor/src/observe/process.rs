@@ -130,6 +130,10 @@ impl ProcDir {
         Ok((found.st_uid, found.st_gid))
     }
 
+    pub fn is_namespace_init(&self) -> io::Result<bool> {
+        Ok(self.text("status")?.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1")))
+    }
+
     pub fn threads(&self) -> io::Result<Vec<u32>> {
         numbers_in(self.open("task", OFlags::DIRECTORY)?)
     }

@@ -1,6 +1,6 @@
 //! From the bytes of one ring buffer record to an input.
 
-use monitor_common::{Record, Task, flag, kind};
+use monitor_common::{MAX_ENV_BYTES, Record, Task, flag, kind};
 use monitor_core::domain::{CUT_MARK, Port, ProcessId};
 use monitor_core::messages::{Context, Input, Invocation, Sender};
 
@@ -11,7 +11,7 @@ pub fn decode(bytes: &[u8]) -> Option<(Record, Input)> {
     let (subject, actor) = (identify(record.subject), identify(record.actor));
     let has = |flag: u16| record.flags & flag != 0;
     let context = Context { parent_pid: record.parent_pid, uid: record.subject.uid, cgroup_id: record.cgroup_id };
-    let port = Port { namespace: record.port.namespace, number: record.port.number as u16 };
+    let port = port(record.port);
     let input = match record.kind {
         kind::FORK => Input::Forked { child: subject?, creator: actor, context },
         kind::EXEC => {
@@ -59,7 +59,13 @@ fn invocation(record: &Record, payload: &[u8]) -> Option<Invocation> {
         args: args.to_vec(),
         args_cut: record.flags & flag::ARGS_CUT != 0,
         environment: environment[..whole].to_vec(),
+        // The probe copies none for an executable that it was not told of.
+        environment_is_whole: (1..MAX_ENV_BYTES).contains(&environment.len()),
     })
+}
+
+pub fn port(port: monitor_common::Port) -> Port {
+    Port { namespace: port.namespace, number: port.number as u16 }
 }
 
 fn identify(task: Task) -> Option<ProcessId> {

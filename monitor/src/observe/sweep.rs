@@ -1,5 +1,6 @@
 //! Reads every process in procfs.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 
 use monitor_common::MAX_ARGS_BYTES;
@@ -16,7 +17,15 @@ use crate::slow::{Resource, with_deadline};
 pub fn take(classifier: &Classifier) -> Option<Snapshot> {
     let began = clock::now();
     let sight = |pid| if_visible(sight(pid, classifier)).map(Option::flatten).transpose();
-    let processes = with_deadline(0, Resource::Sweep, || all_pids()?.into_iter().filter_map(sight).collect());
+    let processes = with_deadline(0, Resource::Sweep, || {
+        let mut processes = all_pids()?.into_iter().filter_map(sight).collect::<io::Result<Vec<_>>>()?;
+        let parents: BTreeSet<_> = processes.iter().map(|it| it.parent_pid).collect();
+        for parent in processes.iter_mut().filter(|it| parents.contains(&it.id.pid)) {
+            let is_init = if_visible(ProcDir::of_pid(parent.id.pid).and_then(|it| it.is_namespace_init()))?;
+            parent.is_namespace_init = is_init == Some(true);
+        }
+        Ok(processes)
+    });
     let processes = processes.inspect_err(|error| tracing::warn!("cannot sweep /proc, and will try again: {error}"));
     Some(Snapshot { began, processes: processes.ok()? })
 }
@@ -40,6 +49,8 @@ fn sight(pid: u32, classifier: &Classifier) -> io::Result<Option<Sighting>> {
         invocation: None,
         exiting: false,
         unresponsive: false,
+        ignores_hangup: stat.sigignore & (1 << (libc::SIGHUP - 1)) != 0,
+        is_namespace_init: false,
     };
     if stat.flags & StatFlags::PF_KTHREAD.bits() == 0 {
         match invocation(process, classifier) {
@@ -84,7 +95,8 @@ fn invocation(mut process: ProcDir, classifier: &Classifier) -> io::Result<Optio
         args.iter_mut().filter(|byte| **byte == b' ').for_each(|byte| *byte = 0);
     }
     args.extend((!args_cut).then_some(0));
-    let mut invocation = Invocation { executable, args, args_cut, environment: Vec::new() };
+    let mut invocation =
+        Invocation { executable, args, args_cut, environment: Vec::new(), environment_is_whole: false };
     if classifier.needs_environment(invocation.program()) {
         invocation.environment = if_visible(process.environment())?.unwrap_or_default();
     }

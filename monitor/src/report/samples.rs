@@ -99,6 +99,10 @@ pub fn all() -> Vec<Event> {
             "events that could not be written to the log: 37",
         ),
         bare(Detail::ReadTimedOut { what: Text::new("the folder /mnt/nfs") }, "the folder /mnt/nfs does not answer"),
+        on_workload(
+            Detail::GaveUp { because: Obstacle::RemovalFailed, count: 1 },
+            "gave up on removing its profile: pid 4300 uses it",
+        ),
         Event {
             subject: Some(owner()),
             ..orphaned(Detail::OwnerDied {}, "node (pid 4100) was killed by the OOM killer")

@@ -2,7 +2,9 @@
 
 use crate::catalogue::profile::{self, TEMPORARY_FOLDERS};
 use crate::catalogue::role::{self, ShellInput};
-use crate::catalogue::{Catalogue, Closing, Daemon, Entry, Globs, Image, Naming, Program, Traits, base_name, preset};
+use crate::catalogue::{
+    Catalogue, Closing, Daemon, Entry, Globs, Image, Naming, Program, Role, Traits, base_name, preset,
+};
 use crate::prelude::*;
 
 /// How many bytes and words of the arguments the tree keeps, once they have been classified.
@@ -40,7 +42,8 @@ impl Classifier {
             command: Default::default(),
             role,
             runs_command_string: role::shell_input(catalogue, program) == Some(ShellInput::CommandString),
-            is_relay: catalogue.runtimes.matches(name) && program.has_argument(&catalogue.relay_args),
+            is_relay: role == Role::Wrapper && role::is_relay(catalogue, program),
+            is_placeholder: catalogue.placeholders.matches(program.applet().name()),
             is_virtual_display: catalogue.virtual_displays.matches(name),
             is_crash_handler,
             closing,

@@ -128,12 +128,12 @@ impl<T> Deref for Inherited<T> {
 }
 
 impl Entry {
-    /// An entry that no executable matches, for a process that the preset has chosen.
-    pub fn for_preset(name: &str) -> Entry {
+    /// An entry that no executable matches, for a process that the preset has chosen or a display that is being judged.
+    pub fn ad_hoc(name: &str) -> Entry {
         Entry { name: name.to_owned(), ..Entry::default() }
     }
 
-    pub fn is_for_preset(&self) -> bool {
+    pub fn is_ad_hoc(&self) -> bool {
         self.executables.is_empty()
     }
 

@@ -13,8 +13,9 @@ pub struct Image {
     pub(super) command: OnceCell<Arc<Command>>,
     pub role: Role,
     pub runs_command_string: bool,
-    /// It is no workload, but starts browsers for the program that started it, as Playwright's `run-driver` does.
+    /// A wrapper that holds the control channel and passes on its owner's commands, as Playwright's `run-driver` does.
     pub is_relay: bool,
+    pub is_placeholder: bool,
     pub is_virtual_display: bool,
     pub is_crash_handler: bool,
     /// Set for a browser's main process, automated or not.
@@ -54,7 +55,7 @@ impl Image {
     pub fn belongs_in(&self, entry: &Entry) -> bool {
         entry.helpers.matches(self.name())
             || (self.is_browser_child && entry.executables.matches(self.name()))
-            || (entry.is_for_preset() && self.traits.is_none())
+            || (entry.is_ad_hoc() && self.traits.is_none())
     }
 }
 
@@ -73,6 +74,10 @@ pub struct Traits {
     pub temporary_folder: String,
     pub control_fds: Vec<u32>,
     pub keep_mark: bool,
+    /// The probes brought all of its environment, so it has no keep mark of its own unless `keep_mark` says so.
+    pub has_whole_environment: bool,
+    /// It is a virtual display, whose clients include every process that names it in `DISPLAY`.
+    pub is_display: bool,
     /// It matches `protect`, which covers its profile after it has ended.
     pub is_protected: bool,
     /// It holds a login that it writes to disk only when its user closes it.

@@ -28,6 +28,8 @@ pub struct Catalogue {
     pub usual_closing: Option<Closing>,
     #[serde(deserialize_with = "globs::specific")]
     pub profiles: Globs,
+    #[serde(deserialize_with = "globs::specific")]
+    pub profiles_in_any_folder: Globs,
     pub shared_profiles: Globs,
     pub generated_profiles: Vec<GeneratedName>,
     pub bare_profiles: Globs,
@@ -38,6 +40,7 @@ pub struct Catalogue {
     pub wrappers: Globs,
     pub detachers: Globs,
     pub inits: Globs,
+    pub placeholders: Globs,
     pub supervisors: Globs,
     pub runtimes: Globs,
     pub relay_args: Globs,
@@ -71,9 +74,10 @@ impl Catalogue {
             };
         }
         append! {
-            profiles shared_profiles generated_profiles bare_profiles singleton_prefixes shells other_shells wrappers
-            detachers inits supervisors runtimes relay_args harnesses virtual_displays crash_handlers
-            crash_handler_fd_args automation_args automation_libraries automation_folders package_runners editors
+            profiles profiles_in_any_folder shared_profiles generated_profiles bare_profiles singleton_prefixes shells
+            other_shells wrappers detachers inits placeholders supervisors runtimes relay_args harnesses
+            virtual_displays crash_handlers crash_handler_fd_args automation_args automation_libraries
+            automation_folders package_runners editors
         }
         Catalogue { workloads, usual_closing: all.usual_closing.or(built_in.usual_closing), ..all }
     }

@@ -72,17 +72,25 @@ pub fn argument<'a>(entry: &Entry, program: Program<'a>) -> Option<&'a [u8]> {
     (named.len() == 1 && !program.args_cut).then(|| named[0])
 }
 
-/// None unless it is in a temporary folder, under a name that the catalogue knows.
+/// None unless it is in a temporary folder, or its launcher's own, under a name that the catalogue knows.
 pub fn temporary(catalogue: &Catalogue, path: &[u8], own_folder: &str) -> Option<(TemporaryPath, Naming)> {
     let path = core::str::from_utf8(path).ok()?.trim_end_matches('/');
     // The ledger stores this path as it is, so it must be one that redaction would leave alone.
     let is_plain = Text::new(path).as_str() == path
         && path.strip_prefix('/')?.split('/').all(|part| !matches!(part, "" | "." | ".."));
-    let mut folders = TEMPORARY_FOLDERS.into_iter().chain([own_folder]).filter(|folder| is_plain && !folder.is_empty());
-    folders.find_map(|folder| {
+    let split =
+        |folder: &str, relative: &str| TemporaryPath { folder: folder.to_owned(), relative: relative.to_owned() };
+    let in_temporary_folder = |folder: &str| {
         let relative = path.strip_prefix(folder)?.strip_prefix('/')?;
-        Some((TemporaryPath { folder: folder.to_owned(), relative: relative.to_owned() }, naming(catalogue, relative)?))
-    })
+        Some((split(folder, relative), naming(catalogue, relative)?))
+    };
+    let in_any_folder = || {
+        let mut ends = path.match_indices('/').skip(1).map(|(slash, _)| (&path[..slash], &path[slash + 1..]));
+        let (folder, relative) = ends.find(|(_, relative)| catalogue.profiles_in_any_folder.matches_path(relative))?;
+        (!catalogue.shared_profiles.matches_path(relative)).then(|| (split(folder, relative), Naming::Launcher))
+    };
+    let mut folders = TEMPORARY_FOLDERS.into_iter().chain([own_folder]).filter(|folder| !folder.is_empty());
+    folders.find_map(in_temporary_folder).or_else(in_any_folder).filter(|_| is_plain)
 }
 
 fn naming(catalogue: &Catalogue, relative: &str) -> Option<Naming> {

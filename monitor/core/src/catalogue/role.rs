@@ -38,15 +38,25 @@ pub fn role(catalogue: &Catalogue, program: Program<'_>) -> Role {
         Role::Detacher
     } else if shell_input(catalogue, program) == Some(ShellInput::Interactive) {
         Role::InteractiveShell
-    } else if catalogue.shells.matches(name) || catalogue.wrappers.matches(name) {
+    } else if catalogue.shells.matches(name) || is_listed_wrapper(catalogue, program) || is_relay(catalogue, program) {
         Role::Wrapper
     } else {
         Role::Plain
     }
 }
 
+/// Only a runtime is taken at its word, since its executable says nothing.
+fn is_listed_wrapper(catalogue: &Catalogue, program: Program<'_>) -> bool {
+    catalogue.wrappers.matches(program.applet().name())
+        || (catalogue.runtimes.matches(program.name()) && goes_by(catalogue, program, &catalogue.wrappers))
+}
+
+pub fn is_relay(catalogue: &Catalogue, program: Program<'_>) -> bool {
+    catalogue.runtimes.matches(program.name()) && program.has_argument(&catalogue.relay_args)
+}
+
 /// Whether its executable, its title or the script that it runs has one of these names. Any program can choose its
-/// title, so this is only for lists that spare. runc, for one, runs from a copy of itself that has no name.
+/// title, so this never makes a victim. runc, for one, runs from a copy of itself that has no name.
 pub fn goes_by(catalogue: &Catalogue, program: Program<'_>, names: &Globs) -> bool {
     let is_named = |path| names.matches(path) || names.matches(base_name(path));
     is_named(program.applet().executable)
@@ -155,6 +165,31 @@ mod tests {
             (Role::Plain, "/usr/bin/python3.11|/usr/bin/python3|/usr/bin/xonsh|job.xsh"),
             (Role::Plain, "/opt/microsoft/powershell/7/pwsh|pwsh|-NoProfile|-File|job.ps1"),
             (Role::Plain, "/usr/bin/nu|nu|job.nu"),
+            (Role::Wrapper, "/usr/bin/node|node|/usr/bin/npx|--no-install|chromium"),
+            (Role::Wrapper, "/usr/bin/node|node|/usr/lib/node_modules/npm/bin/npm-cli.js|run|e2e"),
+            (Role::Wrapper, "/usr/bin/node|npm exec /usr/bin/chromium --headless"),
+            (Role::Wrapper, "/usr/bin/node|npm test"),
+            (Role::Wrapper, "/usr/bin/node|node|/srv/node_modules/.bin/pnpm|run|e2e"),
+            (Role::Wrapper, "/usr/bin/node|node|/usr/lib/node_modules/pnpm/bin/pnpm.cjs|exec|x"),
+            (Role::Wrapper, "/srv/node_modules/pnpm/pnpm|pnpm|run|e2e"),
+            (Role::Wrapper, "/usr/bin/node|node|/usr/bin/corepack|pnpm@10|run|e2e"),
+            (Role::Wrapper, "/usr/bin/node|node|/srv/node_modules/.bin/yarn|run|e2e"),
+            (Role::Wrapper, "/usr/bin/node|/usr/bin/node|/srv/.yarn/releases/yarn-4.19.0.cjs|run|e2e"),
+            (Role::Wrapper, "/home/me/.bun/bin/bun|bunx|lighthouse"),
+            (Role::Wrapper, "/srv/node_modules/bun/bin/bunx.exe|/srv/node_modules/.bin/bunx|lighthouse"),
+            (Role::Wrapper, "/usr/bin/uv|/usr/bin/uv|tool|uvx|x"),
+            (Role::Wrapper, "/usr/bin/python3.11|/usr/bin/python3|/usr/bin/pipx|run|x"),
+            (Role::Wrapper, "/usr/bin/python3.11|python3|-m|poetry|run|x"),
+            (Role::Wrapper, "/usr/bin/bwrap|bwrap|--args|34|--|chromium"),
+            (Role::Wrapper, "/usr/bin/firejail|firejail|chromium"),
+            (Role::Wrapper, "/usr/bin/unshare|unshare|--fork|--pid|chromium"),
+            (Role::Wrapper, "/v/playwright/driver/node|/v/playwright/driver/node|/v/package/cli.js|run-driver"),
+            // What `bunx --bun` starts, and programs that only mention a wrapper.
+            (Role::Plain, "/srv/node_modules/bun/bin/bunx.exe|node|/srv/node_modules/.bin/lighthouse"),
+            (Role::Plain, "/home/me/.bun/bin/bun|bun|run|scrape.ts"),
+            (Role::Plain, "/usr/bin/node|node|/srv/npm/scrape.js|npx"),
+            (Role::Plain, "/usr/bin/node|time tracker"),
+            (Role::Plain, "/srv/worker|npx|chromium"),
         ] {
             assert_eq!(classified(line).0, expected, "{line}");
         }

@@ -1,5 +1,7 @@
 //! The one typed event. Every string in it is a [`Text`], so an encoder never sees a credential.
 
+use strum::VariantArray;
+
 use crate::prelude::*;
 
 #[derive(Clone, Debug)]
@@ -112,6 +114,20 @@ pub enum LossStage {
     Log,
 }
 
+/// Why procwarden has left something that it would otherwise have dealt with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr, VariantArray)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Obstacle {
+    RemovalFailed,
+    TooManyProfiles,
+    ProfileUnknown,
+    TooManyWrappers,
+    TooManyFindings,
+    ClientsUnknown,
+    UseUnknown,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Symptom {
@@ -156,6 +172,11 @@ pub enum Detail {
     /// Subject: the process that was being read, if there is one.
     ReadTimedOut {
         what: Text,
+    },
+    /// `count` is how many profiles, workloads or findings that concerns.
+    GaveUp {
+        because: Obstacle,
+        count: u64,
     },
     /// Subject: the owner or wrapper that ended.
     OwnerDied {},
@@ -254,6 +275,7 @@ impl Detail {
             | Detail::MonitorStopped {}
             | Detail::EventsLost { .. }
             | Detail::ReadTimedOut { .. }
+            | Detail::GaveUp { .. }
             | Detail::OwnerDied {}
             | Detail::ProcessKilled { .. }
             | Detail::WorkloadDetached {}
@@ -272,6 +294,14 @@ impl Detail {
             | Detail::CloseWaitFound { count, .. } => Some(*count),
             _ => None,
         }
+    }
+}
+
+impl Obstacle {
+    pub const ALL: &[Obstacle] = Obstacle::VARIANTS;
+
+    pub fn name(self) -> &'static str {
+        self.into()
     }
 }
 

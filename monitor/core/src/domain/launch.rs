@@ -9,6 +9,18 @@ pub struct Link {
     /// It was a subshell or a shell running a command string when it started the next in line.
     #[serde(default, skip_serializing_if = "core::ops::Not::not")]
     pub ran_command_string: bool,
+    /// It was a wrapper, and has become the owner by executing an ordinary program.
+    #[serde(default, skip_serializing_if = "core::ops::Not::not")]
+    pub was_wrapper: bool,
+    /// A wrapper below it started unseen and leads a session, so it may have used `setsid` on that one.
+    #[serde(default, skip_serializing_if = "core::ops::Not::not")]
+    pub may_have_handed_off: bool,
+}
+
+impl Link {
+    pub fn to_owner(process: Party) -> Link {
+        Link { process, is_wrapper: false, ran_command_string: false, was_wrapper: false, may_have_handed_off: false }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,8 +33,14 @@ pub struct Launch {
     pub service: Option<Text>,
     /// The means by which it was left on purpose.
     pub on_purpose: Option<Text>,
-    /// The init that was its parent when a sweep first saw it.
+    /// The only such means is the interactive shell that owns it.
+    #[serde(default, skip_serializing_if = "core::ops::Not::not")]
+    pub from_prompt: bool,
+    /// The init, or other pid 1 of a namespace, that was its parent when a sweep first saw it.
     pub adopted_by: Option<Text>,
+    /// That one is an ordinary program, which may also have started it.
+    #[serde(default, skip_serializing_if = "core::ops::Not::not")]
+    pub adopter_may_own: bool,
     /// Part of the launch was not seen, and could have been a `nohup`.
     pub unseen: bool,
     /// Its owner is a daemon, whose end in any way abandons it.
@@ -33,12 +51,20 @@ pub struct Launch {
     /// The executable of one of its creators is not known.
     #[serde(skip)]
     pub incomplete: bool,
+    /// It has more wrappers than are followed.
+    #[serde(skip)]
+    pub is_too_deep: bool,
 }
 
 impl Launch {
     /// Whether `pid` is the main process or a wrapper of it.
     pub fn leads_with(&self, main: ProcessId, pid: u32) -> bool {
         main.pid == pid || self.links.iter().any(|link| link.is_wrapper && link.process.pid == pid)
+    }
+
+    /// A supervisor or a prompt vouches for a workload only for as long as the wrappers in between are not killed.
+    pub fn without_service_or_prompt(self) -> Launch {
+        Launch { service: None, on_purpose: self.on_purpose.filter(|_| !self.from_prompt), from_prompt: false, ..self }
     }
 
     pub fn link_ids(&self) -> impl Iterator<Item = ProcessId> {

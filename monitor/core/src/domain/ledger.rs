@@ -7,7 +7,7 @@ pub struct LedgerContents {
     /// Also the marked processes that are not workloads under the present config.
     pub workloads: Vec<SavedWorkload>,
     #[serde(rename = "litter")]
-    pub removals: Vec<SavedRemoval>,
+    pub removals: Vec<Arc<SavedRemoval>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -32,6 +32,9 @@ pub struct Throwaway {
     pub singleton: Option<Directory>,
     pub singleton_folder: String,
     pub mount_namespace: u64,
+    /// Where pid 1 sees the profile's folder, if that is under another path. A snap's `/tmp` outlives its processes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outer_folder: Option<String>,
     pub uid: u32,
     pub gid: u32,
 }

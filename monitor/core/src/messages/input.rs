@@ -34,6 +34,7 @@ pub enum Input {
     },
     OomKilled(ProcessId),
     Listening(ProcessId),
+    /// Also, a little late, for a connection whose own record was lost.
     Accepted(Port),
     Dialled {
         client: ProcessId,
@@ -51,7 +52,12 @@ pub enum Input {
         workload: ProcessId,
         outcome: Removal,
     },
-    /// A read for one of the four answers above hangs. The answer comes all the same, without it.
+    /// None if there is no throwaway profile, or a keep mark covers it.
+    ProfileFound {
+        workload: ProcessId,
+        outcome: Result<Option<Throwaway>, Text>,
+    },
+    /// A read for one of the five answers above hangs. The answer comes all the same, without it.
     ReadTimedOut {
         pid: Option<u32>,
         what: Text,
@@ -103,6 +109,7 @@ pub struct Invocation {
     pub args_cut: bool,
     /// Read only for the executables of the catalogue.
     pub environment: Vec<u8>,
+    pub environment_is_whole: bool,
 }
 
 impl Invocation {
@@ -130,6 +137,9 @@ pub struct Sighting {
     pub exiting: bool,
     /// Reading its memory hangs.
     pub unresponsive: bool,
+    pub ignores_hangup: bool,
+    /// It is pid 1 of a PID namespace, and so adopts every orphan there. Known only for one that has children.
+    pub is_namespace_init: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -117,7 +117,7 @@ pub enum Window {
     Hidden,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct ClientQuery {
     pub serial: u64,
     /// Neither these nor the dying are clients.
@@ -125,6 +125,24 @@ pub struct ClientQuery {
     pub dying: Vec<ProcessId>,
     /// All who could share a descriptor with the dying. None if they are many or not known.
     pub relatives: Option<Vec<ProcessId>>,
+    /// Set if `command_bytes` is wanted: the name of the thread that reads its control pipe.
+    pub pipe_thread: Option<String>,
+    /// Whoever names it in `DISPLAY` is a client too.
+    pub is_display: bool,
+}
+
+/// For the profile of a browser that ended before any inspection had found that.
+#[derive(Clone, Debug)]
+pub struct ProfileSearch {
+    pub workload: ProcessId,
+    pub uid: u32,
+    pub started: Moment,
+    pub ended: Moment,
+    pub query: ProfileQuery,
+    /// Its live ancestors, nearest first. The path is taken as the first of them sees it that is still there.
+    pub ancestors: Vec<ProcessId>,
+    /// Whose environment to search for the keep mark.
+    pub environments: Vec<ProcessId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -149,6 +167,8 @@ pub struct Channels {
     pub clients: Vec<Client>,
     pub pipe_peer_gone: bool,
     pub is_downloading: bool,
+    /// How much it has read from its clients so far. None unless that was asked for, and can be told.
+    pub command_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

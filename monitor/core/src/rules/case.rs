@@ -10,6 +10,8 @@ pub struct Case<'a> {
     pub workload: &'a Workload,
     pub cause: &'a Cause,
     pub channels: &'a Result<Channels, Unreadable>,
+    /// How it was started, less what the death that it is judged for has made void or put in doubt.
+    pub launch: Launch,
     /// Why it may never be signalled.
     pub protection: Option<Evidence>,
     /// Those who opened a connection in the minute before a death.
@@ -35,6 +37,7 @@ impl<'a> Case<'a> {
             workload,
             cause,
             channels,
+            launch: launch_after(host, workload.launch(), cause),
             protection: protection::of(host, workload),
             recent_clients: Vec::new(),
             dependent_window: dependent_window(host, workload),
@@ -45,6 +48,19 @@ impl<'a> Case<'a> {
             reap_suspected: host.mode.reap_suspected,
         }
     }
+}
+
+/// A script that is killed abandons its workload, whoever runs the script. That is not so if it only went with its
+/// supervisor or its terminal, and a terminal that closes sends SIGHUP before its shell has ended.
+fn launch_after(host: &Host, launch: &Launch, cause: &Cause) -> Launch {
+    let Cause::LauncherEnded { death, abandons } = cause else { return launch.clone() };
+    let Some(link) = launch.links.iter().find(|it| it.process.id == death.process.id) else { return launch.clone() };
+    let is_killed_script = *abandons
+        && (link.is_wrapper || link.was_wrapper)
+        && matches!(death.ending, Ending::Signalled { signal, .. } if signal != SIGHUP)
+        && launch.owner_id().is_some_and(|owner| owner == link.process.id || host.end_of(owner).is_none());
+    let launch = Launch { unseen: launch.unseen || link.may_have_handed_off, ..launch.clone() };
+    if is_killed_script { launch.without_service_or_prompt() } else { launch }
 }
 
 /// A browser with a window that could not stay open without this driver: one on a pipe to it, or any of a daemon,

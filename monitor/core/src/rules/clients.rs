@@ -3,6 +3,7 @@
 use crate::host::Host;
 use crate::messages::{Channels, Client, ClientQuery};
 use crate::prelude::*;
+use crate::rules::relays;
 use crate::tree::Process;
 use crate::workload::{Cause, Trial, Visit, Workload};
 
@@ -12,6 +13,7 @@ const MAX_RELATIVES: usize = 64;
 const MAX_GENERATIONS: usize = 32;
 
 pub fn query(host: &Host, workload: &Workload, serial: u64) -> ClientQuery {
+    let has_relay = workload.trial().is_some_and(|trial| relays::surviving(host, workload, trial).is_some());
     let was_seen_to_end = |id: &ProcessId| host.end_of(*id).is_some_and(|(_, ending)| ending != Ending::Unseen);
     let dying: Vec<_> = workload.launch().link_ids().filter(was_seen_to_end).collect();
     let relatives: Vec<_> = (dying.iter())
@@ -21,7 +23,14 @@ pub fn query(host: &Host, workload: &Workload, serial: u64) -> ClientQuery {
     // An heir shares its channel with its siblings, and so may any process whose fork was not seen.
     let are_known = host.saw_all_of(workload) && workload.first_owner().is_none() && relatives.len() <= MAX_RELATIVES;
     let members = workload.members().iter().copied().collect();
-    ClientQuery { serial, members, dying, relatives: are_known.then_some(relatives) }
+    ClientQuery {
+        serial,
+        members,
+        dying,
+        relatives: are_known.then_some(relatives),
+        pipe_thread: has_relay.then(|| workload.entry().pipe_thread.to_string()),
+        is_display: workload.traits().is_display,
+    }
 }
 
 /// Whether someone who could share a descriptor with the dying has appeared since these were searched.
@@ -79,6 +88,14 @@ pub fn may_all_be_leaving(
     let may_go = |id| may_go_with_the_same_death(host, trial, id);
     channels.clients.iter().all(|client| client.holder.is_some_and(|id| is_dead(id) || may_go(id)))
         && visits.iter().all(|visit| visit.visitor.is_some_and(|id| may_go(id) || only_waits(host, workload, id)))
+}
+
+/// Whether a browser's client is a driver that did not start it, and whose own verdict is yet to come.
+pub fn awaits_a_driver(host: &Host, workload: &Workload, trial: &Trial, channels: &Channels) -> bool {
+    let is_judged_driver = |id| host.driver_of(id).is_some_and(Workload::is_judged);
+    workload.is_browser()
+        && matches!(trial.cause, Cause::LauncherEnded { .. })
+        && channels.clients.iter().any(|client| client.holder.is_some_and(is_judged_driver))
 }
 
 /// It is a driver that waits for a verdict, or it has just been sent the signal that ended the launcher.

@@ -52,17 +52,23 @@ pub fn forecast(host: &Host, workload: &Workload, now: Moment) -> Vec<Forecast> 
         Forecast { condition, due_in, reaps, verdict }
     };
     let mut forecasts = Vec::new();
-    if let Some(link) = workload.launch().links.last() {
-        let ended = |ending, abandons| {
-            let death = Death { process: link.process.clone(), is_wrapper: link.is_wrapper, ending };
-            Cause::LauncherEnded { death, abandons }
-        };
-        let killed = ended(Ending::Signalled { signal: SIGKILL, culprit: Culprit::Unknown }, true);
-        forecasts.push(foresee("if its owner is killed or fails, and no other client remains", None, killed));
-        let exited = ended(Ending::Exited { code: 0 }, false);
+    let ended = |link: &Link, ending, abandons| {
+        let death = Death { process: link.process.clone(), is_wrapper: link.is_wrapper, ending };
+        Cause::LauncherEnded { death, abandons }
+    };
+    let killed = |link| ended(link, Ending::Signalled { signal: SIGKILL, culprit: Culprit::Unknown }, true);
+    let launch = workload.launch();
+    if let Some(link) = launch.links.last() {
+        forecasts.push(foresee("if its owner is killed or fails, and no other client remains", None, killed(link)));
+        let exited = ended(link, Ending::Exited { code: 0 }, false);
         forecasts.push(foresee("if its owner exits with status 0, and no other client remains", None, exited));
     }
-    if !workload.entry().is_for_preset() {
+    // For any other owner, a wrapper's death leads to the same as its own.
+    let outlives_its_owner = launch.service.is_some() || launch.from_prompt;
+    if let Some(link) = launch.links.first().filter(|link| link.is_wrapper && outlives_its_owner) {
+        forecasts.push(foresee("if a wrapper is killed, and no other client remains", None, killed(link)));
+    }
+    if !workload.entry().is_ad_hoc() {
         let limit = workload.idle_limit(host.policy.idle_after);
         let due_in = limit.saturating_sub(workload.usage().idle_time(now));
         forecasts.push(foresee("if it stays unused", Some(due_in), Cause::Idle(limit)));

@@ -2,9 +2,11 @@
 
 mod case;
 pub(crate) mod clients;
+pub(crate) mod displays;
 mod forecast;
 pub(crate) mod preset;
 pub(crate) mod protection;
+pub(crate) mod relays;
 mod table;
 
 pub(crate) use self::case::Case;

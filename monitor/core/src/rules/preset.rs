@@ -29,7 +29,7 @@ fn choice(host: &Host, id: ProcessId) -> Option<Workload> {
     if is_protected || (image.is_crash_handler && descends_from_a_live_program(host, id)) {
         return None;
     }
-    let entry = Entry::for_preset(Text::new(image.name()).as_str());
+    let entry = Entry::ad_hoc(Text::new(image.name()).as_str());
     let mut traits = Traits { closing: image.closing, ..Traits::of(Arc::new(entry)) };
     if image.is_crash_handler {
         traits.control_fds.extend(host.policy.catalogue().crash_handler_client_fd(image.program()));

@@ -63,7 +63,7 @@ fn rule_15_operator(case: &Case<'_>) -> Option<Ruling> {
 fn rule_2_max_age(case: &Case<'_>) -> Option<Ruling> {
     let Cause::Aged(age) = case.cause else { return None };
     // A crash handler that still serves a program goes when that program does.
-    let is_crash_handler = case.workload.entry().is_for_preset() && !case.workload.traits().control_fds.is_empty();
+    let is_crash_handler = case.workload.entry().is_ad_hoc() && !case.workload.traits().control_fds.is_empty();
     let timed_out = case.channels.as_ref().is_err_and(|unreadable| unreadable.timed_out);
     (rule_5_client_remains(case).filter(|_| is_crash_handler || timed_out))
         .or_else(|| reap(Rule::MaxAge, [Evidence::Age { seconds: age.as_secs() }]))
@@ -89,7 +89,7 @@ fn rule_3_persons_browser(case: &Case<'_>) -> Option<Ruling> {
 }
 
 fn rule_4_service(case: &Case<'_>) -> Option<Ruling> {
-    spare(Rule::Service, [Evidence::RunByService { name: case.workload.launch().service.clone()? }])
+    spare(Rule::Service, [Evidence::RunByService { name: case.launch.service.clone()? }])
 }
 
 /// An idle workload with a client is spared here too, and logged under rule 12.
@@ -119,13 +119,13 @@ fn rule_14_leftovers(case: &Case<'_>) -> Option<Ruling> {
     let Cause::MainEnded(ending) = case.cause else { return None };
     let evidence = Evidence::MainProcessEnded { ending: ending.clone() };
     // A main process that leaves its port to a fork of itself has only changed its pid.
-    let lives_on =
-        !matches!(ending, Ending::Signalled { .. }) && case.channels.as_ref().is_ok_and(|it| !it.ports.is_empty());
+    let may_live_on = !matches!(ending, Ending::Signalled { .. }) || !case.workload.ends_with_main();
+    let lives_on = may_live_on && case.channels.as_ref().is_ok_and(|it| !it.ports.is_empty());
     if lives_on { spare(Rule::CleanExit, [evidence]) } else { reap(Rule::Leftovers, [evidence, Evidence::NoClient]) }
 }
 
 fn rule_6_left_on_purpose(case: &Case<'_>) -> Option<Ruling> {
-    let launch = case.workload.launch();
+    let launch = &case.launch;
     match (&launch.on_purpose, case.cause) {
         (Some(means), _) => spare(Rule::LeftOnPurpose, [Evidence::LeftThrough { means: means.clone() }]),
         (None, Cause::LauncherEnded { abandons: true, .. } | Cause::Idle(_)) if launch.unseen => {
@@ -138,7 +138,7 @@ fn rule_6_left_on_purpose(case: &Case<'_>) -> Option<Ruling> {
 fn rule_7_owner_died(case: &Case<'_>) -> Option<Ruling> {
     let mut evidence = Vec::new();
     if let Cause::LauncherEnded { death, abandons } = case.cause
-        && (*abandons || (case.workload.launch().by_daemon && !death.is_wrapper))
+        && (*abandons || (case.launch.by_daemon && !death.is_wrapper))
     {
         evidence.push(Evidence::LauncherEnded { pid: death.process.pid, ending: death.ending.clone() });
     }
@@ -188,6 +188,7 @@ fn rule_12_idle(case: &Case<'_>) -> Option<Ruling> {
 
 fn rule_13_suspected(case: &Case<'_>) -> Option<Ruling> {
     let Cause::Swept { .. } = case.cause else { return None };
-    let evidence = [Evidence::AdoptedBy { name: case.workload.launch().adopted_by.clone()? }, Evidence::NoClient];
-    if case.reap_suspected { reap(Rule::Suspected, evidence) } else { spare(Rule::Suspected, evidence) }
+    let evidence = [Evidence::AdoptedBy { name: case.launch.adopted_by.clone()? }, Evidence::NoClient];
+    let reaps = case.reap_suspected && !case.launch.adopter_may_own;
+    if reaps { reap(Rule::Suspected, evidence) } else { spare(Rule::Suspected, evidence) }
 }

@@ -3,7 +3,7 @@
 use crate::agenda::Timer;
 use crate::detectors::News;
 use crate::journal::IDLE;
-use crate::messages::{CheckReport, CheckRequest, Measurement, MeasurementRequest, Request};
+use crate::messages::{Activity, CheckReport, CheckRequest, Measurement, MeasurementRequest, Request};
 use crate::prelude::*;
 use crate::rules::preset;
 use crate::steps::Core;
@@ -39,7 +39,7 @@ impl Core {
         let mut request = CheckRequest {
             live: host.tree.live().map(|(id, _)| id).collect(),
             workloads: host.workloads.iter().filter(|it| it.is_in_service()).map(measurement).collect(),
-            pending_removals: self.cleanup.saved().map(|it| (it.main.id, it.throwaway.clone())).collect(),
+            pending_removals: self.cleanup.next_to_look_for(),
             without_probes: !host.mode.with_probes,
             ..CheckRequest::default()
         };
@@ -85,7 +85,14 @@ impl Core {
         if change.shows_use {
             self.used(id, now);
         }
+        if measurement.activity.as_ref().is_some_and(Activity::has_client) {
+            self.end_doubt_about_adopter(id);
+        }
         let Some(workload) = self.host.workloads.get(id) else { return };
+        if change.has_become_unknown {
+            let what = "counts as in use, since its sockets cannot be read or are too many to follow";
+            self.journal.log(workload.gave_up(now, Obstacle::UseUnknown, what));
+        }
         let is_used = change.shows_use || change.had_connection;
         let news = News::WorkloadChecked { workload, measurement, previous: change.previous.as_ref(), is_used };
         for detector in &mut self.detectors {

@@ -19,7 +19,7 @@ impl Core {
         if !keep && workload.traits().keep_mark {
             return Err(format!("{} was launched with PROCWARDEN_KEEP=1, which cannot be undone", workload.label()));
         }
-        let is_for_preset = workload.entry().is_for_preset();
+        let is_ad_hoc = workload.entry().is_ad_hoc();
         self.install_if_upcoming(workload);
         // A dry run may have detached a browser from a driver that is still there.
         let was_its = |it: &&Workload| it.death().is_some_and(|death| death.process.id == id);
@@ -39,7 +39,7 @@ impl Core {
             }
         }
         // The preset chooses anew at each check, and the mark stays with the process.
-        if is_for_preset {
+        if is_ad_hoc {
             self.dissolve(id);
         }
         self.agenda.save_promptly(now);

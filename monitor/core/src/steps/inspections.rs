@@ -1,13 +1,13 @@
 //! Keeps what is known of a workload's sockets, profile and environment current, so that a trial has little to read.
 
 use crate::agenda::Timer;
-use crate::catalogue::Role;
 use crate::detectors::News;
 use crate::host::Host;
 use crate::messages::*;
 use crate::prelude::*;
 use crate::rules::clients;
 use crate::steps::Core;
+use crate::steps::profiles::profile_query;
 use crate::workload::Workload;
 
 /// Connections that come within this time share one inspection.
@@ -95,6 +95,7 @@ impl Core {
             usage.visits.forget_insiders_unless(|id| tree.is_running(id));
             usage.visits.note_local_caller(at, caller, &insiders);
             usage.note_dialler(caller, |id| tree.get(id).is_some());
+            self.note_owner_among_callers(id, caller);
         }
     }
 
@@ -149,24 +150,6 @@ impl Core {
         }
     }
 
-    fn learn_profile(&mut self, id: ProcessId, found: Throwaway, made: Option<Moment>) {
-        let Some(workload) = self.host.workloads.get_mut(id) else { return };
-        if !workload.learn_profile(found) {
-            return;
-        }
-        // A script can make such a directory and hand it to one child after another. Whoever made it is older than it.
-        if let Some(made) = made.filter(|_| workload.traits().has_ambiguous_profile()) {
-            for ancestor in self.host.tree.ancestors(id) {
-                let Some(process) = self.host.tree.get(ancestor).filter(|it| it.role() != Role::Init) else { break };
-                workload.add_launchers([ancestor]);
-                if process.born < made {
-                    break;
-                }
-            }
-        }
-        self.save_soon();
-    }
-
     pub(super) fn read_timed_out(&mut self, pid: Option<u32>, what: Text) {
         let (host, message) = (&self.host, format!("{what} does not answer; whatever depends on it is spared"));
         let (id, detail) = (pid.and_then(|pid| host.tree.live_with_pid(pid)), Detail::ReadTimedOut { what });
@@ -180,21 +163,14 @@ impl Core {
 
 pub(super) fn inspection_of(host: &Host, workload: &Workload, trial: Option<ClientQuery>) -> Request {
     // A launcher may give its browser an environment of its own, and the probes read only so much of it.
-    let others = workload.members().iter().copied().filter(|_| workload.entry().is_for_preset());
+    let others = workload.members().iter().copied().filter(|_| workload.entry().is_ad_hoc());
     let marked = [workload.id()].into_iter().chain(workload.launch().link_ids()).chain(others);
-    let profile = workload.profile_to_examine().map(|(path, naming)| ProfileQuery {
-        path,
-        naming,
-        singleton_folder: workload.traits().temporary_folder.clone(),
-        driver_started: workload.launch().owner_id().and_then(|id| host.driver_of(id)).map(Workload::started),
-        classifier: Arc::clone(&host.policy.classifier),
-    });
     Request::Inspect(Box::new(InspectionRequest {
         workload: workload.id(),
         uid: workload.main().uid,
         started: workload.started(),
         plan: workload.channel_plan(),
-        profile,
+        profile: profile_query(host, workload),
         profile_to_save: trial.as_ref().and(workload.gentle_closing()).and(workload.traits().profile.clone()),
         window: workload.window().map(|_| window_query(host, trial.as_ref())),
         trial,

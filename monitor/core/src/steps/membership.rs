@@ -1,7 +1,6 @@
 //! Which processes make up a workload, from its first to its last.
 
 use crate::agenda::Timer;
-use crate::cleanup::PendingRemoval;
 use crate::detectors::{self, News};
 use crate::journal::{IDLE, SUSPECTED};
 use crate::messages::Request;
@@ -49,8 +48,18 @@ impl Core {
         host.marks.apply_to(&mut workload);
         let looks_orphaned = workload.standing() == Standing::Owned
             && (dead_session.is_some() || workload.launch().adopted_by.is_some());
+        let is_too_deep = workload.launch().is_too_deep.then(|| {
+            workload.gave_up(host.now, Obstacle::TooManyWrappers, "has too many wrappers for its owner to be found")
+        });
+        let lost_a_parent = workload.launch().owner.is_none() && !looks_orphaned && tree.lost_a_parent(id);
         if self.install(workload) {
             self.gather(id);
+            if let Some(event) = is_too_deep {
+                self.journal.log(event);
+            }
+            if lost_a_parent {
+                self.sweep_by(self.host.now.max(self.progress.no_sweep_before));
+            }
             if looks_orphaned {
                 self.open_trial(id, Cause::Swept { dead_session }, None);
             }
@@ -65,11 +74,7 @@ impl Core {
             self.host.tree.certainty.note_untracked();
             return false;
         }
-        if let Some(path) = &workload.traits().profile
-            && let Some(makers) = self.cleanup.reclaim(self.host.now, &mut self.agenda, path.as_str(), uid)
-        {
-            workload.reuse_profile(makers);
-        }
+        self.reclaim_profile(&mut workload);
         for member in workload.members() {
             self.host.tree.join(*member, id);
         }
@@ -173,7 +178,7 @@ impl Core {
         let crashed = workload.is_daemon() || detectors::is_crash(&self.host, workload, ending);
         let grace = match ending {
             Ending::Unseen if self.host.mode.one_off => Duration::ZERO,
-            _ if crashed && !workload.has_profile_worth_keeping() => LEFTOVERS_AFTER_CRASH,
+            _ if crashed && workload.ends_with_main() && !workload.has_profile_worth_keeping() => LEFTOVERS_AFTER_CRASH,
             _ => LEFTOVERS_AFTER_CLOSE,
         };
         self.judge_leftovers_in(id, grace, false);
@@ -213,12 +218,6 @@ impl Core {
         self.save_soon();
     }
 
-    pub(super) fn plan_removal(&mut self, pending: PendingRemoval) {
-        for maker in self.cleanup.add(&self.host, &mut self.agenda, pending) {
-            self.watch(maker);
-        }
-    }
-
     /// Its last member has gone.
     fn finish(&mut self, id: ProcessId) {
         let now = self.host.now;
@@ -233,12 +232,8 @@ impl Core {
         for port in forgotten_ports {
             self.agenda.request(Request::WatchPort(port, false));
         }
-        if let Some(throwaway) = workload.throwaway().filter(|_| !workload.is_kept() && !workload.traits().is_protected)
-        {
-            let (main, makers) = (workload.main().clone(), workload.launchers().to_vec());
-            self.plan_removal(PendingRemoval::new(throwaway.clone(), main, workload.facts(), makers));
-        }
-        let is_catalogued = !workload.entry().is_for_preset();
+        self.leave_profile(&workload);
+        let is_catalogued = !workload.entry().is_ad_hoc();
         if is_catalogued {
             let (message, ending) = match workload.main_ending() {
                 Some(ending) => (format!("{} {ending}", workload.label()), ending.clone()),

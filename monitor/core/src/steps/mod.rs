@@ -4,7 +4,9 @@ mod checks;
 mod commands;
 mod inspections;
 mod membership;
+mod ownership;
 mod processes;
+mod profiles;
 mod reaping;
 mod restore;
 mod sweeps;
@@ -90,6 +92,7 @@ impl Core {
                     self.journal.log(event);
                 }
             }
+            Input::ProfileFound { workload, outcome } => self.profile_found(workload, outcome),
             Input::ReadTimedOut { pid, what } => self.read_timed_out(pid, what),
             Input::Held(victims) => outputs.orders = self.held(&victims),
             Input::SignalTried { victim, signal, memory_bytes, result } => {

@@ -35,7 +35,10 @@ impl Core {
             self.add_if_unknown(at, parent, None, Context { parent_pid: 0, ..context });
         }
         self.add_if_unknown(at, id, parent, context);
-        let image = self.host.policy.classifier.classify(invocation.program(), &invocation.environment);
+        let mut image = self.host.policy.classifier.classify(invocation.program(), &invocation.environment);
+        if let Some(traits) = &mut image.traits {
+            traits.has_whole_environment = invocation.environment_is_whole;
+        }
         // The tree keeps only the start of a command line, and the log gets all of it.
         let is_shortened = self.host.policy.log_every_process && image.program().args.len() < invocation.args.len();
         if self.host.tree.get_live(id).is_some() {

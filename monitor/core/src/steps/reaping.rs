@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use crate::agenda::Timer;
 use crate::messages::{HeldProcess, Order, Request, Sender, SignalResult, Victim};
 use crate::prelude::*;
-use crate::rules::protection;
+use crate::rules::{displays, protection};
 use crate::steps::Core;
 use crate::workload::{Standing, Workload};
 
@@ -32,7 +32,7 @@ impl Core {
         let launchers_run = !launch.links.is_empty() && launch.link_ids().all(|link| self.host.tree.is_running(link));
         workload.cancel_reap(self.host.now, launchers_run);
         self.progress.reaping.remove(&id);
-        if workload.entry().is_for_preset() {
+        if workload.entry().is_ad_hoc() {
             return self.dissolve(id);
         }
         if workload.is_leftovers() {
@@ -213,5 +213,19 @@ impl Core {
             unkillable,
         };
         self.journal.log(workload.event(self.host.now, detail, message).with_verdict(verdict.clone()));
+        self.judge_displays_left_with(id);
+    }
+
+    /// Only now, since a browser that loses its display ends without saving.
+    fn judge_displays_left_with(&mut self, id: ProcessId) {
+        let is_orphaned_browser =
+            |it: &&Workload| it.is_browser() && it.verdict().is_some_and(|verdict| verdict.rule == Rule::OwnerDied);
+        let Some(browser) = self.host.workloads.get(id).filter(is_orphaned_browser) else { return };
+        for display in displays::left_with(&self.host, browser) {
+            let id = display.id();
+            if self.install(display) {
+                self.judge_if_anyone_ended(id);
+            }
+        }
     }
 }

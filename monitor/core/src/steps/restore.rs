@@ -15,7 +15,7 @@ impl Core {
         // The daemon whose ledger a one-off sweep reads does its own removals.
         if !self.host.mode.one_off {
             for saved in contents.removals {
-                self.plan_removal(PendingRemoval::restored(saved));
+                self.plan_removal(PendingRemoval::restored(Arc::unwrap_or_clone(saved)));
             }
         }
         let restored: Vec<_> = contents.workloads.into_iter().filter_map(|it| self.restore_workload(it)).collect();

@@ -21,13 +21,10 @@ impl Core {
         self.agenda.no_later_than(due, Timer::Sweep);
     }
 
+    /// No idle clock is reset: a lost connection is reported afterwards, and a port that is found late counts as used.
     pub(super) fn lost(&mut self, count: u64) {
         self.host.tree.certainty.note_lost(self.host.now, count);
         self.sweep_by(self.progress.no_sweep_before);
-        // A connection may have been among them.
-        for workload in self.host.workloads.iter_mut() {
-            workload.usage_mut().note_use(self.host.now);
-        }
     }
 
     pub(super) fn log_losses(&mut self) {
@@ -68,6 +65,7 @@ impl Core {
                 || self.host.tree.live().any(|(id, it)| it.image.is_none() && !sighted.contains_key(&id)));
         let unanswered_doubt = self.host.tree.certainty.trust_sweep(began, has_gaps);
         let marks_unknown_until = self.restore();
+        self.retrace_the_ownerless();
         self.find_workloads(&sighted, &exits, marks_unknown_until);
         if let Some(until) = marks_unknown_until {
             self.presume_preset_choices_kept(until);

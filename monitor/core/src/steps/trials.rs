@@ -4,14 +4,17 @@ use crate::agenda::Timer;
 use crate::host::Host;
 use crate::messages::{Channels, Client, Unreadable};
 use crate::prelude::*;
-use crate::rules::{self, Case, Ruling, clients};
+use crate::rules::{self, Case, Ruling, clients, displays, relays};
 use crate::steps::Core;
 use crate::steps::inspections::inspection_of;
-use crate::workload::{Asked, Cause, Standing, Trial, Visit, Workload};
+use crate::workload::{Asked, Cause, Trial, Visit, Workload};
 
 /// The wait doubles each time, which makes a third of a second in all.
 const MAX_ATTEMPTS: u8 = 6;
 const FIRST_RETRY: Duration = Duration::from_millis(5);
+/// A browser's wrappers have its `DISPLAY`, and end a little after it. A display is looked at again for this long.
+const DISPLAY_WAIT: Duration = Duration::from_secs(3);
+const DISPLAY_RETRY: Duration = Duration::from_millis(500);
 
 impl Core {
     pub(super) fn judge_dependants_of(&mut self, launcher: ProcessId) {
@@ -33,7 +36,7 @@ impl Core {
     }
 
     pub(super) fn open_trial(&mut self, id: ProcessId, cause: Cause, death: Option<(Moment, Subject)>) {
-        let trial = Trial { cause, opened: self.host.now, death, asked: None, attempts: 0 };
+        let trial = Trial { cause, opened: self.host.now, death, asked: None, attempts: 0, commands_read: None };
         if self.host.workloads.get_mut(id).is_some_and(|workload| workload.open_trial(trial)) {
             self.inspect_for_trial(id);
         }
@@ -63,10 +66,10 @@ impl Core {
         let Some(mut trial) = self.host.workloads.get_mut(id).and_then(Workload::close_trial) else { return };
         let (host, Some(workload)) = (&self.host, self.host.workloads.get(id)) else { return };
         if has_lapsed(host, workload, &trial.cause) {
-            return if workload.entry().is_for_preset() { self.dissolve(id) } else { self.judge_if_anyone_ended(id) };
+            return if workload.entry().is_ad_hoc() { self.dissolve(id) } else { self.judge_if_anyone_ended(id) };
         }
-        if let Ok(channels) = &mut channels {
-            channels.clients.retain(|client| !client.holder.is_some_and(|it| clients::is_in_reaped_driver(host, it)));
+        if let Some(due) = channels.as_mut().ok().and_then(|it| settle_clients(host, workload, &mut trial, it)) {
+            return self.retry_trial(id, due, Trial { attempts: 1, ..trial });
         }
         let mut visits = clients::recent_visits(host, workload, &trial);
         let had_connection = workload.usage().had_connection_since(asked.at);
@@ -76,7 +79,8 @@ impl Core {
             Ok(channels) if channels.clients.is_empty() && visits.is_empty() => had_connection,
             Ok(channels) => clients::may_all_be_leaving(host, workload, &trial, channels, &visits),
         };
-        if !host.has_seen_since(trial.opened) || (is_out_of_date && trial.attempts < MAX_ATTEMPTS) {
+        let awaits_a_driver = channels.as_ref().is_ok_and(|it| clients::awaits_a_driver(host, workload, &trial, it));
+        if !host.has_seen_since(trial.opened) || awaits_a_driver || (is_out_of_date && trial.attempts < MAX_ATTEMPTS) {
             return self.retry_trial(id, host.now + FIRST_RETRY * (1 << trial.attempts.min(MAX_ATTEMPTS)), trial);
         }
         visits.retain(|visit| !visit.visitor.is_some_and(|it| clients::only_waits(host, workload, it)));
@@ -112,8 +116,8 @@ impl Core {
             seconds: now.since(it.at).as_secs(),
         };
         let recent_clients = visits.iter().map(as_evidence).collect();
-        let Ruling { reaps, verdict } =
-            rules::judge(&Case { recent_clients, ..Case::new(host, workload, &trial.cause, channels) });
+        let case = Case { recent_clients, ..Case::new(host, workload, &trial.cause, channels) };
+        let (Ruling { reaps, verdict }, launch) = (rules::judge(&case), case.launch);
         // A browser that is first left alone is judged again afterwards, since a client may come meanwhile.
         let left_alone_until = workload.left_alone_until(trial.opened, verdict.rule);
         if reaps && now < left_alone_until {
@@ -129,18 +133,37 @@ impl Core {
             .and_then(|channels| visiting_owner.or_else(|| clients::heir(host, workload, &channels.clients)))
             // A dry run's victim still holds its connection, but as an heir it would be found dead again at once.
             .filter(|heir| host.end_of(*heir).is_none());
-        let is_for_preset = workload.entry().is_for_preset();
+        let (is_ad_hoc, ends_with_main) = (workload.entry().is_ad_hoc(), workload.ends_with_main());
+        if let (Cause::LauncherEnded { abandons: true, .. }, [Evidence::Unreadable { what }]) =
+            (&trial.cause, &verdict.evidence[..])
+        {
+            let what = format!("is left running after a death, since {what} could not be read");
+            self.journal.log(workload.gave_up(now, Obstacle::ClientsUnknown, what));
+        }
         if let (Cause::LauncherEnded { death, .. }, Some((_, subject))) = (&trial.cause, &trial.death) {
             self.log_death(id, death, subject, reaps, &verdict);
         }
         match (trial.cause, heir) {
             _ if reaps => self.begin_reap(id, verdict, trial.death.map(|(at, _)| at)),
+            (Cause::Aged(_) | Cause::LauncherEnded { .. }, _) if is_ad_hoc => self.dissolve(id),
             (Cause::LauncherEnded { .. }, Some(heir)) => self.hand_over(id, heir, verdict),
-            (Cause::LauncherEnded { .. } | Cause::Unfinished(_), _) => self.detach(id, verdict),
+            (Cause::LauncherEnded { .. } | Cause::Unfinished(_), _) => {
+                if let Some(workload) = self.host.workloads.get_mut(id) {
+                    workload.revise_launch(launch);
+                }
+                self.detach(id, verdict);
+            }
+            (Cause::Swept { dead_session: None }, _) if launch.adopter_may_own && verdict.rule != Rule::Suspected => {
+                self.own_again(id)
+            }
             (Cause::Swept { .. }, _) => self.suspect(id, verdict),
             (Cause::Idle(idle), _) => self.flag_idle(id, idle, verdict),
+            (Cause::MainEnded(_), _) if !ends_with_main && verdict.rule == Rule::CleanExit => {
+                if let Some(workload) = self.host.workloads.get_mut(id) {
+                    workload.let_leftovers_live_on();
+                }
+            }
             (Cause::MainEnded(_), _) => self.judge_leftovers_in(id, self.host.policy.check_every, true),
-            (Cause::Aged(_), _) if is_for_preset => self.dissolve(id),
             (Cause::Aged(_) | Cause::PipeClosed | Cause::Requested { .. }, _) => self.postpone_next_trial(id),
         }
     }
@@ -154,36 +177,6 @@ impl Core {
         };
         let event = workload.event_on(Some(subject.clone()), self.host.now, Detail::OwnerDied {}, message);
         self.journal.log(event.with_verdict(verdict.clone()));
-    }
-
-    fn hand_over(&mut self, id: ProcessId, heir: ProcessId, verdict: Verdict) {
-        if let Some(workload) = self.host.workloads.get_mut(id) {
-            workload.hand_over(heir, verdict, |launcher| self.host.tree.get(launcher).is_some());
-        }
-        self.set_links(
-            id,
-            vec![Link { process: self.host.tree.party(heir), is_wrapper: false, ran_command_string: false }],
-        );
-    }
-
-    pub(super) fn detach(&mut self, id: ProcessId, verdict: Verdict) {
-        self.set_links(id, Vec::new());
-        let Some(workload) = self.host.workloads.get_mut(id) else { return };
-        workload.spare_as(Standing::Detached, verdict.clone());
-        let message = format!("{} is detached: {verdict}", workload.label());
-        self.journal.log(workload.event(self.host.now, Detail::WorkloadDetached {}, message).with_verdict(verdict));
-        self.used(id, self.host.now);
-    }
-
-    fn suspect(&mut self, id: ProcessId, verdict: Verdict) {
-        let Some(workload) = self.host.workloads.get_mut(id) else { return };
-        workload.spare_as(Standing::Suspected, verdict.clone());
-        if verdict.rule == Rule::Suspected || workload.keep_evidence() == Some(Evidence::LedgerDamaged) {
-            let message = format!("{} looks orphaned, but nothing proves it: {verdict}", workload.label());
-            self.journal
-                .raise(workload.event(self.host.now, Detail::WorkloadSuspected {}, message).with_verdict(verdict));
-        }
-        self.save_soon();
     }
 
     fn flag_idle(&mut self, id: ProcessId, idle: Duration, verdict: Verdict) {
@@ -211,6 +204,28 @@ impl Core {
             workload.usage_mut().allow_trial_from(until);
         }
     }
+}
+
+/// Leaves among the clients those that count. Returns when to look again, if it is too early to tell.
+fn settle_clients(host: &Host, workload: &Workload, trial: &mut Trial, channels: &mut Channels) -> Option<Moment> {
+    channels.clients.retain(|client| !client.holder.is_some_and(|it| clients::is_in_reaped_driver(host, it)));
+    if let Some(relay) = relays::surviving(host, workload, trial) {
+        if let Some(due) = relays::wait(host.now, trial, channels) {
+            return Some(due);
+        }
+        if relays::is_abandoned(trial, channels) {
+            channels.clients.retain(|client| client.holder != Some(relay));
+        }
+    }
+    if workload.traits().is_display {
+        channels.clients.extend(displays::inheritors(host, workload));
+        let has_ended = |id| host.tree.get(id).is_some() && host.end_of(id).is_some();
+        channels.clients.retain(|client| !client.holder.is_some_and(has_ended));
+        if !channels.clients.is_empty() && host.now < trial.opened + DISPLAY_WAIT {
+            return Some(host.now + DISPLAY_RETRY);
+        }
+    }
+    None
 }
 
 /// The earliest end among a workload's owner and wrappers.
@@ -245,7 +260,7 @@ fn is_status_of_another_command(host: &Host, link: &Link) -> bool {
 /// Whether a reload, a use or the end of the main process has made the cause void.
 fn has_lapsed(host: &Host, workload: &Workload, cause: &Cause) -> bool {
     match cause {
-        Cause::Aged(_) if workload.entry().is_for_preset() && !host.policy.classifier.headless_server => true,
+        Cause::Aged(_) if workload.entry().is_ad_hoc() && !host.policy.classifier.headless_server => true,
         Cause::Aged(age) => host.policy.max_age.is_none_or(|limit| *age < limit),
         Cause::MainEnded(_) | Cause::Requested { .. } | Cause::Unfinished(_) => false,
         Cause::Idle(_) if workload.usage().idle_time(host.now) < workload.idle_limit(host.policy.idle_after) => true,

@@ -2,7 +2,7 @@
 
 use crate::catalogue::{Image, Role, Traits};
 use crate::prelude::*;
-use crate::tree::Tree;
+use crate::tree::{Process, Tree};
 
 /// Beyond this many wrappers, the owner counts as unknown.
 const MAX_WRAPPERS: usize = 16;
@@ -14,10 +14,9 @@ impl Tree {
         let mut launch = Launch::default();
         let Some(main) = self.get(id) else { return launch };
         let mut below = main;
-        let (mut has_gap, mut was_swept, mut by_driver) = (false, false, false);
+        let (mut has_gap, mut by_library, mut may_have_handed_off) = (false, false, false);
         loop {
             has_gap |= below.may_lack_an_exec || below.skips_generations;
-            was_swept |= !below.seen_born;
             launch.on_purpose = launch.on_purpose.take().or_else(|| below.detacher.as_deref().cloned());
             let Some((creator, process)) = below.creator.and_then(|id| Some((id, self.get(id)?))) else { break };
             let (party, role) = (self.party(creator), process.role());
@@ -25,23 +24,30 @@ impl Tree {
                 below.forked_by_command_string || (!below.seen_born && process.runs(|it| it.runs_command_string));
             launch.incomplete |= role == Role::Plain && process.image.as_deref().is_none_or(Image::is_unreadable);
             if role.wraps() && launch.links.len() >= MAX_WRAPPERS {
-                has_gap = true;
+                launch.is_too_deep = true;
                 break;
             }
-            if role == Role::Init && !main.seen_born {
-                launch.adopted_by = Some(party.name);
-                break;
+            if !main.seen_born && (role == Role::Init || process.is_namespace_init) {
+                launch.adopted_by = Some(party.name.clone());
+                launch.adopter_may_own = role != Role::Init;
+                if role == Role::Init {
+                    break;
+                }
             }
-            launch.links.push(Link { process: party.clone(), is_wrapper: role.wraps(), ran_command_string });
+            let link = Link::to_owner(party.clone());
+            launch.links.push(Link { is_wrapper: role.wraps(), ran_command_string, may_have_handed_off, ..link });
             if role == Role::Detacher {
                 launch.on_purpose = Some(party.name.clone());
             }
             if role.wraps() {
+                by_library |= process.runs(|it| it.is_relay);
+                has_gap |= !process.seen_born && self.may_run_under_nohup(process);
+                may_have_handed_off |= !process.seen_born && process.leads_session;
                 below = process;
                 continue;
             }
             if let Some(driver) = process.traits().filter(|_| role == Role::Plain) {
-                by_driver = true;
+                by_library = true;
                 launch.by_daemon = driver.entry.daemon.is_some();
                 launch.driver_can_detach = driver.entry.detaches_by_process_group;
             }
@@ -49,10 +55,14 @@ impl Tree {
             launch.owner = Some(party);
             break;
         }
-        let has_wrapper = launch.links.first().is_some_and(|link| link.is_wrapper);
-        // A library that makes temporary profiles, or a driver, does not start browsers through `nohup`.
-        launch.unseen = (has_gap || (was_swept && has_wrapper)) && traits.removable_profile().is_none() && !by_driver;
-        if launch.adopted_by.is_some() {
+        has_gap |= launch.is_too_deep || (!main.seen_born && launch.links.first().is_some_and(|link| link.is_wrapper));
+        // A library that makes temporary profiles, a relay or a driver does not start browsers through `nohup`.
+        let may_be_handed_off = traits.removable_profile().is_none() && !by_library;
+        launch.unseen = has_gap && may_be_handed_off;
+        for link in &mut launch.links {
+            link.may_have_handed_off &= may_be_handed_off;
+        }
+        if launch.adopted_by.is_some() && !launch.adopter_may_own {
             if traits.unit_main_pid.is_some_and(|pid| launch.leads_with(id, pid)) {
                 launch.service = launch.adopted_by.take();
             }
@@ -64,8 +74,19 @@ impl Tree {
         launch
     }
 
+    /// The one trace that `nohup` leaves in procfs. A process that only inherited it was not handed off itself.
+    fn may_run_under_nohup(&self, process: &Process) -> bool {
+        process.ignores_hangup && !process.creator.and_then(|id| self.get(id)).is_some_and(|it| it.ignores_hangup)
+    }
+
+    /// Whether the line of its creators breaks off at a process whose parent is in scope. That parent ended while a
+    /// sweep was reading, and the next sweep will show who has adopted its child.
+    pub(crate) fn lost_a_parent(&self, id: ProcessId) -> bool {
+        self.get(self.ancestors(id).last().unwrap_or(id)).is_some_and(|eldest| eldest.context.parent_pid != 0)
+    }
+
     /// Those on whose behalf a workload was started, nearest first: its wrappers and its owner and, where that is a
-    /// driver or a relay, that one's wrappers and owner too.
+    /// driver, that one's wrappers and owner too.
     pub(crate) fn launchers(&self, main: ProcessId) -> Vec<ProcessId> {
         let mut found = Vec::new();
         let mut below = self.get(main);
@@ -76,7 +97,7 @@ impl Tree {
                 break;
             }
             found.push(id);
-            let acts_for_another = process.runs(|it| it.role.wraps() || it.is_relay || it.traits.is_some());
+            let acts_for_another = process.runs(|it| it.role.wraps() || it.traits.is_some());
             if !acts_for_another {
                 break;
             }
@@ -90,7 +111,10 @@ impl Tree {
 pub fn note_owner_role(launch: &mut Launch, owner: &Party, role: Role) {
     match role {
         Role::Init | Role::Supervisor => launch.service = Some(owner.name.clone()),
-        Role::InteractiveShell => launch.on_purpose = Some(Text::new("an interactive shell")),
-        Role::Plain | Role::Wrapper | Role::Detacher => {}
+        Role::InteractiveShell if launch.on_purpose.is_none() => {
+            launch.on_purpose = Some(Text::new("an interactive shell"));
+            launch.from_prompt = true;
+        }
+        Role::InteractiveShell | Role::Plain | Role::Wrapper | Role::Detacher => {}
     }
 }

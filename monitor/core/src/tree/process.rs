@@ -23,6 +23,10 @@ pub struct Process {
     pub has_left: bool,
     pub watched: bool,
     pub exited: bool,
+    /// These three are as of the last sweep that saw it.
+    pub ignores_hangup: bool,
+    pub leads_session: bool,
+    pub is_namespace_init: bool,
     pub context: Context,
     pub born: Moment,
     /// When it began to run `image`, as far as is known.
@@ -52,7 +56,10 @@ impl Process {
     }
 
     pub fn role(&self) -> Role {
-        self.image.as_ref().map_or(Role::Plain, |image| image.role)
+        match &self.image {
+            Some(image) if image.is_placeholder && self.is_namespace_init => Role::Init,
+            image => image.as_ref().map_or(Role::Plain, |image| image.role),
+        }
     }
 
     pub fn traits(&self) -> Option<&Traits> {

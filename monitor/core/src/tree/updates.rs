@@ -106,8 +106,19 @@ impl Tree {
         !outdated.is_empty()
     }
 
-    /// Takes in what a sweep that `began` then saw of one process, unless the probes know better.
+    /// Takes in what a sweep that `began` then saw of one process.
     pub(crate) fn absorb(&mut self, now: Moment, began: Moment, sighting: &Sighting, classifier: &Classifier) -> Seen {
+        let seen = self.absorb_program(now, began, sighting, classifier);
+        if let Some(process) = self.get_mut(sighting.id) {
+            process.ignores_hangup = sighting.ignores_hangup;
+            process.leads_session = sighting.session == sighting.id.pid;
+            process.is_namespace_init |= sighting.is_namespace_init;
+        }
+        seen
+    }
+
+    /// The probes may know better.
+    fn absorb_program(&mut self, now: Moment, began: Moment, sighting: &Sighting, classifier: &Classifier) -> Seen {
         let id = sighting.id;
         let (is_sure, must_reclassify) = (self.certainty.is_sure(), self.certainty.must_reclassify());
         let classify =

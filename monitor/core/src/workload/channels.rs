@@ -4,7 +4,7 @@ use crate::messages::{ChannelPlan, KnownSockets};
 use crate::prelude::*;
 use crate::workload::Workload;
 
-const MAX_PORTS: usize = 8;
+pub const MAX_PORTS: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub struct Sockets {

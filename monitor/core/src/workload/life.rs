@@ -2,8 +2,8 @@
 //! done about it now.
 //!
 //! ```text
-//! Owned ──> Detached <── Suspected        Watching <──> Judging ──> Reaping
-//!   └──────────────────────^                  ^────── cancel_reap ─────┘
+//! Owned <─> Detached <── Suspected        Watching <──> Judging ──> Reaping
+//!   ^──────────────────────^                  ^────── cancel_reap ─────┘
 //! ```
 
 use crate::prelude::*;
@@ -60,6 +60,8 @@ pub struct Trial {
     /// None while it waits for a sweep or a timer.
     pub asked: Option<Asked>,
     pub attempts: u8,
+    /// When the wait for a relay began, and how much the browser had read from it by then.
+    pub commands_read: Option<(Moment, Option<u64>)>,
 }
 
 /// The inspection that a trial waits for.
@@ -76,6 +78,8 @@ pub struct Asked {
 pub struct Leftovers {
     judged_at: Option<Moment>,
     were_spared: bool,
+    /// They serve a port, and count as the workload again.
+    live_on: bool,
 }
 
 impl Workload {
@@ -125,9 +129,23 @@ impl Workload {
         self.reap().is_some()
     }
 
-    /// Its main process has ended, and it is of a kind that cannot live on in a fork.
+    /// It is of a kind that cannot live on in a fork.
+    pub(crate) fn ends_with_main(&self) -> bool {
+        *self.entry().ends_with_main || self.is_daemon()
+    }
+
+    /// Its main process has ended, and has not left its work to a fork.
     pub(crate) fn is_leftovers(&self) -> bool {
-        (*self.entry().ends_with_main || self.is_daemon()) && self.main_ending.is_some()
+        match self.main_ending {
+            None => false,
+            Some(_) if self.ends_with_main() => true,
+            Some(Ending::Exited { code: 0 } | Ending::Unseen) => false,
+            Some(_) => !self.entry().is_ad_hoc() && !self.leftovers.live_on,
+        }
+    }
+
+    pub(crate) fn let_leftovers_live_on(&mut self) {
+        self.leftovers = Leftovers { live_on: true, ..Leftovers::default() };
     }
 
     /// It can still be used, so its use is followed.
@@ -165,6 +183,18 @@ impl Workload {
     pub(crate) fn spare_as(&mut self, standing: Standing, verdict: Verdict) {
         self.standing = standing;
         self.verdict = Some(verdict);
+    }
+
+    /// Detached or suspected → owned.
+    pub(crate) fn own_again(&mut self) {
+        self.standing = Standing::Owned;
+        self.verdict = None;
+        self.death = None;
+    }
+
+    /// Its links have to be set through the registry.
+    pub(crate) fn revise_launch(&mut self, launch: Launch) {
+        self.launch = Launch { links: mem::take(&mut self.launch.links), ..launch };
     }
 
     /// It keeps its standing. `is_known` tells the earlier launchers that are still worth remembering.
@@ -218,7 +248,8 @@ impl Workload {
     }
 
     pub(crate) fn judge_leftovers_at(&mut self, due: Moment, were_spared: bool) {
-        self.leftovers = Leftovers { judged_at: Some(due), were_spared: were_spared || self.leftovers.were_spared };
+        self.leftovers =
+            Leftovers { judged_at: Some(due), were_spared: were_spared || self.leftovers.were_spared, live_on: false };
     }
 
     /// Once, when the time has come.

@@ -188,9 +188,14 @@ impl Workload {
         self.event(now, detail, message).with_subject(subject)
     }
 
+    /// The event of giving up on it or on its profile. `what` follows its label.
+    pub(crate) fn gave_up(&self, now: Moment, because: Obstacle, what: impl fmt::Display) -> Event {
+        self.event(now, Detail::GaveUp { because, count: 1 }, format!("{} {what}", self.label()))
+    }
+
     /// The event of its start, the first time that this is called.
     pub(crate) fn announce(&mut self, now: Moment) -> Option<Event> {
-        if mem::replace(&mut self.is_announced, true) || self.entry().is_for_preset() {
+        if mem::replace(&mut self.is_announced, true) || self.entry().is_ad_hoc() {
             return None;
         }
         let message = match &self.launch.owner {
@@ -214,7 +219,7 @@ impl Workload {
 
     /// Applies an exec of its main process, or a new catalogue, and keeps all else. False if it is now something else.
     pub(crate) fn reclassify(&mut self, image: &Image) -> bool {
-        if self.entry().is_for_preset() {
+        if self.entry().is_ad_hoc() {
             return image.is_automation;
         }
         let is_same = |it: &&Traits| {
@@ -235,7 +240,8 @@ impl Workload {
         let position = self.launch.links.iter().position(|link| link.process.id == wrapper.id && link.is_wrapper)?;
         tree::note_owner_role(&mut self.launch, wrapper, role);
         let mut links = self.launch.links[..position].to_vec();
-        links.push(Link { process: wrapper.clone(), is_wrapper: false, ..self.launch.links[position] });
+        let was_wrapper = role == Role::Plain;
+        links.push(Link { process: wrapper.clone(), is_wrapper: false, was_wrapper, ..self.launch.links[position] });
         Some(links)
     }
 

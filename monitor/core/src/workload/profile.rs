@@ -55,14 +55,19 @@ impl Workload {
         is_news
     }
 
-    /// Its profile was waiting for removal. Whoever could have made it still counts.
-    pub(crate) fn reuse_profile(&mut self, makers: Vec<ProcessId>) {
+    /// Its profile was waiting for removal.
+    pub(crate) fn reuse_profile(&mut self) {
         self.profile.is_reused = true;
-        self.add_launchers(makers);
+    }
+
+    /// A keep mark or `protect` covers its profile.
+    pub(crate) fn keeps_its_profile(&self) -> bool {
+        self.is_kept() || self.traits.is_protected
     }
 
     pub(crate) fn forget_profile(&mut self) {
         self.profile = Profile::default();
+        self.traits.temporary_profile = None;
     }
 
     /// How to close it, if anyone could want what it has not yet written to its profile.

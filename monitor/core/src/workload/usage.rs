@@ -3,6 +3,7 @@
 use crate::messages::{Activity, Connection, Measurement};
 use crate::prelude::*;
 use crate::workload::Workload;
+use crate::workload::channels::MAX_PORTS;
 use crate::workload::visits::Visits;
 
 /// A daemon has this many of its own idle timeouts in which to leave by itself.
@@ -11,6 +12,7 @@ const OWN_TIMEOUTS: u32 = 20;
 const MASK_BYTES: u64 = 4;
 const EMPTY_PING_BYTES: u64 = 6;
 const MAX_DIALLERS: usize = 256;
+const UNKNOWN_AFTER_CHECKS: u32 = 6;
 
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
@@ -23,6 +25,7 @@ pub struct Usage {
     activity: Option<Activity>,
     executable_replaced: bool,
     pipe_closed: Streak,
+    unreadable: Streak,
     /// Processes that connected by themselves, and so did not inherit their connection.
     diallers: BTreeSet<ProcessId>,
     pub(crate) visits: Visits,
@@ -35,6 +38,8 @@ pub struct Change {
     pub had_connection: bool,
     /// For long enough that a browser which is running would have left by itself.
     pub pipe_stays_closed: bool,
+    /// Its activity has just been unknown for so many checks that no passing state explains it.
+    pub has_become_unknown: bool,
 }
 
 impl Usage {
@@ -111,7 +116,10 @@ impl Workload {
         let usage = &mut self.usage;
         let peer_gone = measurement.activity.as_ref().and_then(|it| it.pipe).is_some_and(|pipe| pipe.peer_gone);
         usage.executable_replaced = measurement.executable_replaced;
+        let is_unknown = measurement.activity.as_ref().is_none_or(|it| it.ports.len() > MAX_PORTS);
+        usage.unreadable.advance(is_unknown, now, UNKNOWN_AFTER_CHECKS, Duration::ZERO);
         Change {
+            has_become_unknown: usage.unreadable.checks == UNKNOWN_AFTER_CHECKS,
             previous: mem::replace(&mut usage.activity, measurement.activity.clone()),
             shows_use,
             had_connection: usage.last_connection > mem::replace(&mut usage.last_check, now),

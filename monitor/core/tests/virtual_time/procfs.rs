@@ -9,6 +9,12 @@ use monitor_core::messages::*;
 
 use crate::world::{UID, World};
 
+fn throwaway(query: &ProfileQuery) -> Throwaway {
+    let profile = Directory { path: query.path.clone(), device: 1, inode: 1, born: None };
+    let (singleton, singleton_folder) = (Some(profile.clone()), query.singleton_folder.clone());
+    Throwaway { profile, singleton, singleton_folder, mount_namespace: 1, outer_folder: None, uid: UID, gid: UID }
+}
+
 impl World {
     pub fn snapshot(&mut self) -> Snapshot {
         self.pass(Duration::from_micros(1));
@@ -20,6 +26,8 @@ impl World {
             invocation: Some(self.tasks[&id].invocation.clone()),
             exiting: false,
             unresponsive: false,
+            ignores_hangup: self.tasks[&id].ignores_hangup,
+            is_namespace_init: self.tasks[&id].is_namespace_init,
         };
         Snapshot { began: self.now, processes: self.live.values().map(sight).collect() }
     }
@@ -44,19 +52,21 @@ impl World {
                 channels.clients.extend(holders.filter(|it| !members.contains(it)).map(client));
             }
         }
-        let throwaway = |query: &ProfileQuery| {
-            let profile = Directory { path: query.path.clone(), device: 1, inode: 1, born: None };
-            let (singleton, singleton_folder) = (Some(profile.clone()), query.singleton_folder.clone());
-            (Throwaway { profile, singleton, singleton_folder, mount_namespace: 1, uid: UID, gid: UID }, None)
-        };
-        let is_marked = |id: &ProcessId| self.is_alive(*id) && has_keep_mark(&self.tasks[id].invocation.environment);
         Inspection {
             channels: Ok(channels),
-            profile: request.profile.as_ref().filter(|_| self.is_alive(id)).map(throwaway),
-            keep_mark: Some(request.environments.iter().any(is_marked)),
+            profile: request.profile.as_ref().filter(|_| self.is_alive(id)).map(|query| (throwaway(query), None)),
+            keep_mark: Some(self.has_mark_among(&request.environments)),
             process_group: Some(1),
             ..unanswered
         }
+    }
+
+    pub fn search(&self, request: &ProfileSearch) -> Option<Throwaway> {
+        (!self.has_mark_among(&request.environments)).then(|| throwaway(&request.query))
+    }
+
+    fn has_mark_among(&self, ids: &[ProcessId]) -> bool {
+        ids.iter().any(|id| self.is_alive(*id) && has_keep_mark(&self.tasks[id].invocation.environment))
     }
 
     pub fn check(&mut self, request: &CheckRequest) -> CheckReport {

@@ -214,6 +214,9 @@ impl<O: Observer> Runner<O> {
                 self.removed.push(request.workload);
                 Input::Removed { workload: request.workload, outcome: Removal::Nothing }
             }
+            Request::FindProfile(request) => {
+                Input::ProfileFound { workload: request.workload, outcome: Ok(self.world.search(&request)) }
+            }
             Request::Save(contents) => {
                 self.ledger = contents;
                 self.saved_as_of = asked;

@@ -23,13 +23,17 @@ fn invocation(line: &str) -> Invocation {
         args: (words.join("\0") + "\0").into(),
         args_cut: false,
         environment: environment.join("\0").into(),
+        environment_is_whole: true,
     }
 }
 
+#[derive(Clone)]
 pub struct Task {
     pub creator: Option<ProcessId>,
     pub parent: Option<ProcessId>,
     pub session: u32,
+    pub ignores_hangup: bool,
+    pub is_namespace_init: bool,
     pub invocation: Invocation,
     /// Set once it is bound to end, which can be before it has exited.
     pub end: Option<End>,
@@ -81,7 +85,15 @@ pub struct World {
 
 impl World {
     pub fn new() -> World {
-        let init = Task { creator: None, parent: None, session: 1, invocation: invocation("tini"), end: None };
+        let init = Task {
+            creator: None,
+            parent: None,
+            session: 1,
+            ignores_hangup: false,
+            is_namespace_init: true,
+            invocation: invocation("tini"),
+            end: None,
+        };
         World {
             now: Moment(1 << 30),
             tasks: [(INIT, init)].into(),
@@ -148,9 +160,9 @@ impl World {
     /// The child gets no channels, since its exec is about to close them.
     pub fn fork_to_exec(&mut self, creator: ProcessId) -> ProcessId {
         let child = self.free_id().expect("no pid is free");
-        let (session, invocation) = (self.tasks[&creator].session, self.tasks[&creator].invocation.clone());
+        let inherited = self.tasks[&creator].clone();
         let creator = Some(creator);
-        self.tasks.insert(child, Task { creator, parent: creator, session, invocation, end: None });
+        self.tasks.insert(child, Task { creator, parent: creator, is_namespace_init: false, end: None, ..inherited });
         self.live.insert(child.pid, child);
         self.last_pid = child.pid;
         self.record(Input::Forked { child, creator, context: self.context(child) });
@@ -160,6 +172,7 @@ impl World {
     pub fn exec(&mut self, id: ProcessId, line: &str) {
         let invocation = invocation(line);
         self.task(id).invocation = invocation.clone();
+        self.task(id).ignores_hangup |= line.starts_with("nohup");
         self.close_descriptors(id);
         self.record(Input::Executed { id, parent: self.tasks[&id].parent, context: self.context(id), invocation });
     }
@@ -223,6 +236,9 @@ impl World {
         if was_watched {
             self.record(Input::Dialled { client, port, refused: false });
             self.record(Input::Accepted(port));
+        }
+        if was_dropped {
+            self.ring.push((self.now, Input::Accepted(port)));
         }
         let channel = self.add_channel(client, server);
         channel.was_watched = was_watched;

@@ -151,7 +151,7 @@ fn category_and_type(event: &Event) -> (&'static str, &'static str) {
     match event.detail {
         Detail::MonitorStarted { .. } => ("host", "start"),
         Detail::MonitorStopped {} => ("host", "end"),
-        Detail::EventsLost { .. } | Detail::ReadTimedOut { .. } => ("host", "info"),
+        Detail::EventsLost { .. } | Detail::ReadTimedOut { .. } | Detail::GaveUp { .. } => ("host", "info"),
         Detail::ProfileRemoved { .. } => ("file", if event.dry_run { "info" } else { "deletion" }),
         Detail::ProcessKilled { .. } | Detail::WorkloadReaped { .. } if !event.dry_run => ("process", "end"),
         Detail::Fork {} | Detail::Exec {} | Detail::WorkloadStarted {} => ("process", "start"),

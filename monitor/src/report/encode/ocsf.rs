@@ -215,7 +215,9 @@ fn class_and_activity(detail: &Detail) -> (Named, Named) {
     match detail {
         Detail::MonitorStarted { .. } => (APPLICATION_LIFECYCLE, (3, "Start")),
         Detail::MonitorStopped {} => (APPLICATION_LIFECYCLE, (4, "Stop")),
-        Detail::EventsLost { .. } | Detail::ReadTimedOut { .. } => (APPLICATION_ERROR, (1, "General Error")),
+        Detail::EventsLost { .. } | Detail::ReadTimedOut { .. } | Detail::GaveUp { .. } => {
+            (APPLICATION_ERROR, (1, "General Error"))
+        }
         Detail::Fork {} | Detail::Exec {} | Detail::WorkloadStarted {} => (PROCESS_ACTIVITY, (1, "Launch")),
         Detail::End { .. } | Detail::WorkloadEnded { .. } | Detail::OwnerDied {} => {
             (PROCESS_ACTIVITY, (2, "Terminate"))

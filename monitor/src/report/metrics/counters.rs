@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use monitor_core::domain::{Detail, Event, LossStage, Rule, Source};
+use monitor_core::domain::{Detail, Event, LossStage, Obstacle, Rule, Source};
 use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec};
 
 use super::Page;
@@ -28,6 +28,7 @@ pub struct Counters {
     killed: IntCounterVec,
     unkillable: IntCounter,
     findings: IntCounterVec,
+    given_up: IntCounterVec,
     memory: IntCounter,
     disk: IntCounter,
     reaction: Histogram,
@@ -46,6 +47,7 @@ impl Counters {
             killed: page.counter("processes_killed_total", "Processes killed.", &["rule"])?,
             unkillable: plain("unkillable_processes_total", "Processes that outlasted SIGKILL.")?,
             findings: page.counter("findings_total", "Findings that appeared.", &["action"])?,
+            given_up: page.counter("given_up_total", "What was left behind at a limit or a failure.", &["because"])?,
             memory: plain("memory_reclaimed_bytes_total", "Anonymous resident memory of reaped workloads.")?,
             disk: plain("disk_reclaimed_bytes_total", "Size of removed profiles.")?,
             reaction: page.add(Histogram::with_opts(reaction.buckets(REACTION_BUCKETS.to_vec()))?)?,
@@ -61,6 +63,9 @@ impl Counters {
         for action in monitor_core::finding_actions() {
             counters.findings.with_label_values(&[action]);
         }
+        for obstacle in Obstacle::ALL {
+            counters.given_up.with_label_values(&[obstacle.name()]);
+        }
         Ok(counters)
     }
 
@@ -71,6 +76,7 @@ impl Counters {
             Detail::EventsLost { count, stage: LossStage::Probes } => {
                 self.lost_by_probes.fetch_add(*count, Ordering::Relaxed);
             }
+            Detail::GaveUp { because, count } => self.given_up.with_label_values(&[because.name()]).inc_by(*count),
             Detail::WorkloadReaped { .. } if event.dry_run => self.dry_run_reaps.with_label_values(rule).inc(),
             Detail::WorkloadReaped { memory_bytes, reaction_us, unkillable, .. } => {
                 self.reaped.with_label_values(rule).inc();
