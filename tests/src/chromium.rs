@@ -17,12 +17,14 @@ pub const AS_ROOT: [&str; 7] = [
     "--disable-component-update",
     "--disable-sync",
 ];
-const PROGRAMS: [&str; 7] = [
+const PROGRAMS: [&str; 9] = [
     "chromium",
     "chromium-headless-shell",
     "chrome_crashpad_handler",
     "chrome-sandbox",
     "chromedriver",
+    "undetected_chromedriver",
+    "uc_driver",
     "firefox-esr",
     "crashhelper",
 ];

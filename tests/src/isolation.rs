@@ -23,7 +23,7 @@ pub fn isolated(body: impl FnOnce()) {
     let test = thread.name().expect("libtest names a test's thread after the test");
     let mut output = tempfile::tempfile().unwrap();
     let status = again_in_isolation()
-        .args(["--exact", test, "--nocapture"])
+        .args(["--exact", test, "--nocapture", "--include-ignored"])
         .stdout(output.try_clone().unwrap())
         .stderr(output.try_clone().unwrap())
         .status()

@@ -18,7 +18,7 @@ pub const TITLE: &str = "hello";
 
 pub fn installed(path: &str) -> PathBuf {
     let path = paths::checkout().join("tests/launchers").join(path);
-    assert!(path.exists(), "{} is missing: `cargo xtask test` installs it", path.display());
+    assert!(path.exists(), "{} is missing: `cargo xtask test --all` installs it", path.display());
     path
 }
 
@@ -31,10 +31,12 @@ fn with_browser_settings(launch: Launch) -> Launch {
 
 /// The script `file`, with the interpreter that its name asks for.
 pub fn launcher(file: &str, mode: &str) -> Launch {
-    installed("node_modules");
+    let folder = file.rsplit_once('/').map_or(".", |(folder, _)| folder);
+    installed(&format!("{folder}/node_modules"));
+    let venv = if file.ends_with("pyppeteer.py") { ".venv-pyppeteer" } else { ".venv" };
     let interpreter = match file.rsplit('.').next() {
         Some("js") => "node".to_owned(),
-        Some("py") => installed(".venv/bin/python").display().to_string(),
+        Some("py") => installed(&format!("{folder}/{venv}/bin/python")).display().to_string(),
         _ => "sh".to_owned(),
     };
     with_browser_settings(Launch::new([interpreter]).arg(installed(file).display()).arg(mode))

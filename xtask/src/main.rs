@@ -31,8 +31,11 @@ enum Task {
     },
     /// Start Chromium in a private namespace, kill its owner, and show what happens
     Demo,
-    /// Install what the tests need and run them all
+    /// Install what the tests need and run them
     Test {
+        /// Also run the second tier: the slower launchers, and each job with and without procwarden
+        #[arg(long)]
+        all: bool,
         /// Passed on to `cargo test`
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<OsString>,
@@ -75,7 +78,7 @@ fn perform(task: Task) -> Result<()> {
     match task {
         Task::Run { arguments } => run_daemon(&arguments),
         Task::Demo => demo(),
-        Task::Test { arguments } => suite::test(&arguments),
+        Task::Test { all, arguments } => suite::test(all, &arguments),
         Task::Lint => host::while_installing(ebpf::lint, suite::lint),
         Task::Ebpf { check } => ebpf::rebuild(check),
         Task::Vm(options) => vm::test(&options),

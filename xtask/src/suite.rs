@@ -15,6 +15,7 @@ use crate::debian;
 use crate::host::{self, Run};
 
 const PACKAGES: &[&str] = &[
+    "bubblewrap",
     "busybox-static",
     "chromium",
     "chromium-driver",
@@ -49,10 +50,18 @@ pub fn lint() -> Result<()> {
 
 pub fn install() -> Result<()> {
     debian::install(PACKAGES)?;
-    install_launchers()
+    if Command::new("npm").arg("--version").read().is_err() {
+        debian::install(&["nodejs", "npm"])?;
+    }
+    install_launchers("tests/launchers", &[""])
 }
 
-pub fn test(arguments: &[OsString]) -> Result<()> {
+/// The tests of the second tier are marked as ignored.
+pub fn test(with_second_tier: bool, arguments: &[OsString]) -> Result<()> {
+    let install = || {
+        install()?;
+        if with_second_tier { install_launchers("tests/launchers/slow", &["", "-pyppeteer"]) } else { Ok(()) }
+    };
     // The black-box tests are in another package than the daemon, so `cargo test` alone would not build it.
     let build = || -> Result<()> { host::cargo().args(["build", "--locked", "--workspace", "--all-targets"]).run() };
     host::while_installing(install, build)?;
@@ -67,24 +76,30 @@ pub fn test(arguments: &[OsString]) -> Result<()> {
         let runner = json!(["sudo", "--preserve-env", "env", format!("PATH={}", env::var("PATH")?)]);
         cargo.arg("--config").arg(format!("target.'cfg(all())'.runner={runner}"));
     }
-    cargo.args(["test", "--locked", "--workspace", "--no-fail-fast"]).args(arguments).run()
+    cargo.args(["test", "--locked", "--workspace", "--no-fail-fast"]).args(arguments);
+    let has = |word: &str| arguments.iter().any(|argument| argument == word);
+    if with_second_tier && !has("--ignored") {
+        cargo.args((!has("--")).then_some("--")).arg("--include-ignored");
+    }
+    cargo.run()
 }
 
-fn install_launchers() -> Result<()> {
-    let launchers = host::checkout().join("tests/launchers");
-    if Command::new("npm").arg("--version").read().is_err() {
-        debian::install(&["nodejs", "npm"])?;
-    }
+/// Each of `python_sets` ends the names of a list of requirements and of its virtual environment.
+fn install_launchers(folder: &str, python_sets: &[&str]) -> Result<()> {
+    let launchers = host::checkout().join(folder);
     install_if_changed(&launchers.join("package-lock.json"), &launchers.join("node_modules"), || {
         Command::new("npm").args(["ci", "--no-audit", "--no-fund"]).current_dir(&launchers).run()
     })?;
-
-    let (requirements, venv) = (launchers.join("requirements.txt"), launchers.join(".venv"));
-    install_if_changed(&requirements, &venv, || {
-        // Debian's own Python, because tests also run as users who cannot read one in a home directory.
-        Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(&venv).run()?;
-        Command::new(venv.join("bin/pip")).args(["install", "--quiet", "--requirement"]).arg(&requirements).run()
-    })
+    for set in python_sets {
+        let requirements = launchers.join(format!("requirements{set}.txt"));
+        let venv = launchers.join(format!(".venv{set}"));
+        install_if_changed(&requirements, &venv, || {
+            // Debian's own Python, because tests also run as users who cannot read one in a home directory.
+            Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(&venv).run()?;
+            Command::new(venv.join("bin/pip")).args(["install", "--quiet", "--requirement"]).arg(&requirements).run()
+        })?;
+    }
+    Ok(())
 }
 
 /// Calls `install` unless `directory` was last filled from a list equal to `list`.

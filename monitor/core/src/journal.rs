@@ -71,3 +71,20 @@ impl Journal {
         mem::take(&mut self.events)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_finding_that_finds_no_room_is_logged_as_given_up_on() {
+        let mut journal = Journal::default();
+        for pid in 0..MAX_FINDINGS as u32 + 5 {
+            let party = Party::new(ProcessId { pid, start_ticks: 1 }, &Command::default());
+            let event = Event::new(Moment(0), Detail::WorkloadSuspected {}, "");
+            journal.raise(event.with_subject(Some(Subject::remembered(&party, 0))));
+        }
+        let actions: Vec<_> = journal.take_events().iter().map(|event| event.detail.action()).collect();
+        assert_eq!(actions[MAX_FINDINGS - 1..], [SUSPECTED, "gave-up"]);
+    }
+}

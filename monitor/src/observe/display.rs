@@ -14,19 +14,27 @@ use crate::observe::inspector::holders_of;
 use crate::observe::process::{ProcDir, all_pids, if_visible, is_gone};
 use crate::observe::sock_diag::SockDiag;
 
-/// Goes by the browser's connection, since its `DISPLAY` may name a server in another namespace or go unused. The
-/// search for viewers reads every descriptor in scope, so only a verdict asks for it.
-pub fn window(browser: &ProcDir, query: &WindowQuery, looks_for_viewers: bool) -> io::Result<Window> {
+/// Goes by the browser's connection, since its `DISPLAY` may name a server in another namespace or go unused.
+pub fn virtual_display_of(browser: &ProcDir, query: &WindowQuery) -> io::Result<Option<ProcessId>> {
     if query.virtual_displays.is_empty() {
-        return Ok(Window::OnScreen);
+        return Ok(None);
     }
     let far_ends = unix_peers(browser, |_| true)?;
     for display in &query.virtual_displays {
         if ends_held_by(display.pid)?.iter().any(|end| far_ends.contains(end)) {
-            return if looks_for_viewers { window_on(*display, query) } else { Ok(Window::Hidden) };
+            return Ok(Some(*display));
         }
     }
-    Ok(Window::OnScreen)
+    Ok(None)
+}
+
+/// The search for viewers reads every descriptor in scope, so only a verdict asks for it.
+pub fn window(display: Option<ProcessId>, query: &WindowQuery, looks_for_viewers: bool) -> Window {
+    match display {
+        None => Window::OnScreen,
+        Some(display) if looks_for_viewers => window_on(display, query).unwrap_or_default(),
+        Some(_) => Window::Hidden,
+    }
 }
 
 /// The far end of each of its Unix sockets that `wanted` accepts.

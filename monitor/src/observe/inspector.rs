@@ -45,12 +45,13 @@ fn read(request: &InspectionRequest) -> Inspection {
     let keep_mark = has_keep_mark_among(&request.environments);
     // A keep mark covers the profile, so none counts as a throwaway until the mark is known.
     let profile = process.filter(|_| keep_mark.is_ok()).map_or(Ok(None), |process| read_profile(process, request));
+    let with_window = process.zip(request.window.as_ref());
+    let display = with_window.and_then(|(process, query)| display::virtual_display_of(process, query).ok()?);
     Inspection {
         workload: request.workload,
         serial: request.trial.as_ref().map(|query| query.serial),
-        window: process
-            .zip(request.window.as_ref())
-            .map(|(process, query)| display::window(process, query, request.trial.is_some()).unwrap_or_default()),
+        window: with_window.map(|(_, query)| display::window(display, query, request.trial.is_some())),
+        display,
         process_group: main.as_ref().map(|(_, stat)| stat.pgrp as u32),
         placement: process.filter(|_| request.wants_placement).and_then(cgroup::placement),
         // Last, so that as little time as possible passes between this and a signal.

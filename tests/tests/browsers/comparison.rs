@@ -27,13 +27,15 @@ struct Job<'a> {
 
 pub fn check_row(launch: &Launch, cells: &[&str]) {
     let site = Site::start();
-    // Playwright's server has no persistent profile, and opens no page.
-    let is_server = launch.argv.last().is_some_and(|mode| mode == "server");
-    for is_persistent in [false, true].into_iter().filter(|it| !(is_server && *it)) {
+    // These open no page but their own, or have no persistent profile.
+    let has_word = |ends: &[&str]| launch.argv.iter().any(|word| ends.iter().any(|end| word.ends_with(end)));
+    let opens_the_site = !has_word(&["server", "karma.js", "testcafe.js"]);
+    let can_log_in = opens_the_site && !has_word(&["auto_port", "isolated"]);
+    for is_persistent in [false, true].into_iter().filter(|it| can_log_in || !it) {
         let alone = ENDINGS.into_iter().zip(cells).map(|(ending, cell)| (ending, *cell, false));
         for (ending, cell, is_shared) in alone.chain([(ENDINGS[0], cells[0], true)]) {
             let job = Job { launch, is_persistent, ending, is_shared, cell };
-            compare(job, (!is_server).then_some(&site));
+            compare(job, opens_the_site.then_some(&site));
         }
     }
 }
@@ -48,7 +50,9 @@ fn compare(job: Job<'_>, site: Option<&Site>) {
         assert!(without.contains(LOGIN), "the job kept no login to compare");
     }
     let is_left_by_a_race = |kind: &&String| cell.contains(&format!("perhaps {kind}"));
-    let missing: Vec<_> = without.difference(&with).filter(|kind| !is_left_by_a_race(kind)).collect();
+    // A display's lock goes with the display.
+    let may_go = |kind: &&String| is_left_by_a_race(kind) || (*kind == "lock" && cell.starts_with("reaped"));
+    let missing: Vec<_> = without.difference(&with).filter(|kind| !may_go(kind)).collect();
     assert!(missing.is_empty(), "procwarden cost the job {missing:?}");
 }
 
@@ -82,7 +86,7 @@ fn what_is_left(job: Job<'_>, site: Option<&Site>, daemon: Option<&Daemon>) -> B
     let others =
         || process::find(|pid| ![Some(1), Some(std::process::id()), daemon.map(Daemon::pid)].contains(&Some(pid)));
     if tidies_up {
-        wait_until("the launcher's processes to end", || others().is_empty());
+        wait_until("the launcher's processes to end", || others().iter().all(|pid| process::name(*pid) == "Xvfb"));
     }
     daemon.inspect(|daemon| daemon.barrier());
 
@@ -93,7 +97,8 @@ fn what_is_left(job: Job<'_>, site: Option<&Site>, daemon: Option<&Daemon>) -> B
     if is_wanted && port.is_some_and(|port| TcpStream::connect(("127.0.0.1", port)).is_ok()) {
         left.insert(RUNNING.to_owned());
     }
-    let is_the_launchers = !job.is_persistent && !profile.starts_with("/tmp/tmp.");
+    let stays = profile.starts_with("/tmp/tmp.") || job.cell.contains("; profile");
+    let is_the_launchers = !job.is_persistent && !stays;
     if is_the_launchers && !left.contains(RUNNING) {
         left.remove("profile");
     } else if !is_the_launchers && has_login_in_the_end(browser, profile.as_ref()) {
@@ -117,7 +122,7 @@ fn has_login_in_the_end(browser: u32, profile: &Path) -> bool {
         _ => {
             process::signal(browser, Signal::SIGINT);
             wait_until("the browser to close", || {
-                chromium::processes().iter().all(|it| process::name(*it) == "chromedriver")
+                chromium::processes().iter().all(|it| process::name(*it).ends_with("driver"))
             });
         }
     }

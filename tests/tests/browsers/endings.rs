@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use procwarden_tests::script::Script;
-use procwarden_tests::{Daemon, Launch, chromium, process, wait_until};
+use procwarden_tests::{Daemon, Launch, Signal, chromium, process, wait_until};
 
 use crate::launchers::{ENDINGS, Ending, entries_of_tmp, kind_of, profile_of};
 
@@ -22,13 +22,15 @@ fn check_cell(daemon: &Daemon, launch: &Launch, ending: Ending, cell: &str) {
     let mut script = Script::start(launch);
     let browser = chromium::main();
     let profile = profile_of(browser);
-    if !litter.contains("profile") && fate != "spared" {
+    if !profile.starts_with("/tmp/tmp") && fate != "spared" {
         wait_for_singleton_to_be_known(daemon, &profile);
     }
     ending.bring_about(&mut script);
 
     if fate == "spared" {
-        assert_eq!(daemon.on_workload("workload-detached", browser).rule(), 9);
+        // A driver that did not start the browser stays its client.
+        let has_driver = chromium::processes().into_iter().any(|pid| process::name(pid).ends_with("driver"));
+        assert_eq!(daemon.on_workload("workload-detached", browser).rule(), if has_driver { 5 } else { 9 });
         daemon.let_removals_finish();
         assert!(process::is_alive(browser) && daemon.victims(browser).is_empty() && fs::exists(&profile).unwrap());
         return;
@@ -44,9 +46,17 @@ fn check_cell(daemon: &Daemon, launch: &Launch, ending: Ending, cell: &str) {
 
     // A launcher's own processes may still be tidying up.
     let own = [1, std::process::id(), daemon.pid()];
-    wait_until("the launcher's processes to end", || process::find(|pid| !own.contains(&pid)).is_empty());
+    let is_left_display = |pid| litter.contains("Xvfb") && process::name(pid) == "Xvfb";
+    wait_until("the launcher's processes to end", || {
+        process::find(|pid| !own.contains(&pid) && !is_left_display(pid)).is_empty()
+    });
+    let displays = process::find(is_left_display);
+    displays.iter().for_each(|pid| process::signal(*pid, Signal::SIGTERM));
+    process::wait_gone(&displays);
     let left = || {
-        let kinds = entries_of_tmp().difference(&before).map(|entry| kind_of(entry, &profile)).collect::<Vec<_>>();
+        let mut kinds = entries_of_tmp().difference(&before).map(|entry| kind_of(entry, &profile)).collect::<Vec<_>>();
+        kinds.extend(fs::exists(&profile).unwrap().then(|| "profile".to_owned()));
+        kinds.extend(displays.iter().map(|_| "Xvfb".to_owned()));
         kinds.into_iter().filter(|kind| !litter.contains(&format!("perhaps {kind}"))).collect::<BTreeSet<_>>()
     };
     let certain: BTreeSet<String> = litter.iter().filter(|kind| !kind.starts_with("perhaps ")).cloned().collect();

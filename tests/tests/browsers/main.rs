@@ -7,5 +7,7 @@ mod incidents;
 mod launchers;
 mod logins;
 mod orphans;
+mod others;
+mod through;
 mod wanted;
 mod windows;

@@ -89,6 +89,40 @@ fn on_xvfb_a_fresh_mktemp_profile_counts_as_temporary_and_stays_and_any_other_is
 }
 
 #[test]
+fn undetected_chromedrivers_window_is_reaped_on_xvfb_with_its_driver_and_spared_on_a_screen() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        start_screen();
+        let undetected_on = |display| launcher("undetected.py", "window").env("DISPLAY", display);
+        assert_eq!(kill_owner(&daemon, undetected_on(VIRTUAL)).rule(), 7);
+        chromium::wait_all_gone();
+        assert_eq!(kill_owner(&daemon, undetected_on(SCREEN)).rule(), 3);
+    });
+}
+
+#[test]
+fn a_display_on_which_another_job_has_had_a_window_stays_when_its_starter_is_killed() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let displays = || process::find(|pid| process::name(pid) == "Xvfb");
+        let sharing = Script::start(&launcher("virtual_display.py", "window"));
+        let shared = displays();
+        let alone = Script::start(&launcher("virtual_display.py", "window"));
+        // With `-displayfd`, the first server takes the number 0.
+        let mut guest = Script::start(&puppeteer_on(":0"));
+        daemon.barrier();
+        guest.tell("close");
+        guest.finish();
+
+        [sharing, alone].iter().for_each(|script| process::signal(script.owner, Signal::SIGKILL));
+        chromium::wait_all_gone();
+        assert_eq!(daemon.on_workload("owner-died", shared[0]).rule(), 5);
+        daemon.barrier();
+        wait_until("only the shared display to be left", || displays() == shared);
+    });
+}
+
+#[test]
 fn an_idle_agent_browser_with_a_window_or_a_borrowed_browser_is_only_flagged() {
     isolated(|| {
         let daemon = Daemon::setup().checking_often(&[r#"idle_after = "2s""#]).start();

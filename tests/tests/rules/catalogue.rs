@@ -1,6 +1,6 @@
 //! What is known as a workload, and what a user can add.
 
-use procwarden_tests::{Browser, Daemon, Group, Launch, Puppet, isolated, process, scene};
+use procwarden_tests::{Browser, Daemon, Group, Launch, Order, Puppet, isolated, process, scene};
 
 const ADDITIONS: &str = r#"
 [catalogue]
@@ -109,5 +109,29 @@ fn a_user_adds_workloads_that_are_no_browsers() {
         assert!(innocent.into_iter().chain([inherited]).all(process::is_alive));
         heir.kill();
         process::wait_gone(&[inherited]);
+    });
+}
+
+#[test]
+fn the_forks_of_another_kind_of_workload_go_when_its_main_process_is_killed_unless_they_carry_on_its_work() {
+    isolated(|| {
+        let daemon = Daemon::setup().config(ADDITIONS).start();
+        let mut owner = Puppet::start("script");
+        let office = Puppet::launch("soffice.bin").arg("--headless").arg("--stand-in-alone").arg("--stand-in-obey");
+        let [(killed, leftover), (mut exiting, daemonised), (crashing, mut server)] = [(); 3].map(|()| {
+            let mut main = owner.spawn_puppet(office.clone());
+            let fork = main.fork();
+            (main, fork)
+        });
+        server.order(Order::Listen(2002));
+        exiting.exit(0);
+        crashing.kill();
+        killed.kill();
+
+        assert_eq!(daemon.on_workload("workload-reaped", killed.pid).rule(), 14);
+        daemon.barrier();
+        assert_eq!([&leftover, &daemonised, &server].map(|it| process::is_alive(it.pid)), [false, true, true]);
+        owner.kill();
+        process::wait_gone(&[daemonised.pid, server.pid]);
     });
 }

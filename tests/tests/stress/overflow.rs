@@ -2,7 +2,8 @@
 
 use std::process::Stdio;
 
-use procwarden_tests::{Browser, Daemon, Launch, Order, Puppet, Signal, isolated, load, paths, process, wait_until};
+use procwarden_tests::{Browser, Daemon, Launch, Order, Puppet, Running, Signal};
+use procwarden_tests::{isolated, load, paths, process, scene, wait_until};
 
 use crate::{pair, size};
 
@@ -68,4 +69,28 @@ fn a_flood_of_ordinary_records_hides_no_death_and_costs_no_innocent_its_life() {
 #[test]
 fn a_death_that_is_lost_with_everything_else_only_detaches() {
     isolated(|| trial(true));
+}
+
+#[test]
+fn lost_records_put_off_idleness_only_for_the_browser_whose_connection_was_among_them() {
+    isolated(|| {
+        let daemon = Daemon::setup().checking_often(&[]).start();
+        let [visited, unused, other] = [(); 3].map(|()| scene::left_behind(&Browser::new()));
+        let idle_ms = |browser: &Running| {
+            let explained = daemon.ask(&["explain", "--json", &browser.pid.to_string()]);
+            serde_json::from_str::<serde_json::Value>(&explained).unwrap()["workload"]["idle_ms"].as_u64().unwrap()
+        };
+        // The first check of a workload counts as use.
+        wait_until("both to have been checked, and idle since", || idle_ms(&visited).min(idle_ms(&unused)) > 2000);
+
+        process::stop(daemon.pid());
+        fill_the_ring(true);
+        // These use up what room the ring has left.
+        (0..5).for_each(|_| other.visit());
+        visited.visit();
+        process::signal(daemon.pid(), Signal::SIGCONT);
+        daemon.wait("the loss", |event| event.action() == "events-lost");
+        daemon.barrier();
+        assert!(idle_ms(&visited) + 1000 < idle_ms(&unused));
+    });
 }

@@ -12,7 +12,7 @@ pub struct Link {
     /// It was a wrapper, and has become the owner by executing an ordinary program.
     #[serde(default, skip_serializing_if = "core::ops::Not::not")]
     pub was_wrapper: bool,
-    /// A wrapper below it started unseen and leads a session, so it may have used `setsid` on that one.
+    /// A wrapper below it started unseen, and looks as if `setsid` or `nohup` could have started it.
     #[serde(default, skip_serializing_if = "core::ops::Not::not")]
     pub may_have_handed_off: bool,
 }

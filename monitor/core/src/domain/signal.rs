@@ -7,6 +7,7 @@ const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE
 /// ILL, TRAP, ABRT, BUS, FPE, SEGV and SYS.
 pub const FAULT_SIGNALS: [u8; 7] = [4, 5, 6, 7, 8, 11, 31];
 pub const SIGHUP: u8 = 1;
+pub const SIGPIPE: u8 = 13;
 pub const SIGKILL: u8 = Signal::Kill as u8;
 
 /// Those that procwarden sends. SIGCONT follows the first two.

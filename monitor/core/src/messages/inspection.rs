@@ -80,6 +80,7 @@ impl InspectionRequest {
             channels: Err(why),
             profile: None,
             window: None,
+            display: None,
             keep_mark: None,
             process_group: None,
             placement: None,
@@ -153,6 +154,8 @@ pub struct Inspection {
     /// Set if the profile proved to be made for this browser, with when that was.
     pub profile: Option<(Throwaway, Option<Moment>)>,
     pub window: Option<Window>,
+    /// The virtual display that its window is on.
+    pub display: Option<ProcessId>,
     /// None if an environment could not be read.
     pub keep_mark: Option<bool>,
     pub process_group: Option<u32>,

@@ -51,13 +51,14 @@ impl<'a> Case<'a> {
 }
 
 /// A script that is killed abandons its workload, whoever runs the script. That is not so if it only went with its
-/// supervisor or its terminal, and a terminal that closes sends SIGHUP before its shell has ended.
+/// supervisor or its terminal, and a terminal that closes sends SIGHUP before its shell has ended. Nor does
+/// SIGPIPE mean that anyone wanted it to stop: that is how `start.sh | head -1` ends.
 fn launch_after(host: &Host, launch: &Launch, cause: &Cause) -> Launch {
     let Cause::LauncherEnded { death, abandons } = cause else { return launch.clone() };
     let Some(link) = launch.links.iter().find(|it| it.process.id == death.process.id) else { return launch.clone() };
     let is_killed_script = *abandons
         && (link.is_wrapper || link.was_wrapper)
-        && matches!(death.ending, Ending::Signalled { signal, .. } if signal != SIGHUP)
+        && matches!(death.ending, Ending::Signalled { signal, .. } if ![SIGHUP, SIGPIPE].contains(&signal))
         && launch.owner_id().is_some_and(|owner| owner == link.process.id || host.end_of(owner).is_none());
     let launch = Launch { unseen: launch.unseen || link.may_have_handed_off, ..launch.clone() };
     if is_killed_script { launch.without_service_or_prompt() } else { launch }

@@ -4,6 +4,7 @@ use crate::catalogue::{Entry, Traits};
 use crate::host::Host;
 use crate::messages::Client;
 use crate::prelude::*;
+use crate::tree::Tree;
 use crate::workload::Workload;
 
 /// Each as a workload, which is judged for the end of its own launchers like any other.
@@ -36,17 +37,37 @@ pub fn left_with(host: &Host, browser: &Workload) -> Vec<Workload> {
     started.into_iter().filter_map(as_workload).collect()
 }
 
-/// Forks that its dead launchers made after it. They have the `DISPLAY` that was set then, but procfs shows only the
-/// environment of the last exec.
-pub fn inheritors(host: &Host, display: &Workload) -> Vec<Client> {
+/// Those who could still want it, though they have no connection and procfs shows no `DISPLAY` of theirs: that is the
+/// environment of the last exec, and not what a program has set since.
+pub fn unseen_users(host: &Host, display: &Workload) -> Vec<Client> {
     let (tree, own) = (&host.tree, display.id());
     let ended = display.launch().link_ids().filter(|id| !tree.is_running(*id));
     let forks = ended.flat_map(|id| {
         let Some(program) = tree.get(id).and_then(|it| it.image.as_deref()) else { return Vec::new() };
         tree.descendants(id, |it| it.runs(|image| image.is_same_program(program)))
     });
-    let may_have_it =
+    let is_later_fork =
         |id: &ProcessId| id.start_ticks >= own.start_ticks && !display.launch().link_ids().any(|link| link == *id);
-    let as_client = |id| Client { holder: Some(id), channel: Text::new("its starter's environment"), is_pipe: false };
-    forks.filter(may_have_it).map(as_client).collect()
+    let client = |holder, channel| Client { holder, channel: Text::new(channel), is_pipe: false };
+    let inheritors = forks.filter(is_later_fork).map(|id| client(Some(id), "its starter's environment"));
+    let is_shared = tree.get(own).is_some_and(|it| it.is_shared_display);
+    inheritors.chain(is_shared.then(|| client(None, "its number, which another job has used"))).collect()
+}
+
+/// Whether a browser that has a window on the display belongs to another job than the one that started it.
+pub fn is_of_another_job(tree: &Tree, display: ProcessId, browser: ProcessId) -> bool {
+    let only_ran_it = |id: &ProcessId| tree.get(*id).is_some_and(|it| it.runs(|image| image.runs_command_string));
+    let mut starters =
+        tree.ancestors(display).take_while(only_ran_it).chain(tree.ancestors(display).find(|id| !only_ran_it(id)));
+    !starters.any(|starter| tree.ancestors(browser).any(|id| id == starter))
+}
+
+/// The displays that have the number which this one has failed to take. Its job will go on to use one of them.
+pub fn in_the_way_of(tree: &Tree, failed: ProcessId) -> Vec<ProcessId> {
+    let number_of = |id| {
+        let image = tree.get(id)?.image.as_deref().filter(|it| it.is_virtual_display)?;
+        image.program().arguments().find(|argument| argument.starts_with(b":"))
+    };
+    let Some(number) = number_of(failed) else { return Vec::new() };
+    tree.live().map(|(id, _)| id).filter(|id| *id != failed && number_of(*id) == Some(number)).collect()
 }

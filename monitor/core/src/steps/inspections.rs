@@ -5,7 +5,7 @@ use crate::detectors::News;
 use crate::host::Host;
 use crate::messages::*;
 use crate::prelude::*;
-use crate::rules::clients;
+use crate::rules::{clients, displays};
 use crate::steps::Core;
 use crate::steps::profiles::profile_query;
 use crate::workload::Workload;
@@ -105,6 +105,9 @@ impl Core {
         let is_wanted_again = inspection.serial.is_none() && workload.end_routine_inspection();
         if workload.learn(&inspection) {
             self.save_soon();
+        }
+        if let Some(display) = inspection.display.filter(|it| displays::is_of_another_job(&self.host.tree, *it, id)) {
+            self.host.tree.note_shared_display(display);
         }
         if let Some((found, made)) = inspection.profile {
             self.learn_profile(id, found, made);

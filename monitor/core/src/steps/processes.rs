@@ -3,6 +3,7 @@
 use crate::detectors::News;
 use crate::messages::{Context, Invocation, Request, Sender};
 use crate::prelude::*;
+use crate::rules::displays;
 use crate::steps::Core;
 
 impl Core {
@@ -78,6 +79,11 @@ impl Core {
         let ending = process.end.as_deref().map_or_else(|| process.ending_with(status), |(_, known)| known.clone());
         let was_watched = process.watched;
         self.host.tree.set_context(id, context.unwrap_or(process.context));
+        if matches!(ending, Ending::Exited { code: 1.. }) {
+            for display in displays::in_the_way_of(&self.host.tree, id) {
+                self.host.tree.note_shared_display(display);
+            }
+        }
         self.dying(at, id, ending.clone());
         self.log_process(at, id, Detail::End { ending }, None);
         self.leave(id, false);

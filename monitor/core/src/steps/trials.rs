@@ -12,9 +12,8 @@ use crate::workload::{Asked, Cause, Trial, Visit, Workload};
 /// The wait doubles each time, which makes a third of a second in all.
 const MAX_ATTEMPTS: u8 = 6;
 const FIRST_RETRY: Duration = Duration::from_millis(5);
-/// A browser's wrappers have its `DISPLAY`, and end a little after it. A display is looked at again for this long.
-const DISPLAY_WAIT: Duration = Duration::from_secs(3);
-const DISPLAY_RETRY: Duration = Duration::from_millis(500);
+/// A browser's wrappers have its `DISPLAY` and end a little after it, and a job that is retried at once may take it over.
+const DISPLAY_WAIT: Duration = Duration::from_secs(2);
 
 impl Core {
     pub(super) fn judge_dependants_of(&mut self, launcher: ProcessId) {
@@ -218,12 +217,12 @@ fn settle_clients(host: &Host, workload: &Workload, trial: &mut Trial, channels:
         }
     }
     if workload.traits().is_display {
-        channels.clients.extend(displays::inheritors(host, workload));
+        if host.now < trial.opened + DISPLAY_WAIT {
+            return Some(trial.opened + DISPLAY_WAIT);
+        }
+        channels.clients.extend(displays::unseen_users(host, workload));
         let has_ended = |id| host.tree.get(id).is_some() && host.end_of(id).is_some();
         channels.clients.retain(|client| !client.holder.is_some_and(has_ended));
-        if !channels.clients.is_empty() && host.now < trial.opened + DISPLAY_WAIT {
-            return Some(host.now + DISPLAY_RETRY);
-        }
     }
     None
 }

@@ -27,12 +27,14 @@ impl Tree {
                 launch.is_too_deep = true;
                 break;
             }
-            if !main.seen_born && (role == Role::Init || process.is_namespace_init) {
+            if !main.seen_born && self.looks_adopted(below) {
+                launch.adopted_by = Some(party.name);
+                launch.adopter_may_own = false;
+                break;
+            }
+            if !main.seen_born && process.is_namespace_init && role != Role::Init {
                 launch.adopted_by = Some(party.name.clone());
-                launch.adopter_may_own = role != Role::Init;
-                if role == Role::Init {
-                    break;
-                }
+                launch.adopter_may_own = true;
             }
             let link = Link::to_owner(party.clone());
             launch.links.push(Link { is_wrapper: role.wraps(), ran_command_string, may_have_handed_off, ..link });
@@ -42,7 +44,7 @@ impl Tree {
             if role.wraps() {
                 by_library |= process.runs(|it| it.is_relay);
                 has_gap |= !process.seen_born && self.may_run_under_nohup(process);
-                may_have_handed_off |= !process.seen_born && process.leads_session;
+                may_have_handed_off |= !process.seen_born && (process.session == creator.pid || process.ignores_hangup);
                 below = process;
                 continue;
             }
@@ -74,6 +76,18 @@ impl Tree {
         launch
     }
 
+    /// Whether its parent is an init, and nothing shows that the init started it.
+    fn looks_adopted(&self, child: &Process) -> bool {
+        let Some((id, parent)) = child.creator.and_then(|id| Some((id, self.get(id)?))) else { return false };
+        if parent.role() != Role::Init {
+            // In `chromium & exec sleep infinity` the two share a session. What `docker exec` starts has another.
+            return parent.is_namespace_init && parent.runs(|it| it.is_placeholder) && parent.session != child.session;
+        }
+        // A container's init starts one command, and ends with it.
+        let as_old = self.children(id).filter_map(|id| self.get_live(id)).filter(|it| it.born <= child.born);
+        !(parent.is_namespace_init && child.role().wraps() && as_old.count() == 1)
+    }
+
     /// The one trace that `nohup` leaves in procfs. A process that only inherited it was not handed off itself.
     fn may_run_under_nohup(&self, process: &Process) -> bool {
         process.ignores_hangup && !process.creator.and_then(|id| self.get(id)).is_some_and(|it| it.ignores_hangup)
@@ -92,8 +106,7 @@ impl Tree {
         let mut below = self.get(main);
         for id in self.ancestors(main).take(2 * MAX_WRAPPERS) {
             let Some(process) = self.get(id) else { break };
-            let may_have_adopted = process.role() == Role::Init && below.is_some_and(|child| !child.seen_born);
-            if may_have_adopted {
+            if below.is_some_and(|child| !child.seen_born && self.looks_adopted(child)) {
                 break;
             }
             found.push(id);

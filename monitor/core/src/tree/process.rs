@@ -21,11 +21,13 @@ pub struct Process {
     pub forked_by_command_string: bool,
     /// It was a member of a workload, and it or an ancestor went on to run something else.
     pub has_left: bool,
+    /// It is a virtual display that some other job than its starter's has used, or has tried to start as well.
+    pub is_shared_display: bool,
     pub watched: bool,
     pub exited: bool,
     /// These three are as of the last sweep that saw it.
     pub ignores_hangup: bool,
-    pub leads_session: bool,
+    pub session: u32,
     pub is_namespace_init: bool,
     pub context: Context,
     pub born: Moment,
@@ -56,10 +58,7 @@ impl Process {
     }
 
     pub fn role(&self) -> Role {
-        match &self.image {
-            Some(image) if image.is_placeholder && self.is_namespace_init => Role::Init,
-            image => image.as_ref().map_or(Role::Plain, |image| image.role),
-        }
+        self.image.as_ref().map_or(Role::Plain, |image| image.role)
     }
 
     pub fn traits(&self) -> Option<&Traits> {

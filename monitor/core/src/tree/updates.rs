@@ -68,6 +68,12 @@ impl Tree {
         Some(process)
     }
 
+    pub(crate) fn note_shared_display(&mut self, id: ProcessId) {
+        if let Some(process) = self.get_mut(id) {
+            process.is_shared_display = true;
+        }
+    }
+
     /// True if it lives and was not watched before.
     pub(crate) fn watch(&mut self, id: ProcessId) -> bool {
         self.get_mut(id).is_some_and(|process| !process.exited && !mem::replace(&mut process.watched, true))
@@ -111,7 +117,7 @@ impl Tree {
         let seen = self.absorb_program(now, began, sighting, classifier);
         if let Some(process) = self.get_mut(sighting.id) {
             process.ignores_hangup = sighting.ignores_hangup;
-            process.leads_session = sighting.session == sighting.id.pid;
+            process.session = sighting.session;
             process.is_namespace_init |= sighting.is_namespace_init;
         }
         seen

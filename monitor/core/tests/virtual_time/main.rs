@@ -1,6 +1,7 @@
 //! The core in virtual time, against a made-up kernel.
 
 mod daemons;
+mod limits;
 mod listeners;
 mod preset;
 mod procfs;

@@ -51,6 +51,8 @@ pub struct Runner<O = ()> {
     /// In the order of their first signals.
     pub signalled: Vec<ProcessId>,
     pub removed: Vec<ProcessId>,
+    /// What each removal comes to.
+    pub removal: Removal,
     pub events: Vec<Event>,
     pub inspections: usize,
     /// When the last write of the ledger to be done was asked for, and how many have been done.
@@ -86,6 +88,7 @@ impl<O: Observer> Runner<O> {
             oversleeps: false,
             signalled: Vec::new(),
             removed: Vec::new(),
+            removal: Removal::Nothing,
             events: Vec::new(),
             inspections: 0,
             saved_as_of: Moment(0),
@@ -103,7 +106,7 @@ impl<O: Observer> Runner<O> {
     /// Returns the owner and the browser.
     pub fn script_with_browser(&mut self) -> (ProcessId, ProcessId) {
         let owner = self.world.spawn(INIT, "node script.js");
-        let browser = self.world.spawn(owner, THROWAWAY);
+        let browser = self.world.spawn(owner, &format!("{THROWAWAY}{}", owner.pid));
         self.run_for(MINUTE);
         (owner, browser)
     }
@@ -212,7 +215,7 @@ impl<O: Observer> Runner<O> {
             Request::Check(request) => Input::Checked(Box::new(self.world.check(&request))),
             Request::Remove(request) => {
                 self.removed.push(request.workload);
-                Input::Removed { workload: request.workload, outcome: Removal::Nothing }
+                Input::Removed { workload: request.workload, outcome: self.removal.clone() }
             }
             Request::FindProfile(request) => {
                 Input::ProfileFound { workload: request.workload, outcome: Ok(self.world.search(&request)) }
@@ -242,7 +245,7 @@ impl<O: Observer> Runner<O> {
         let (start, end) = (self.world.now, self.world.now + span);
         loop {
             for turn in 0.. {
-                assert!(turn < 10_000, "the core never comes to rest");
+                assert!(turn < 50_000, "the core never comes to rest");
                 self.world.finish_the_dying();
                 self.work();
                 self.turn();

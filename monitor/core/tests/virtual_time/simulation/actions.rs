@@ -23,8 +23,11 @@ impl History {
                 self.spawn(INIT, program);
             }
             Action::Launch => {
-                let mut creator = self.spawn(INIT, SCRIPT)?;
-                if self.random.u8(..4) == 0 {
+                let is_vouched_for = self.random.u8(..8) == 0;
+                let vouches = |it: &Program| matches!(it.kind, Kind::Shell | Kind::Supervisor);
+                let owner = if is_vouched_for { self.pick_program(vouches) } else { SCRIPT };
+                let mut creator = self.spawn(INIT, owner)?;
+                if is_vouched_for || self.random.u8(..4) == 0 {
                     let wrapper = self.pick_program(Program::wraps);
                     creator = self.spawn(creator, wrapper).filter(|id| !self.program_of(*id).is_main())?;
                 }

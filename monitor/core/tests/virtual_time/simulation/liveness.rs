@@ -5,10 +5,17 @@ use monitor_core::domain::{Moment, ProcessId};
 use super::programs::{Fact, Kind};
 use super::truth::Truth;
 use crate::runner::Runner;
-use crate::world::{FAILED, World};
+use crate::world::{FAILED, KILLED, World};
 
-pub const DUTIES: [&str; 6] =
-    ["due: rule 2", "due: rule 14", "due: rule 7", "due: rule 10", "due: rule 11", "due: removal"];
+pub const DUTIES: [&str; 7] = [
+    "due: rule 2",
+    "due: rule 14",
+    "due: rule 7",
+    "due: rule 7, killed script",
+    "due: rule 10",
+    "due: rule 11",
+    "due: removal",
+];
 
 /// `idle_since` is when the history's last hours began, if it ends with some in which nothing happens.
 pub fn check(runner: &mut Runner<Truth>, idle_since: Option<Moment>) {
@@ -68,8 +75,18 @@ fn reap_that_is_due(truth: &Truth, world: &World, root: ProcessId, idle_since: O
     if truth.config.max_age && idle_since.is_some() {
         return Some("due: rule 2");
     }
-    if workload.is_service() || workload.is_on_purpose || workload.program.is(Fact::Windowed) {
+    if workload.program.is(Fact::Windowed) {
         return None;
+    }
+    let with_end = |id: &ProcessId| Some((*id, world.tasks[id].end?));
+    let first_end = workload.launchers.iter().filter_map(with_end).min_by_key(|(_, end)| end.at);
+    if workload.is_service() || workload.is_on_purpose {
+        let is_due = first_end.is_some_and(|(_, end)| end.status == KILLED && end.at > workload.started)
+            && world.is_running(workload.first_owner)
+            && !workload.is_through_nohup
+            && workload.program.kind != Kind::Daemon
+            && channels().next().is_none();
+        return is_due.then_some("due: rule 7, killed script");
     }
     if workload.program.kind == Kind::Daemon {
         let owns_browser = truth.workloads.iter().any(|(id, it)| {
@@ -79,8 +96,7 @@ fn reap_that_is_due(truth: &Truth, world: &World, root: ProcessId, idle_since: O
         return (idle_since.is_some() && owns_browser && channels().all(|it| it.holders.is_empty()))
             .then_some("due: rule 11");
     }
-    let ends = workload.launchers.iter().filter_map(|id| Some((*id, world.tasks[id].end?)));
-    let (first, end) = ends.min_by_key(|(_, end)| end.at)?;
+    let (first, end) = first_end?;
     if !channels().all(|it| it.all_holders == [first]) {
         return None;
     }

@@ -321,7 +321,8 @@ impl<'a> Judge<'a> {
         let (program, is_running) = (workload.program, world.is_running(root));
         forbid(is_running && self.truth.config.protects(program), "its main process is protected")?;
         forbid(program.is(Fact::Windowed) && (is_running || !program.is(Fact::Throwaway)), "it has a window")?;
-        if workload.is_service() {
+        let is_abandoned = workload.lost_a_killed_wrapper(world);
+        if workload.is_service() && !is_abandoned {
             self.unless(workload.launch_missed, "exempt: a service, launch missed", "it is a service")?;
         }
         if cause.rule == LEFTOVERS {
@@ -332,7 +333,7 @@ impl<'a> Judge<'a> {
         }
         let is_promoted =
             workload.launchers.iter().any(|it| self.truth.processes[it].executed > Some(workload.started));
-        if workload.is_on_purpose {
+        if workload.is_on_purpose && (workload.is_through_nohup || !is_abandoned) {
             let is_inferable = workload.shows_gap && !program.is(Fact::Throwaway);
             let is_exempt = (workload.launch_missed && !is_inferable) || (is_promoted && program.is(Fact::Custom));
             self.unless(is_exempt, "exempt: a hand-off, launch missed", "it was left on purpose")?;

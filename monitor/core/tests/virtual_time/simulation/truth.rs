@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use monitor_core::domain::{Moment, ProcessId};
 
 use super::programs::{Config, Fact, Kind, Program, SCRIPT, SUPERVISOR};
-use crate::world::{INIT, World};
+use crate::world::{INIT, KILLED, World};
 
 /// The time of a fault that any verdict comes after.
 const RESTART: Moment = Moment(0);
@@ -60,8 +60,10 @@ pub struct Workload {
     pub launchers: Vec<ProcessId>,
     /// Those that would be launchers but for the exec of a wrapper, each with that wrapper.
     pub former_launchers: Vec<(ProcessId, ProcessId)>,
+    pub first_owner: ProcessId,
     pub owners_program: &'static Program,
     pub is_on_purpose: bool,
+    pub is_through_nohup: bool,
     /// The owner's environment has the mark, and it could be read throughout a rest.
     pub has_owners_mark: bool,
     pub was_hung: bool,
@@ -76,6 +78,14 @@ pub struct Workload {
 impl Workload {
     pub fn is_service(&self) -> bool {
         self.owners_program.kind == Kind::Supervisor
+    }
+
+    /// One of those that were its wrappers was killed while its owner still ran.
+    pub fn lost_a_killed_wrapper(&self, world: &World) -> bool {
+        let owners_end = world.tasks[&self.first_owner].end.map_or(world.now, |end| end.at);
+        let wrappers = self.launchers.iter().chain(self.former_launchers.iter().map(|(id, _)| id));
+        let mut ends = wrappers.filter(|id| **id != self.first_owner).filter_map(|id| world.tasks[id].end);
+        ends.any(|end| end.status == KILLED && end.at <= owners_end)
     }
 }
 
@@ -202,8 +212,8 @@ impl Truth {
         let above = launchers.split_off(launchers.iter().position(|it| !of(it).program.wraps()).unwrap() + 1);
         let (&owner, wrappers) = launchers.split_last().unwrap();
         let below_owner = || wrappers.iter().chain([&id]).map(of);
-        let is_on_purpose = of(&owner).program.kind == Kind::Shell
-            || below_owner().any(|it| it.was_nohup || it.program.kind == Kind::Nohup);
+        let is_through_nohup = below_owner().any(|it| it.was_nohup || it.program.kind == Kind::Nohup);
+        let is_on_purpose = of(&owner).program.kind == Kind::Shell || is_through_nohup;
         let drivers_keep = match of(&owner).keep.filter(|it| !it.is_lost) {
             _ if !of(&owner).program.drives() => None,
             _ if of(&owner).program.is(Fact::Marked) => Some(Moment(0)),
@@ -218,7 +228,9 @@ impl Truth {
                 .filter(|_| of(&owner).program_missed.is_some())
                 .map(|it| (*it, owner))
                 .collect(),
+            first_owner: owner,
             owners_program: of(&owner).program,
+            is_through_nohup,
             is_on_purpose: is_on_purpose && program.kind != Kind::Daemon,
             has_owners_mark: false,
             was_hung: false,
