@@ -45,6 +45,7 @@ pub struct Reading {
     pub outbound: Vec<TcpEntry>,
     /// The clients' ends. None for one in another network namespace.
     pub unix_clients: Vec<Option<End>>,
+    pub has_unix_listener: bool,
     pub pipes: Vec<Pipe>,
 }
 
@@ -72,6 +73,7 @@ impl Reading {
             inbound: Vec::new(),
             outbound: Vec::new(),
             unix_clients: Vec::new(),
+            has_unix_listener: false,
             pipes: Vec::new(),
         };
         let known: BTreeSet<_> = plan.known_sockets.list.iter().map(|socket| socket.inode).collect();
@@ -160,6 +162,7 @@ impl Reading {
         }
         let end = |inode: u32| (inode != 0).then_some(Some(End::Socket(inode.into())));
         for listener in found.iter().filter(|socket| socket.header.state == TCP_LISTEN) {
+            self.has_unix_listener = true;
             let accepted = found.iter().filter(|socket| socket.name() == listener.name());
             let waiting = listener.pending_connections().unwrap_or_default().iter().copied();
             self.unix_clients.extend(accepted.filter_map(|socket| socket.peer()).chain(waiting).filter_map(end));

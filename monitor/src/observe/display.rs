@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 
+use monitor_core::catalogue::display_in;
 use monitor_core::domain::ProcessId;
 use monitor_core::messages::{ChannelPlan, Window, WindowQuery};
 use netlink_packet_sock_diag::unix::UnixResponse;
@@ -96,15 +97,9 @@ pub fn named_by(server: &Reading) -> io::Result<Vec<ProcessId>> {
             let process = ProcDir::of_pid(pid)?;
             let id = process.id()?;
             let environment = process.living_thread()?.environment()?;
-            Ok(environment.split(|byte| *byte == 0).any(|it| display_number(it) == Some(own)).then_some(id))
+            Ok((display_in(&environment) == Some(own)).then_some(id))
         };
         naming.extend(if_visible(read())?.flatten());
     }
     Ok(naming)
-}
-
-/// From `DISPLAY=[HOST]:NUMBER[.SCREEN]`.
-fn display_number(variable: &[u8]) -> Option<u32> {
-    let (_, after_host) = str::from_utf8(variable.strip_prefix(b"DISPLAY=")?).ok()?.rsplit_once(':')?;
-    after_host.split('.').next()?.parse().ok()
 }

@@ -138,6 +138,7 @@ fn channels(request: &InspectionRequest) -> io::Result<Channels> {
         sockets: reading.sockets(&request.plan),
         clients,
         pipe_peer_gone,
+        has_unix_listener: reading.has_unix_listener,
         is_downloading,
         command_bytes: pipe_thread.and_then(|name| measurement::command_bytes(&reading, name)),
     })

@@ -99,7 +99,8 @@ fn connection(entry: &TcpEntry, outbound: bool) -> Connection {
     }
 }
 
-/// Chromium reads its pipe in a thread that does nothing else.
+/// Chromium reads its pipe in a thread that does nothing else. The one that writes to it has the same name, cut to 15
+/// bytes, and reads a few bytes each time that it is woken.
 fn pipe_bytes(browser: &ProcDir, thread_name: &str, threads: &mut Vec<u32>) -> Option<u64> {
     if threads.is_empty() && !thread_name.is_empty() {
         let reads_pipe = |thread: &u32| {
@@ -107,8 +108,11 @@ fn pipe_bytes(browser: &ProcDir, thread_name: &str, threads: &mut Vec<u32>) -> O
         };
         *threads = browser.threads().ok()?.into_iter().filter(reads_pipe).collect();
     }
-    let bytes: Option<u64> =
-        threads.iter().map(|thread| Some(browser.parse::<Io>(&format!("task/{thread}/io")).ok()?.rchar)).sum();
+    let read_by = |thread: &u32| {
+        let Io { rchar, wchar, .. } = browser.parse(&format!("task/{thread}/io")).ok()?;
+        Some(if rchar > wchar { rchar } else { 0 })
+    };
+    let bytes: Option<u64> = threads.iter().map(read_by).sum();
     if bytes.is_none() {
         threads.clear();
     }

@@ -10,16 +10,15 @@ use monitor_core::messages::ProfileSearch;
 use crate::observe::directory::{self, Root, reopen};
 use crate::observe::inspector::has_keep_mark_among;
 use crate::observe::mounts;
-use crate::observe::process::{ProcDir, all_pids, if_visible, is_gone};
+use crate::observe::process::{ProcDir, all_pids, if_visible};
 use crate::slow::{Resource, with_deadline};
 
 /// The kernel's overflow group, which owns nothing.
 const NO_GROUP: u32 = 65_534;
 
-/// Looks for the profile as the browser's nearest live ancestor sees it.
+/// Looks for the profile as the browser's nearest live ancestor sees it, or failing that as we do.
 pub fn search(request: &ProfileSearch) -> Result<Option<Throwaway>, Text> {
-    let look_as = |ancestor| {
-        let (viewer, _) = ProcDir::of(ancestor)?;
+    let look_as = |viewer: ProcDir| {
         let (uid, gid) = viewer.user()?;
         let user = (request.uid, if uid == request.uid { gid } else { NO_GROUP });
         let look = || Ok(directory::throwaway(&viewer, user, &request.query, request.started..=request.ended));
@@ -31,9 +30,12 @@ pub fn search(request: &ProfileSearch) -> Result<Option<Throwaway>, Text> {
         if has_keep_mark_among(&request.environments)? {
             return Ok(None);
         }
-        let mut outcomes = request.ancestors.iter().copied().map(look_as);
-        let answer = outcomes.find(|outcome: &io::Result<_>| !outcome.as_ref().is_err_and(is_gone));
-        answer.unwrap_or_else(|| Err(io::Error::other("none of its ancestors is left to look through")))
+        for ancestor in &request.ancestors {
+            if let Some(found) = if_visible(ProcDir::of(*ancestor).and_then(|(viewer, _)| look_as(viewer)))? {
+                return Ok(found);
+            }
+        }
+        look_as(ProcDir::of_pid(std::process::id())?)
     };
     with_deadline(request.uid, Resource::Inspection(request.workload.pid), look).map_err(|it| Text::new(it.to_string()))
 }

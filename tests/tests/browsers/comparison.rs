@@ -28,9 +28,8 @@ struct Job<'a> {
 pub fn check_row(launch: &Launch, cells: &[&str]) {
     let site = Site::start();
     // These open no page but their own, or have no persistent profile.
-    let has_word = |ends: &[&str]| launch.argv.iter().any(|word| ends.iter().any(|end| word.ends_with(end)));
-    let opens_the_site = !has_word(&["server", "karma.js", "testcafe.js"]);
-    let can_log_in = opens_the_site && !has_word(&["auto_port", "isolated"]);
+    let opens_the_site = !runs(launch, &["server", "karma.js", "testcafe.js"]);
+    let can_log_in = opens_the_site && !runs(launch, &["auto_port", "isolated"]);
     for is_persistent in [false, true].into_iter().filter(|it| can_log_in || !it) {
         let alone = ENDINGS.into_iter().zip(cells).map(|(ending, cell)| (ending, *cell, false));
         for (ending, cell, is_shared) in alone.chain([(ENDINGS[0], cells[0], true)]) {
@@ -38,6 +37,11 @@ pub fn check_row(launch: &Launch, cells: &[&str]) {
             compare(job, opens_the_site.then_some(&site));
         }
     }
+}
+
+/// Whether the script or its mode is one of these.
+fn runs(launch: &Launch, names: &[&str]) -> bool {
+    launch.argv.iter().any(|word| names.iter().any(|name| word.ends_with(name)))
 }
 
 fn compare(job: Job<'_>, site: Option<&Site>) {
@@ -49,7 +53,11 @@ fn compare(job: Job<'_>, site: Option<&Site>) {
     if is_persistent && !cell.starts_with("gone") {
         assert!(without.contains(LOGIN), "the job kept no login to compare");
     }
-    let is_left_by_a_race = |kind: &&String| cell.contains(&format!("perhaps {kind}"));
+    // These close their browser with SIGTERM, on which Chromium saves its cookies only now and then.
+    let may_lose_login =
+        cell.starts_with("gone") && runs(job.launch, &["undetected.py", "nodriver.py", "pyppeteer.py"]);
+    let is_left_by_a_race =
+        |kind: &&String| cell.contains(&format!("perhaps {kind}")) || (*kind == LOGIN && may_lose_login);
     // A display's lock goes with the display.
     let may_go = |kind: &&String| is_left_by_a_race(kind) || (*kind == "lock" && cell.starts_with("reaped"));
     let missing: Vec<_> = without.difference(&with).filter(|kind| !may_go(kind)).collect();

@@ -9,7 +9,9 @@ use procwarden_tests::{Daemon, Launch, Puppet, Signal, chromium, isolated, proce
 fn playwrights_browser_is_reaped_though_a_forked_worker_keeps_the_driver_from_closing_it() {
     isolated(|| {
         let daemon = Daemon::start();
-        let killed = Script::start(&launcher("with_playwright.py", "fork"));
+        // What a page sends through the driver is no command.
+        let chatty = "data:text/html,<script>setInterval(console.log, 100, 'tick')</script>";
+        let killed = Script::start(&launcher("with_playwright.py", "fork").env("PAGE", chatty));
         let orphan = chromium::main();
         let mut living = Script::start(&launcher("with_playwright.py", "fork"));
         process::signal(killed.owner, Signal::SIGKILL);

@@ -118,20 +118,26 @@ fn the_forks_of_another_kind_of_workload_go_when_its_main_process_is_killed_unle
         let daemon = Daemon::setup().config(ADDITIONS).start();
         let mut owner = Puppet::start("script");
         let office = Puppet::launch("soffice.bin").arg("--headless").arg("--stand-in-alone").arg("--stand-in-obey");
-        let [(killed, leftover), (mut exiting, daemonised), (crashing, mut server)] = [(); 3].map(|()| {
-            let mut main = owner.spawn_puppet(office.clone());
-            let fork = main.fork();
-            (main, fork)
-        });
+        let [(killed, leftover), (mut exiting, daemonised), (crashing, mut server), (failing, mut local)] = [(); 4]
+            .map(|()| {
+                let mut main = owner.spawn_puppet(office.clone());
+                let fork = main.fork();
+                (main, fork)
+            });
         server.order(Order::Listen(2002));
+        local.order(Order::ListenUnix("/tmp/office.sock".to_owned()));
         exiting.exit(0);
         crashing.kill();
+        failing.kill();
         killed.kill();
 
         assert_eq!(daemon.on_workload("workload-reaped", killed.pid).rule(), 14);
         daemon.barrier();
-        assert_eq!([&leftover, &daemonised, &server].map(|it| process::is_alive(it.pid)), [false, true, true]);
+        assert_eq!(
+            [&leftover, &daemonised, &server, &local].map(|it| process::is_alive(it.pid)),
+            [false, true, true, true]
+        );
         owner.kill();
-        process::wait_gone(&[daemonised.pid, server.pid]);
+        process::wait_gone(&[daemonised.pid, server.pid, local.pid]);
     });
 }

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use procwarden_tests::scene::Selenium;
 use procwarden_tests::{Browser, Daemon, Launch, Order, Puppet, Running, isolated, paths, process, wait_until};
 
 struct Display {
@@ -17,6 +16,10 @@ impl Display {
         let display = Display { pid: starter.spawn(adjust(xvfb).in_shell(r#"exec "$@" 2>/dev/null"#)), number };
         wait_until("Xvfb to listen", || display.files().iter().all(|file| Path::new(file).exists()));
         display
+    }
+
+    fn open_browser(&self, owner: &mut Puppet) -> Running {
+        owner.open_as(&Browser::new(), |launch| launch.env("DISPLAY", format!(":{}", self.number)))
     }
 
     fn files(&self) -> [String; 2] {
@@ -40,7 +43,7 @@ impl Display {
 fn job() -> (Puppet, Display, Running) {
     let mut owner = Puppet::start("script");
     let display = Display::start(&mut owner, |launch| launch);
-    let browser = owner.open_as(&Browser::new(), |launch| launch.env("DISPLAY", format!(":{}", display.number)));
+    let browser = display.open_browser(&mut owner);
     (owner, display, browser)
 }
 
@@ -49,10 +52,13 @@ fn a_display_goes_with_its_lock_and_socket_unless_it_is_shared_named_kept_or_han
     isolated(|| {
         let daemon = Daemon::start();
         let (mut owner, own, browser) = job();
-        let [shared, named] = [(); 2].map(|()| Display::start(&mut owner, |launch| launch));
+        let [shared, named, not_given] = [(); 3].map(|()| Display::start(&mut owner, |launch| launch));
         let kept = Display::start(&mut owner, |launch| launch.env("PROCWARDEN_KEEP", 1));
         let handed_off = Display::start(&mut owner, |launch| launch.behind(&["nohup"]));
         let anothers = Display::start(&mut Puppet::start("script"), |launch| launch);
+        for display in [&shared, &named, &kept, &handed_off, &anothers] {
+            display.open_browser(&mut owner);
+        }
         Puppet::start("viewer").order(Order::ConnectUnix(shared.files()[0].clone()));
         Puppet::start_as(&Puppet::launch("next-step").env("DISPLAY", format!("localhost:{}.0", named.number)));
         Puppet::start_as(&Puppet::launch("bystander").env("DISPLAY", format!(":{}0", own.number)));
@@ -65,6 +71,7 @@ fn a_display_goes_with_its_lock_and_socket_unless_it_is_shared_named_kept_or_han
             display.expect_spared(&daemon);
         }
         anothers.expect_spared(&daemon);
+        not_given.expect_spared(&daemon);
     });
 }
 
@@ -92,16 +99,19 @@ fn a_display_goes_when_the_drivers_owner_or_the_wrapper_that_started_it_is_dead_
     isolated(|| {
         let daemon = Daemon::start();
         for kills_starter in [true, false] {
-            let mut selenium = Selenium::start();
-            let of_drivers_owner = Display::start(&mut selenium.script, |launch| launch);
+            let mut selenium = Puppet::start("script");
+            let of_drivers_owner = Display::start(&mut selenium, |launch| launch);
+            let mut driver = selenium.spawn_puppet(Puppet::launch("chromedriver"));
+            let driven = of_drivers_owner.open_browser(&mut driver);
             let mut owner = Puppet::start("script");
             let script = Puppet::launch("sh").arg("job.sh").arg("--stand-in-alone").arg("--stand-in-obey");
             let mut wrapper = owner.spawn_puppet(script);
-            let (of_wrapper, wrapped) = (Display::start(&mut wrapper, |launch| launch), wrapper.open(&Browser::new()));
-            let dying = if kills_starter { [&selenium.script, &wrapper] } else { [&selenium.driver, &owner] };
+            let of_wrapper = Display::start(&mut wrapper, |launch| launch);
+            let wrapped = of_wrapper.open_browser(&mut wrapper);
+            let dying = if kills_starter { [&selenium, &wrapper] } else { [&driver, &owner] };
             dying.into_iter().for_each(Puppet::kill);
 
-            for (browser, display) in [(selenium.browser, of_drivers_owner), (wrapped, of_wrapper)] {
+            for (browser, display) in [(driven, of_drivers_owner), (wrapped, of_wrapper)] {
                 daemon.expect_reaped(&browser, 7);
                 if kills_starter { display.expect_reaped(&daemon) } else { display.expect_spared(&daemon) }
             }

@@ -163,3 +163,29 @@ fn a_browser_behind_too_many_wrappers_is_given_up_on_in_the_log_the_status_and_t
         assert!(page.contains(r#"procwarden_given_up_total{because="too-many-wrappers"} 1"#), "{page}");
     });
 }
+
+#[test]
+fn supervisord_abandons_the_browser_of_a_script_that_it_stops_unless_it_is_shutting_down() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let folder = paths::scratch("supervisor").display().to_string();
+        let plans = [Browser::new(), Browser::new()];
+        let mut config = format!(
+            "[supervisord]\nnodaemon=true\nsilent=true\nlogfile={folder}/log\npidfile={folder}/pid\n\
+             [unix_http_server]\nfile={folder}/socket\n[supervisorctl]\nserverurl=unix://{folder}/socket\n\
+             [rpcinterface:supervisor]\nsupervisor.rpcinterface_factory=supervisor.rpcinterface:make_main_rpcinterface\n"
+        );
+        for (name, plan) in ["stopped", "running"].iter().zip(&plans) {
+            config += &format!("[program:{name}]\ncommand=sh -c '{} & wait'\n", plan.launch().argv.join(" "));
+        }
+        let file = format!("{folder}/config");
+        std::fs::write(&file, config).unwrap();
+        let supervisor = process::spawn(&Launch::new(["supervisord", "-c", &file]));
+        let [stopped, running] = plans.map(|plan| plan.running());
+
+        process::run(&Launch::new(["supervisorctl", "-c", &file, "stop", "stopped"]));
+        daemon.expect_reaped(&stopped, 7);
+        process::signal(supervisor, Signal::SIGTERM);
+        daemon.expect_detached(&running, 4);
+    });
+}

@@ -100,6 +100,7 @@ impl Classifier {
             |daemon: &Daemon| environment.split(|byte| *byte == 0).any(|it| it == daemon.marker.as_bytes());
         let mut traits = Traits {
             keep_mark: has_keep_mark(environment),
+            display_number: display_in(environment),
             unit_main_pid: get("SYSTEMD_EXEC_PID").and_then(|pid| pid.parse().ok()),
             temporary_folder: get("TMPDIR").unwrap_or(TEMPORARY_FOLDERS[0]).trim_end_matches('/').to_owned(),
             saves_on_close: entry.saves_on_close_with.iter().any(|name| get(name).is_some()),
@@ -144,6 +145,15 @@ impl Classifier {
 
 pub fn has_keep_mark(environment: &[u8]) -> bool {
     variable(environment, "PROCWARDEN_KEEP") == Some("1")
+}
+
+pub fn display_in(environment: &[u8]) -> Option<u32> {
+    display_number(variable(environment, "DISPLAY")?)
+}
+
+/// From `[HOST]:NUMBER[.SCREEN]`.
+pub fn display_number(name: &str) -> Option<u32> {
+    name.rsplit_once(':')?.1.split('.').next()?.parse().ok()
 }
 
 fn variable<'a>(environment: &'a [u8], name: &str) -> Option<&'a str> {

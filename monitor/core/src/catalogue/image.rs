@@ -73,6 +73,8 @@ pub struct Traits {
     /// Where it makes its singleton directory.
     pub temporary_folder: String,
     pub control_fds: Vec<u32>,
+    /// The number in its `DISPLAY`.
+    pub display_number: Option<u32>,
     pub keep_mark: bool,
     /// The probes brought all of its environment, so it has no keep mark of its own unless `keep_mark` says so.
     pub has_whole_environment: bool,

@@ -9,7 +9,7 @@ mod profile;
 mod program;
 mod role;
 
-pub use self::classifier::{Classifier, has_keep_mark};
+pub use self::classifier::{Classifier, display_in, display_number, has_keep_mark};
 pub use self::entry::{Closing, Daemon, Entry};
 pub use self::globs::Globs;
 pub use self::image::{Image, Traits};

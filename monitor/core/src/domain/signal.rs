@@ -6,6 +6,8 @@ const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE
                      TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
 /// ILL, TRAP, ABRT, BUS, FPE, SEGV and SYS.
 pub const FAULT_SIGNALS: [u8; 7] = [4, 5, 6, 7, 8, 11, 31];
+/// INT, QUIT and TERM.
+pub const STOP_SIGNALS: [u8; 3] = [2, 3, 15];
 pub const SIGHUP: u8 = 1;
 pub const SIGPIPE: u8 = 13;
 pub const SIGKILL: u8 = Signal::Kill as u8;

@@ -169,6 +169,8 @@ pub struct Channels {
     /// Filled only for a trial.
     pub clients: Vec<Client>,
     pub pipe_peer_gone: bool,
+    /// False too where its Unix sockets do not count.
+    pub has_unix_listener: bool,
     pub is_downloading: bool,
     /// How much it has read from its clients so far. None unless that was asked for, and can be told.
     pub command_bytes: Option<u64>,

@@ -59,9 +59,15 @@ fn launch_after(host: &Host, launch: &Launch, cause: &Cause) -> Launch {
     let is_killed_script = *abandons
         && (link.is_wrapper || link.was_wrapper)
         && matches!(death.ending, Ending::Signalled { signal, .. } if ![SIGHUP, SIGPIPE].contains(&signal))
-        && launch.owner_id().is_some_and(|owner| owner == link.process.id || host.end_of(owner).is_none());
+        && launch.owner_id().is_some_and(|owner| owner == link.process.id || stays(host, owner));
     let launch = Launch { unseen: launch.unseen || link.may_have_handed_off, ..launch.clone() };
     if is_killed_script { launch.without_service_or_prompt() } else { launch }
+}
+
+/// A supervisor that has been asked to stop kills its scripts before it ends.
+fn stays(host: &Host, owner: ProcessId) -> bool {
+    let last_signal = host.tree.get(owner).and_then(|it| it.last_signal.as_deref());
+    host.end_of(owner).is_none() && !last_signal.is_some_and(|(signal, _)| STOP_SIGNALS.contains(signal))
 }
 
 /// A browser with a window that could not stay open without this driver: one on a pipe to it, or any of a daemon,

@@ -1,15 +1,16 @@
 //! Rule 7 for virtual displays: which ones a reaped browser's launchers have left, and who could still want one.
 
-use crate::catalogue::{Entry, Traits};
+use crate::catalogue::{Entry, Traits, display_number};
 use crate::host::Host;
 use crate::messages::Client;
 use crate::prelude::*;
 use crate::tree::Tree;
 use crate::workload::Workload;
 
-/// Each as a workload, which is judged for the end of its own launchers like any other.
+/// Those that the browser's `DISPLAY` can have named, each as a workload. That is judged for the end of its own launchers
+/// like any other.
 pub fn left_with(host: &Host, browser: &Workload) -> Vec<Workload> {
-    let tree = &host.tree;
+    let (tree, Some(given)) = (&host.tree, browser.traits().display_number) else { return Vec::new() };
     let is_free_display = |id: &ProcessId| {
         tree.get_live(*id).is_some_and(|it| {
             it.workload.is_none() && (it.has_executed || !it.seen_born) && it.runs(|image| image.is_virtual_display)
@@ -18,7 +19,7 @@ pub fn left_with(host: &Host, browser: &Workload) -> Vec<Workload> {
     let ended = browser.launchers().iter().filter(|id| !tree.is_running(**id));
     let started: BTreeSet<_> = ended
         .flat_map(|id| tree.descendants(*id, |it| it.runs(|image| image.role.wraps() || image.is_virtual_display)))
-        .filter(is_free_display)
+        .filter(|id| is_free_display(id) && number_of(tree, *id).is_none_or(|number| number == given))
         .collect();
     let as_workload = |id| {
         let main = tree.subject(id)?;
@@ -64,10 +65,12 @@ pub fn is_of_another_job(tree: &Tree, display: ProcessId, browser: ProcessId) ->
 
 /// The displays that have the number which this one has failed to take. Its job will go on to use one of them.
 pub fn in_the_way_of(tree: &Tree, failed: ProcessId) -> Vec<ProcessId> {
-    let number_of = |id| {
-        let image = tree.get(id)?.image.as_deref().filter(|it| it.is_virtual_display)?;
-        image.program().arguments().find(|argument| argument.starts_with(b":"))
-    };
-    let Some(number) = number_of(failed) else { return Vec::new() };
-    tree.live().map(|(id, _)| id).filter(|id| *id != failed && number_of(*id) == Some(number)).collect()
+    let Some(number) = number_of(tree, failed) else { return Vec::new() };
+    tree.live().map(|(id, _)| id).filter(|id| *id != failed && number_of(tree, *id) == Some(number)).collect()
+}
+
+/// None for any other program, and for a display that chooses its number itself.
+fn number_of(tree: &Tree, id: ProcessId) -> Option<u32> {
+    let image = tree.get(id)?.image.as_deref().filter(|it| it.is_virtual_display)?;
+    display_number(str::from_utf8(image.program().arguments().find(|argument| argument.starts_with(b":"))?).ok()?)
 }

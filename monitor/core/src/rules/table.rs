@@ -119,8 +119,10 @@ fn rule_14_leftovers(case: &Case<'_>) -> Option<Ruling> {
     let Cause::MainEnded(ending) = case.cause else { return None };
     let evidence = Evidence::MainProcessEnded { ending: ending.clone() };
     // A main process that leaves its port to a fork of itself has only changed its pid.
-    let may_live_on = !matches!(ending, Ending::Signalled { .. }) || !case.workload.ends_with_main();
-    let lives_on = may_live_on && case.channels.as_ref().is_ok_and(|it| !it.ports.is_empty());
+    let lives_on = case.channels.as_ref().is_ok_and(|channels| match case.workload.ends_with_main() {
+        true => !matches!(ending, Ending::Signalled { .. }) && !channels.ports.is_empty(),
+        false => !channels.ports.is_empty() || channels.has_unix_listener,
+    });
     if lives_on { spare(Rule::CleanExit, [evidence]) } else { reap(Rule::Leftovers, [evidence, Evidence::NoClient]) }
 }
 

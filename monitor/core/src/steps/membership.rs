@@ -75,6 +75,9 @@ impl Core {
             return false;
         }
         self.reclaim_profile(&mut workload);
+        if self.host.tree.get(id).is_some_and(|it| it.seen_born) {
+            self.note_successor(&workload);
+        }
         for member in workload.members() {
             self.host.tree.join(*member, id);
         }

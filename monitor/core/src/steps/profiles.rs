@@ -40,6 +40,18 @@ impl Core {
         workload.add_launchers(self.cleanup.searches.cancel(path, uid));
     }
 
+    /// A browser that is started on a profile in use gives way to the one that has it. So a job that is restarted while
+    /// its old browser awaits a verdict has only that one, and counts as its client.
+    pub(super) fn note_successor(&mut self, new: &Workload) {
+        let Some(profile) = &new.traits().profile else { return };
+        let has_it = |old: &&mut Workload| {
+            old.is_judged() && old.main().uid == new.main().uid && old.traits().profile.as_ref() == Some(profile)
+        };
+        for old in self.host.workloads.iter_mut().filter(has_it) {
+            old.usage_mut().visits.note_outsider(self.host.now, new.id());
+        }
+    }
+
     /// Its last member has gone.
     pub(super) fn leave_profile(&mut self, ended: &Workload) {
         // A second browser on a profile in use hands its page to the first and exits at once.

@@ -78,7 +78,7 @@ pub struct Asked {
 pub struct Leftovers {
     judged_at: Option<Moment>,
     were_spared: bool,
-    /// They serve a port, and count as the workload again.
+    /// They listen on a socket, and count as the workload again.
     live_on: bool,
 }
 

@@ -37,8 +37,12 @@ impl Visits {
         self.unanswered = (self.unanswered_at(at) + 1, at);
         self.insiders.extend(insiders.iter().map(|id| (*id, at)));
         if insiders.is_empty() {
-            self.outsider = Some(Visit { visitor: Some(caller), at });
+            self.note_outsider(at, caller);
         }
+    }
+
+    pub fn note_outsider(&mut self, at: Moment, visitor: ProcessId) {
+        self.outsider = Some(Visit { visitor: Some(visitor), at });
     }
 
     /// A connection with no local caller came from elsewhere.

@@ -429,3 +429,21 @@ fn keeping_a_driver_covers_a_browser_that_a_dry_run_detached_from_it() {
         assert_eq!(runner.world.is_running(browser), keep);
     }
 }
+
+#[test]
+fn a_browser_that_waits_to_save_is_spared_for_a_restarted_job_that_wants_its_profile() {
+    for (profile, survives) in [("/srv/login", true), ("/srv/other", false)] {
+        let mut runner = Runner::running(defaults());
+        let supervisor = runner.world.spawn(INIT, "supervisord");
+        let job = runner.world.spawn(supervisor, "sh job.sh");
+        let old = runner.world.spawn(job, "firefox --headless --profile /srv/login");
+        runner.run_for(MINUTE);
+        runner.world.kill(job, supervisor);
+        runner.run_for(Duration::from_secs(1));
+        let job = runner.world.spawn(supervisor, "sh job.sh");
+        let new = runner.world.spawn(job, &format!("firefox --headless --profile {profile}"));
+        runner.world.exit(new, FAILED);
+        runner.run_for(MINUTE);
+        assert_eq!(runner.world.is_running(old), survives);
+    }
+}
