@@ -103,6 +103,12 @@ fn a_script_at_a_prompt_still_answers_for_its_browser_after_an_exec_and_the_prom
         let mut shell = Puppet::start("bash");
         let (mut script, of_script) = open_through_script(&mut shell, &[]);
         let of_prompt = shell.open(&Browser::new());
+        let mut closed = Puppet::start("bash");
+        let (mut outliving, left) = open_through_script(&mut closed, &[]);
+        let outliving = Puppet::started_by(|| outliving.tell(&Order::Exec(vec![paths::stand_in("tests")])));
+        closed.kill();
+        outliving.kill();
+        daemon.expect_detached(&left, 6);
         for puppet in [&mut script, &mut shell] {
             Puppet::started_by(|| puppet.tell(&Order::Exec(vec![paths::stand_in("tests")]))).kill();
             daemon.barrier();

@@ -59,9 +59,18 @@ fn launch_after(host: &Host, launch: &Launch, cause: &Cause) -> Launch {
     let is_killed_script = *abandons
         && (link.is_wrapper || link.was_wrapper)
         && matches!(death.ending, Ending::Signalled { signal, .. } if ![SIGHUP, SIGPIPE].contains(&signal))
-        && launch.owner_id().is_some_and(|owner| owner == link.process.id || stays(host, owner));
+        && above_the_scripts(host, launch).is_some_and(|id| stays(host, id));
     let launch = Launch { unseen: launch.unseen || link.may_have_handed_off, ..launch.clone() };
     if is_killed_script { launch.without_service_or_prompt() } else { launch }
+}
+
+/// The owner, or whoever that was until a wrapper took its place by an exec.
+fn above_the_scripts(host: &Host, launch: &Launch) -> Option<ProcessId> {
+    let is_wrapper = |id: &ProcessId| host.tree.get(*id).is_some_and(|it| it.role().wraps());
+    match launch.links.last().filter(|link| link.was_wrapper) {
+        Some(link) => host.tree.ancestors(link.process.id).find(|id| !is_wrapper(id)),
+        None => launch.owner_id(),
+    }
 }
 
 /// A supervisor that has been asked to stop kills its scripts before it ends.

@@ -37,6 +37,9 @@ impl History {
                     self.pick_program(Program::is_main)
                 };
                 self.focus = self.spawn(creator, program);
+                if is_vouched_for && self.random.u8(..3) == 0 {
+                    self.end(creator, Some(KILLED));
+                }
             }
             Action::Relaunch => self.relaunch()?,
             Action::Spawn => self.pick(|_| true).map(|id| self.spawn_any(id))?,
@@ -65,7 +68,8 @@ impl History {
             }
             Action::Visit => self.pick(Program::is_main).map(|server| self.visit(INIT, server))?,
             Action::Use => self.pick(can_connect).map(|id| self.use_channels(id))?,
-            Action::Command if is_up && self.has_marks => self.command(),
+            // The daemon answers no command before its first sweep is back.
+            Action::Command if is_up && self.runner.core().is_ready() && self.has_marks => self.command(),
             Action::Reload if is_up && self.has_reloads => self.reload(),
             Action::Answer if is_up => self.runner.run_for(Duration::ZERO),
             Action::Inspect => {
@@ -118,6 +122,7 @@ impl History {
             && !process.has_forked
             && !process.was_covered
             && process.keep.is_none()
+            && program.line != DAEMONS_BROWSER.line
             && !self.program_of(creator).drives())
         .then_some(())?;
         self.end(first, Some(0));
@@ -217,7 +222,14 @@ impl History {
         if program.kind == Kind::Browser {
             line = line.replace('@', THROWAWAY_ARGUMENT).replace('#', &profile.to_string());
         }
-        let Runner { world, observer, .. } = &mut self.runner;
+        let Runner { world, observer, core, .. } = &mut self.runner;
+        // Launches are traced once the first sweep is back, when what this one ran before is gone.
+        if core.as_ref().is_some_and(|core| !core.is_ready()) {
+            let launched = observer.workloads.values_mut().filter(|it| it.launchers.contains(&id) && !it.is_in_ledger);
+            for workload in launched {
+                workload.launch_missed = true;
+            }
+        }
         world.exec(id, &line);
         observer.executed(world, id, program, is_missed);
         if profile != id {

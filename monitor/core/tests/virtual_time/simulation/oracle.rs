@@ -191,6 +191,17 @@ impl<'a> Judge<'a> {
         let is_closed = |it: &&Channel| it.is_pipe && !it.holders.iter().any(|id| world.is_running(*id));
         causes.extend(self.channels(root).find(is_closed).map(|it| Cause::new(PIPE, it.opened)));
         causes.extend(self.losses(root, &workload.launchers));
+        // A service is not judged for an end that came before its start.
+        let ran_at_start = |id: &ProcessId| world.tasks[id].end.is_none_or(|end| end.at > workload.started);
+        let at_start: Vec<_> = workload.launchers.iter().copied().filter(ran_at_start).collect();
+        causes.extend(self.losses(root, &at_start).into_iter().filter(|_| workload.is_service()));
+        let is_promoted = |id: &ProcessId| self.truth.processes[id].executed > Some(workload.started);
+        let was_found_late = workload.launch_missed || workload.program.is(Fact::Custom);
+        if let Some(owner) = workload.launchers.iter().position(is_promoted).filter(|_| was_found_late) {
+            let losses = self.losses(root, &workload.launchers[..=owner]).into_iter();
+            causes
+                .extend(losses.map(|it| it.exempt("exempt: a wrapper became the owner before the workload was known")));
+        }
         let missed = workload.former_launchers.iter().filter(|(_, by)| self.truth.processes[by].history_missed);
         for (launcher, _) in missed {
             let losses = self.losses(root, &[*launcher]).into_iter();
@@ -321,9 +332,22 @@ impl<'a> Judge<'a> {
         let (program, is_running) = (workload.program, world.is_running(root));
         forbid(is_running && self.truth.config.protects(program), "its main process is protected")?;
         forbid(program.is(Fact::Windowed) && (is_running || !program.is(Fact::Throwaway)), "it has a window")?;
-        let is_abandoned = workload.lost_a_killed_wrapper(world);
+        let is_promoted =
+            workload.launchers.iter().any(|it| self.truth.processes[it].executed > Some(workload.started));
+        let was_promoted_unlisted = is_promoted && program.is(Fact::Custom);
+        let owners_end = world.tasks[&workload.first_owner].end.map_or(world.now, |end| end.at);
+        let mut is_abandoned = workload.lost_a_killed_wrapper(world, owners_end);
+        // The ledger does not hold who was above a wrapper that has become the owner.
+        if !is_abandoned && is_promoted && self.truth.last_crash > workload.started {
+            is_abandoned = workload.lost_a_killed_wrapper(world, world.now);
+            self.exemptions.extend(is_abandoned.then_some("exempt: a former owner's end was forgotten in a crash"));
+        }
         if workload.is_service() && !is_abandoned {
-            self.unless(workload.launch_missed, "exempt: a service, launch missed", "it is a service")?;
+            self.unless(
+                workload.launch_missed || was_promoted_unlisted,
+                "exempt: a service, launch missed",
+                "it is a service",
+            )?;
         }
         if cause.rule == LEFTOVERS {
             return Ok(());
@@ -331,11 +355,9 @@ impl<'a> Judge<'a> {
         if is_running {
             self.rule_5(root, cause)?;
         }
-        let is_promoted =
-            workload.launchers.iter().any(|it| self.truth.processes[it].executed > Some(workload.started));
         if workload.is_on_purpose && (workload.is_through_nohup || !is_abandoned) {
             let is_inferable = workload.shows_gap && !program.is(Fact::Throwaway);
-            let is_exempt = (workload.launch_missed && !is_inferable) || (is_promoted && program.is(Fact::Custom));
+            let is_exempt = (workload.launch_missed && !is_inferable) || was_promoted_unlisted;
             self.unless(is_exempt, "exempt: a hand-off, launch missed", "it was left on purpose")?;
         }
         if cause.rule == DETACHED {

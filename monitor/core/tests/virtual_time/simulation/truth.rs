@@ -80,12 +80,11 @@ impl Workload {
         self.owners_program.kind == Kind::Supervisor
     }
 
-    /// One of those that were its wrappers was killed while its owner still ran.
-    pub fn lost_a_killed_wrapper(&self, world: &World) -> bool {
-        let owners_end = world.tasks[&self.first_owner].end.map_or(world.now, |end| end.at);
+    /// One of those that were its wrappers was killed by this time.
+    pub fn lost_a_killed_wrapper(&self, world: &World, by: Moment) -> bool {
         let wrappers = self.launchers.iter().chain(self.former_launchers.iter().map(|(id, _)| id));
         let mut ends = wrappers.filter(|id| **id != self.first_owner).filter_map(|id| world.tasks[id].end);
-        ends.any(|end| end.status == KILLED && end.at <= owners_end)
+        ends.any(|end| end.status == KILLED && end.at <= by)
     }
 }
 
