@@ -62,6 +62,24 @@ fn a_browser_that_ends_before_it_is_inspected_leaves_no_throwaway_profile_and_lo
 }
 
 #[test]
+fn a_profile_that_a_very_long_command_line_hides_is_given_up_on() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let mut owner = Puppet::start("script");
+        let [known, hidden] =
+            [80, 160].map(|words| owner.open(&(0..words).fold(Browser::new(), |it, _| it.arg(&"x".repeat(99)))));
+        owner.kill();
+        daemon.profile_removed(&known.profile);
+        let given_up = daemon.about("gave-up", hidden.pid);
+        assert_eq!(given_up["procwarden.because"], "profile-unknown");
+        assert!(given_up.text("process.command_line").len() < 300, "{given_up:?}");
+        daemon.let_removals_finish();
+        assert_eq!(daemon.subjects("gave-up"), [hidden.pid]);
+        assert!(is_whole(&hidden.profile));
+    });
+}
+
+#[test]
 fn every_profile_of_a_proxy_that_served_400_sessions_goes_and_another_owners_waits() {
     isolated(|| {
         let daemon = Daemon::start();

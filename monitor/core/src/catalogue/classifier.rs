@@ -127,6 +127,7 @@ impl Classifier {
                 || entry.headless_variables.iter().any(|name| get(name).is_some());
             traits.is_one_shot = program.has_argument(&entry.one_shot_args);
             traits.profile = path.map(Text::new);
+            traits.has_hidden_profile = program.args_cut;
             traits.temporary_profile =
                 path.and_then(|path| profile::temporary(&self.catalogue, path, &traits.temporary_folder));
             // The launchers that generate ambiguous names drive a browser over a port. Playwright uses a pipe, and makes

@@ -68,6 +68,8 @@ pub struct Traits {
     pub is_one_shot: bool,
     pub profile: Option<Text>,
     pub temporary_profile: Option<(TemporaryPath, Naming)>,
+    /// It is a browser whose arguments were cut short, so that its profile is not known.
+    pub has_hidden_profile: bool,
     /// None for a program that is no browser.
     pub closing: Option<Closing>,
     /// Where it makes its singleton directory.

@@ -68,6 +68,9 @@ impl Core {
             self.plan_removal(PendingRemoval::new(throwaway.clone(), main, ended.facts(), makers));
         } else if ended.main_ending().is_some() && ended.traits().removable_profile().is_some() {
             self.search_for_profile(ended);
+        } else if ended.main_ending().is_some() && ended.traits().has_hidden_profile {
+            let what = "had too long a command line for its profile to be known, so any that it had stays";
+            self.journal.log(ended.gave_up(self.host.now, Obstacle::ProfileUnknown, what));
         }
     }
 

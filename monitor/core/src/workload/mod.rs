@@ -190,7 +190,11 @@ impl Workload {
 
     /// The event of giving up on it or on its profile. `what` follows its label.
     pub(crate) fn gave_up(&self, now: Moment, because: Obstacle, what: impl fmt::Display) -> Event {
+        // Its other events have the whole command line, and one more copy for each could fill the log's queue.
+        let (executable, args) = (self.main.command.executable.clone(), vec![self.party.command_line.clone()]);
+        let subject = Subject { command: Arc::new(Command { executable, args, truncated: true }), ..self.main.clone() };
         self.event(now, Detail::GaveUp { because, count: 1 }, format!("{} {what}", self.label()))
+            .with_subject(Some(subject))
     }
 
     /// The event of its start, the first time that this is called.
