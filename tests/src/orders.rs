@@ -92,6 +92,11 @@ impl Launch {
         self
     }
 
+    /// A stand-in with arguments plays a browser. This makes it a lone puppet instead.
+    pub fn obeying(self) -> Launch {
+        self.arg("--stand-in-alone").arg("--stand-in-obey")
+    }
+
     pub fn env(mut self, name: &str, value: impl ToString) -> Launch {
         self.env.push((name.to_owned(), value.to_string()));
         self

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Browser, Group, Launch, Order, Puppet, Running, paths, process};
+use crate::{Browser, Group, Launch, Order, Puppet, Running, paths, process, wait_until};
 
 /// Starts the browser under an owner of its own, and kills that owner.
 pub fn orphan(browser: &Browser) -> Running {
@@ -28,6 +28,15 @@ pub fn remote_host() -> Puppet {
         nsenter --target "$1" --net sh -ec 'ip address add 192.0.2.2/24 dev far; ip link set far up'"#;
     process::run(&Launch::new(["sh", "-ec", wire, "sh"]).arg(remote.pid));
     remote
+}
+
+/// Starts the shell in a terminal of its own, and types the line at its prompt.
+pub fn type_at_prompt(shell: &[&str], line: &str) {
+    let socket = paths::scratch("tmux").join("socket").display().to_string();
+    let tmux = |words: &[&str]| process::run(&Launch::new(["tmux", "-S", &socket].iter().chain(words)));
+    tmux(&[&["new-session", "-d"], shell].concat());
+    wait_until("the prompt", || !tmux(&["capture-pane", "-p"]).trim().is_empty());
+    tmux(&["send-keys", line, "Enter"]);
 }
 
 /// A script, connected to its chromedriver, which is connected to its browser.

@@ -20,7 +20,7 @@ use crate::ledger::Ledger;
 use crate::observe::checker::{self, CheckMemory};
 use crate::observe::probes::Probes;
 use crate::observe::process::if_visible;
-use crate::observe::{inspector, roots, sweep};
+use crate::observe::{inspector, profile_search, sweep};
 use crate::slow::{Lane, Workers};
 
 /// Victims held by pidfds at one time.
@@ -181,7 +181,7 @@ impl Engine {
             }),
             Request::FindProfile(request) => self.ask(Lane::Remove(request.uid), false, move || Input::ProfileFound {
                 workload: request.workload,
-                outcome: roots::search(&request),
+                outcome: profile_search::search(&request),
             }),
             Request::Watch(id, watched) => self.source.watch(id, watched),
             Request::WatchPort(port, watched) => self.source.watch_port(port, watched),

@@ -14,6 +14,7 @@ mod measurement;
 mod mounts;
 pub mod probes;
 pub mod process;
+pub mod profile_search;
 mod record;
 pub mod roots;
 pub mod sock_diag;

@@ -10,12 +10,16 @@ const SERVED: [&str; 9] = ["fuse", "nfs", "cifs", "smb", "ceph", "9p", "virtiofs
 pub fn place_of(folder: &Path, mounts: &str) -> String {
     let mounts = mounts.lines().filter_map(|line| {
         let mut fields = line.split(' ').skip(1);
-        Some((PathBuf::from(fields.next()?.replace("\\040", " ")), fields.next()?))
+        Some((unescaped(fields.next()?), fields.next()?))
     });
     // Of two at one point the later is on top, and `max_by_key` gives the last.
     let nearest = mounts.filter(|(point, _)| folder.starts_with(point)).max_by_key(|(point, _)| point.iter().count());
     let served = nearest.filter(|(_, kind)| SERVED.iter().any(|served| kind.starts_with(served)));
     served.map_or_else(|| folder.components().collect(), |(point, _)| point).display().to_string()
+}
+
+fn unescaped(path: &str) -> PathBuf {
+    path.replace("\\040", " ").into()
 }
 
 /// A line of `mountinfo`: `ID PARENT DEVICE ROOT POINT …`, where the root is a path within the file system.
@@ -29,7 +33,7 @@ fn parse(mountinfo: &str) -> impl Iterator<Item = Mount<'_>> {
     mountinfo.lines().filter_map(|line| {
         let mut fields = line.split(' ').skip(2);
         let device = fields.next()?;
-        let mut path = || Some(PathBuf::from(fields.next()?.replace("\\040", " ")));
+        let mut path = || Some(unescaped(fields.next()?));
         Some(Mount { device, root: path()?, point: path()? })
     })
 }

@@ -39,8 +39,7 @@ pub struct Probes {
     /// The fdinfo of each lifecycle program.
     statistics: Vec<File>,
     drops_seen: u64,
-    /// `drops_seen` and the count of dropped connections, when the ports were last searched for those.
-    searched_as_of: (u64, u64),
+    connection_drops_seen: u64,
     misses_seen: u64,
     /// Dropping it detaches the programs.
     _programs: Ebpf,
@@ -96,7 +95,7 @@ impl Probes {
             diagnostics,
             statistics,
             drops_seen: 0,
-            searched_as_of: (0, 0),
+            connection_drops_seen: 0,
             misses_seen: 0,
             _programs: programs,
         })
@@ -123,10 +122,11 @@ impl Probes {
 
     /// Hands over every record up to the present, with each gap in its place.
     pub fn drain(&mut self, mut take: impl FnMut(Moment, Input)) {
+        let drops_before = self.drops_seen;
         self.drain_ring(&mut take);
-        if self.drops_seen > self.searched_as_of.0 {
+        if self.drops_seen > drops_before {
             let connections = self.drops.get(&drops::CONNECTIONS, 0).unwrap_or(u64::MAX);
-            if std::mem::replace(&mut self.searched_as_of, (self.drops_seen, connections)).1 != connections {
+            if std::mem::replace(&mut self.connection_drops_seen, connections) != connections {
                 self.report_lost_connections(take);
             }
         }

@@ -92,7 +92,7 @@ macro_rules! rows {
             }
 
             #[test]
-            #[ignore = "second tier"]
+            #[ignore = "slow: `cargo xtask test --all` and CI run it"]
             fn loses_nothing_that_it_would_have_kept_without_procwarden() {
                 isolated(|| crate::comparison::check_row(&$launch, &cells_of($name)));
             }
@@ -121,18 +121,18 @@ rows! {
     a_shell_script_with_firefox: "Shell script, Firefox" => launcher("shell.sh", "firefox"),
     undetected_chromedriver: "undetected-chromedriver" => launcher("undetected.py", "headless"),
     a_virtual_display: "Selenium, PyVirtualDisplay" => launcher("virtual_display.py", "window"),
-    #[ignore = "second tier"]
+    #[ignore = "slow: `cargo xtask test --all` and CI run it"]
     seleniumbase: "SeleniumBase, UC mode" => launcher("slow/with_seleniumbase.py", "xvfb"),
-    #[ignore = "second tier"]
+    #[ignore = "slow: `cargo xtask test --all` and CI run it"]
     nodriver: "nodriver" => launcher("slow/with_nodriver.py", "headless"),
-    #[ignore = "second tier"]
+    #[ignore = "slow: `cargo xtask test --all` and CI run it"]
     drissionpage: "DrissionPage, `auto_port`" => launcher("slow/with_drissionpage.py", "auto_port"),
-    #[ignore = "second tier"]
+    #[ignore = "slow: `cargo xtask test --all` and CI run it"]
     pyppeteer: "pyppeteer" => launcher("slow/with_pyppeteer.py", "headless"),
-    #[ignore = "second tier"]
+    #[ignore = "slow: `cargo xtask test --all` and CI run it"]
     testcafe: "TestCafe" => launcher("slow/testcafe.js", "headless"),
-    #[ignore = "second tier"]
+    #[ignore = "slow: `cargo xtask test --all` and CI run it"]
     karma: "Karma" => launcher("slow/karma.js", "headless"),
-    #[ignore = "second tier"]
+    #[ignore = "slow: `cargo xtask test --all` and CI run it"]
     playwright_mcp: "Playwright MCP, `--isolated`" => launcher("slow/playwright-mcp.js", "isolated"),
 }

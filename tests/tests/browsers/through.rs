@@ -4,7 +4,7 @@ use std::fs;
 
 use procwarden_tests::container::Container;
 use procwarden_tests::script::installed;
-use procwarden_tests::{Daemon, Launch, Order, Signal, chromium, isolated, paths, process, wait_until};
+use procwarden_tests::{Daemon, Launch, Order, Signal, chromium, isolated, paths, process, scene};
 
 use crate::launchers::table;
 
@@ -50,11 +50,7 @@ fn job(browser: &str) -> String {
 }
 
 fn terminal(browser: &str) -> Chain {
-    let socket = paths::scratch("tmux").join("socket").display().to_string();
-    let tmux = |words: &[&str]| process::run(&words.iter().fold(Launch::new(["tmux", "-S", &socket]), Launch::arg));
-    tmux(&["new-session", "-d", "bash", "--norc"]);
-    wait_until("the prompt", || !tmux(&["capture-pane", "-p"]).trim().is_empty());
-    tmux(&["send-keys", &format!("{} &", job(browser)), "Enter"]);
+    scene::type_at_prompt(&["bash", "--norc"], &format!("{} &", job(browser)));
     let wrapper = process::parent(chromium::main()).unwrap();
     Chain { owner: process::parent(wrapper).unwrap(), wrapper, _container: None }
 }

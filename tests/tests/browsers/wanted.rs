@@ -84,11 +84,9 @@ fn a_pm2_service_outlives_a_pm2_daemon_that_is_older_than_procwarden() {
 fn a_job_of_a_real_xonsh_outlives_its_terminal() {
     isolated(|| {
         let daemon = Daemon::start();
-        let tmux = |words: &[&str]| process::run(&words.iter().fold(Launch::new(["tmux"]), Launch::arg));
-        tmux(&["new-session", "-d", "/usr/bin/xonsh", "--no-rc", "--shell-type=readline"]);
-        wait_until("the prompt", || !tmux(&["capture-pane", "-p"]).trim().is_empty());
         let plan = Browser::new();
-        tmux(&["send-keys", &format!("{} &", plan.launch().argv.join(" ")), "Enter"]);
+        let line = format!("{} &", plan.launch().argv.join(" "));
+        scene::type_at_prompt(&["/usr/bin/xonsh", "--no-rc", "--shell-type=readline"], &line);
         let browser = plan.running();
         process::signal(process::parent(browser.pid).unwrap(), Signal::SIGKILL);
         daemon.expect_detached(&browser, 6);

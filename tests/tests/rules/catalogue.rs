@@ -117,7 +117,7 @@ fn the_forks_of_another_kind_of_workload_go_when_its_main_process_is_killed_unle
     isolated(|| {
         let daemon = Daemon::setup().config(ADDITIONS).start();
         let mut owner = Puppet::start("script");
-        let office = Puppet::launch("soffice.bin").arg("--headless").arg("--stand-in-alone").arg("--stand-in-obey");
+        let office = Puppet::launch("soffice.bin").arg("--headless").obeying();
         let [(killed, leftover), (mut exiting, daemonised), (crashing, mut server), (failing, mut local)] = [(); 4]
             .map(|()| {
                 let mut main = owner.spawn_puppet(office.clone());

@@ -104,7 +104,7 @@ fn a_display_goes_when_the_drivers_owner_or_the_wrapper_that_started_it_is_dead_
             let mut driver = selenium.spawn_puppet(Puppet::launch("chromedriver"));
             let driven = of_drivers_owner.open_browser(&mut driver);
             let mut owner = Puppet::start("script");
-            let script = Puppet::launch("sh").arg("job.sh").arg("--stand-in-alone").arg("--stand-in-obey");
+            let script = Puppet::launch("sh").arg("job.sh").obeying();
             let mut wrapper = owner.spawn_puppet(script);
             let of_wrapper = Display::start(&mut wrapper, |launch| launch);
             let wrapped = of_wrapper.open_browser(&mut wrapper);

@@ -8,7 +8,7 @@ use procwarden_tests::{Browser, Daemon, Group, Launch, Order, Puppet, Running, i
 use crate::sweep::{sweep, victims};
 
 fn script(name: &str) -> Launch {
-    Puppet::launch("sh").arg(name).arg("--stand-in-alone").arg("--stand-in-obey")
+    Puppet::launch("sh").arg(name).obeying()
 }
 
 /// A launcher's temporary profile would show by itself that there was no hand-off.

@@ -38,7 +38,7 @@ fn the_preset_kills_old_automation_and_nothing_that_resembles_it() {
 #[test]
 fn the_preset_spares_the_ancestors_of_the_sweep_and_of_a_harness() {
     isolated(|| {
-        let automation = || Puppet::launch("node").arg("--headless").arg("--stand-in-alone").arg("--stand-in-obey");
+        let automation = || Puppet::launch("node").arg("--headless").obeying();
         let [mut above_sweep, mut above_harness, other] = [(); 3].map(|()| Puppet::start_as(&automation()));
         let harness = above_harness.spawn_puppet(Puppet::launch("claude"));
         wait_until_two_seconds_old(other.pid);

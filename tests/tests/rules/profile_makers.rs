@@ -129,7 +129,7 @@ fn a_profile_waits_for_the_owner_of_a_driver_or_relay_and_for_a_wrapper_also_acr
         let mut daemon = Daemon::start();
         let mut selenium = Selenium::start();
         let mut python = Puppet::start("python3");
-        let relay = Puppet::launch("node").arg("run-driver").arg("--stand-in-alone").arg("--stand-in-obey");
+        let relay = Puppet::launch("node").arg("run-driver").obeying();
         let mut relay = python.spawn_puppet(relay);
         let relayed = relay.open(&Browser::new());
         let mut owner = Puppet::start("script");

@@ -113,7 +113,7 @@ fn nohup_and_timeout_are_known_as_ubuntu_and_red_hat_install_them() {
             fs::write(&script, format!("#!{single} --coreutils-prog-shebang={name}\n")).unwrap();
             fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
             let mut owner = Puppet::start("script");
-            let wrapper = Launch::new([script.display()]).arg("--stand-in-alone").arg("--stand-in-obey");
+            let wrapper = Launch::new([script.display()]).obeying();
             let browser = owner.spawn_puppet(wrapper).open(&Browser::new());
             owner.kill();
             daemon.barrier();
@@ -128,13 +128,12 @@ fn nohup_and_timeout_are_known_as_ubuntu_and_red_hat_install_them() {
 fn closing_a_terminal_hands_off_the_jobs_of_nu_pwsh_and_xonsh_but_not_those_of_their_scripts() {
     isolated(|| {
         let daemon = Daemon::start();
-        let obeying = |launch: Launch| launch.arg("--stand-in-alone").arg("--stand-in-obey");
         for (shell, rule) in [
             (Puppet::launch("nu"), 6),
-            (obeying(Puppet::launch("pwsh").arg("-NoLogo")), 6),
-            (obeying(Puppet::launch("python3").arg("/usr/bin/xonsh")), 6),
-            (obeying(Puppet::launch("nu").arg("job.nu")), 7),
-            (obeying(Puppet::launch("python3").arg("/usr/bin/xonsh").arg("job.xsh")), 7),
+            (Puppet::launch("pwsh").arg("-NoLogo").obeying(), 6),
+            (Puppet::launch("python3").arg("/usr/bin/xonsh").obeying(), 6),
+            (Puppet::launch("nu").arg("job.nu").obeying(), 7),
+            (Puppet::launch("python3").arg("/usr/bin/xonsh").arg("job.xsh").obeying(), 7),
         ] {
             let mut running = Puppet::start_as(&shell);
             let browser = running.open(&Browser::new());

@@ -6,7 +6,7 @@ use procwarden_tests::{Browser, Daemon, Launch, Order, Puppet, Running, Signal, 
 
 /// A stand-in with these arguments that takes orders.
 fn obeying(name: &str, arguments: &[&str]) -> Launch {
-    arguments.iter().fold(Puppet::launch(name), Launch::arg).arg("--stand-in-alone").arg("--stand-in-obey")
+    arguments.iter().fold(Puppet::launch(name), Launch::arg).obeying()
 }
 
 fn open_through_script(owner: &mut Puppet, before: &[&str]) -> (Puppet, Running) {

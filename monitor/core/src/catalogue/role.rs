@@ -56,7 +56,7 @@ pub fn is_relay(catalogue: &Catalogue, program: Program<'_>) -> bool {
 }
 
 /// Whether its executable, its title or the script that it runs has one of these names. Any program can choose its
-/// title, so this never makes a victim. runc, for one, runs from a copy of itself that has no name.
+/// title, so this decides its role and never that it is a workload. runc runs from a copy of itself that has no name.
 pub fn goes_by(catalogue: &Catalogue, program: Program<'_>, names: &Globs) -> bool {
     let is_named = |path| names.matches(path) || names.matches(base_name(path));
     is_named(program.applet().executable)

@@ -54,19 +54,18 @@ impl Core {
 
     /// Its last member has gone.
     pub(super) fn leave_profile(&mut self, ended: &Workload) {
+        let path = ended.traits().removable_profile();
         // A second browser on a profile in use hands its page to the first and exits at once.
         let keeps_the_same = |it: &Workload| {
-            it.keeps_its_profile()
-                && it.main().uid == ended.main().uid
-                && it.traits().removable_profile().is_some_and(|path| Some(path) == ended.traits().removable_profile())
+            it.keeps_its_profile() && it.main().uid == ended.main().uid && it.traits().removable_profile() == path
         };
-        if ended.keeps_its_profile() || self.host.workloads.iter().any(keeps_the_same) {
+        if ended.keeps_its_profile() || (path.is_some() && self.host.workloads.iter().any(keeps_the_same)) {
             return;
         }
         if let Some(throwaway) = ended.throwaway() {
             let (main, makers) = (ended.main().clone(), ended.launchers().to_vec());
             self.plan_removal(PendingRemoval::new(throwaway.clone(), main, ended.facts(), makers));
-        } else if ended.main_ending().is_some() && ended.traits().removable_profile().is_some() {
+        } else if ended.main_ending().is_some() && path.is_some() {
             self.search_for_profile(ended);
         } else if ended.main_ending().is_some() && ended.traits().has_hidden_profile {
             let what = "had too long a command line for its profile to be known, so any that it had stays";

@@ -47,6 +47,9 @@ impl Core {
         if !self.host.has_seen_since(trial.opened) {
             return self.sweep_by(self.host.now);
         }
+        if workload.traits().is_display && self.host.now < trial.opened + DISPLAY_WAIT {
+            return self.agenda.add(trial.opened + DISPLAY_WAIT, Timer::RetryTrial(id));
+        }
         self.progress.last_serial += 1;
         let mut query = clients::query(&self.host, workload, self.progress.last_serial);
         query.relatives.take_if(|_| trial.attempts > 0);
@@ -217,9 +220,6 @@ fn settle_clients(host: &Host, workload: &Workload, trial: &mut Trial, channels:
         }
     }
     if workload.traits().is_display {
-        if host.now < trial.opened + DISPLAY_WAIT {
-            return Some(trial.opened + DISPLAY_WAIT);
-        }
         channels.clients.extend(displays::unseen_users(host, workload));
         let has_ended = |id| host.tree.get(id).is_some() && host.end_of(id).is_some();
         channels.clients.retain(|client| !client.holder.is_some_and(has_ended));
