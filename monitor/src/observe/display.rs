@@ -29,12 +29,13 @@ pub fn virtual_display_of(browser: &ProcDir, query: &WindowQuery) -> io::Result<
     Ok(None)
 }
 
-/// The search for viewers reads every descriptor in scope, so only a verdict asks for it.
-pub fn window(display: Option<ProcessId>, query: &WindowQuery, looks_for_viewers: bool) -> Window {
+/// The search for viewers reads every descriptor in scope, so only a verdict asks for it. None if the display has a
+/// client that cannot be seen from here, and so could be anything.
+pub fn window(display: Option<ProcessId>, query: &WindowQuery, looks_for_viewers: bool) -> Option<Window> {
     match display {
-        None => Window::OnScreen,
-        Some(display) if looks_for_viewers => window_on(display, query).unwrap_or_default(),
-        Some(_) => Window::Hidden,
+        None => Some(Window::OnScreen),
+        Some(display) if looks_for_viewers => window_on(display, query).unwrap_or(Some(Window::OnScreen)),
+        Some(_) => Some(Window::Hidden),
     }
 }
 
@@ -53,13 +54,12 @@ fn unix_peers(process: &ProcDir, wanted: impl Fn(&UnixResponse) -> bool) -> io::
 
 /// Looks for a client of the display that has a TCP connection, or a client of its own on a Unix socket. That is how a
 /// VNC server with a viewer looks, under any name and whichever side made the call.
-fn window_on(display: ProcessId, query: &WindowQuery) -> io::Result<Window> {
+fn window_on(display: ProcessId, query: &WindowQuery) -> io::Result<Option<Window>> {
     // An accepted socket has the name of its listener. The server's own connections, such as to its log, have none.
     let client_ends = unix_peers(&ProcDir::of(display)?.0, |socket| socket.name().is_some())?;
     let holders = holders_of(&client_ends)?;
     if holders.len() < client_ends.len() {
-        // A client that cannot be seen from here could be anything.
-        return Ok(Window::OnScreen);
+        return Ok(None);
     }
     let clients: BTreeSet<_> = holders.into_values().flatten().collect();
     for client in clients.into_iter().filter(|id| *id != display && !query.not_viewers.contains(id)) {
@@ -68,10 +68,10 @@ fn window_on(display: ProcessId, query: &WindowQuery) -> io::Result<Window> {
         match Reading::take(&plan, Effort::Descriptors) {
             Ok(it) if it.inbound.is_empty() && it.outbound.is_empty() && it.unix_clients.is_empty() => {}
             Err(error) if is_gone(&error) => {}
-            _ => return Ok(Window::Shared(client.pid)),
+            _ => return Ok(Some(Window::Shared(client.pid))),
         }
     }
-    Ok(Window::Hidden)
+    Ok(Some(Window::Hidden))
 }
 
 /// The processes whose `DISPLAY` has this X server's number. It has that from its socket, since with `-displayfd` it

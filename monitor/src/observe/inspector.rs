@@ -47,10 +47,11 @@ fn read(request: &InspectionRequest) -> Inspection {
     let profile = process.filter(|_| keep_mark.is_ok()).map_or(Ok(None), |process| read_profile(process, request));
     let with_window = process.zip(request.window.as_ref());
     let display = with_window.and_then(|(process, query)| display::virtual_display_of(process, query).ok()?);
+    let window = with_window.map(|(_, query)| display::window(display, query, request.trial.is_some()));
     Inspection {
         workload: request.workload,
         serial: request.trial.as_ref().map(|query| query.serial),
-        window: with_window.map(|(_, query)| display::window(display, query, request.trial.is_some())),
+        window: window.map(Option::unwrap_or_default),
         display,
         process_group: main.as_ref().map(|(_, stat)| stat.pgrp as u32),
         placement: process.filter(|_| request.wants_placement).and_then(cgroup::placement),
@@ -58,7 +59,9 @@ fn read(request: &InspectionRequest) -> Inspection {
         channels: match (&keep_mark, &profile) {
             (Err(error), _) => Err(unreadable("its environment", error)),
             (_, Err(error)) if error.kind() == ErrorKind::TimedOut => Err(unreadable("its profile", error)),
-            _ => channels(request).map_err(|error| unreadable("its sockets", &error)),
+            _ => channels(request)
+                .map(|it| Channels { has_unheld_end: it.has_unheld_end || window == Some(None), ..it })
+                .map_err(|error| unreadable("its sockets", &error)),
         },
         profile: profile.unwrap_or_default(),
         keep_mark: keep_mark.ok(),
@@ -112,7 +115,7 @@ fn channels(request: &InspectionRequest) -> io::Result<Channels> {
     };
     let (mut reading, mut peers) = read()?;
     let is_downloading = request.trial.is_some() && downloads::in_progress(&reading.main, &request.plan)?;
-    let mut clients = Vec::new();
+    let (mut clients, mut has_unheld_end) = (Vec::new(), false);
     if let Some(query) = &request.trial
         && !only_the_dying_hold(&peers, query)?
     {
@@ -121,6 +124,8 @@ fn channels(request: &InspectionRequest) -> io::Result<Channels> {
             (reading, peers) = read()?;
         }
         clients = find_clients(&peers, query)?;
+        has_unheld_end =
+            clients.iter().any(|client| client.holder.is_none()) && peers.iter().all(|peer| peer.end.is_some());
         // An end that nobody was found to hold may have closed during the search.
         if clients.iter().any(|client| client.holder.is_none()) && read()?.1.len() != peers.len() {
             return Err(io::Error::other("its clients keep changing"));
@@ -137,6 +142,7 @@ fn channels(request: &InspectionRequest) -> io::Result<Channels> {
         ports: reading.ports(),
         sockets: reading.sockets(&request.plan),
         clients,
+        has_unheld_end,
         pipe_peer_gone,
         has_unix_listener: reading.has_unix_listener,
         is_downloading,

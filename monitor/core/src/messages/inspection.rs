@@ -168,6 +168,9 @@ pub struct Channels {
     pub sockets: KnownSockets,
     /// Filled only for a trial.
     pub clients: Vec<Client>,
+    /// A local socket that leads to it or to its display has no holder that can be seen. That is also how one looks for
+    /// a moment while its holder exits, since the descriptors go before the sockets are closed.
+    pub has_unheld_end: bool,
     pub pipe_peer_gone: bool,
     /// False too where its Unix sockets do not count.
     pub has_unix_listener: bool,

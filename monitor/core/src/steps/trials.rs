@@ -77,7 +77,7 @@ impl Core {
         let had_connection = workload.usage().had_connection_since(asked.at);
         let is_out_of_date = match &channels {
             _ if asked.relatives.is_some_and(|searched| clients::has_new_relatives(host, workload, &searched)) => true,
-            Err(_) => true,
+            Err(_) | Ok(Channels { has_unheld_end: true, .. }) => true,
             Ok(channels) if channels.clients.is_empty() && visits.is_empty() => had_connection,
             Ok(channels) => clients::may_all_be_leaving(host, workload, &trial, channels, &visits),
         };

@@ -41,6 +41,10 @@ impl World {
         let mut channels =
             Channels { ports: self.ports.get(&id).copied().into_iter().collect(), ..Channels::default() };
         if let Some(ClientQuery { members, dying, .. }) = &request.trial {
+            if self.with_unheld_end.contains(&id) {
+                channels.has_unheld_end = true;
+                channels.clients.push(Client { holder: None, channel: Text::default(), is_pipe: false });
+            }
             for channel in self.channels.iter().filter(|it| it.server == id) {
                 let is_pipe = channel.is_pipe;
                 if is_pipe && request.plan.control_fds.is_empty() {

@@ -447,3 +447,17 @@ fn a_browser_that_waits_to_save_is_spared_for_a_restarted_job_that_wants_its_pro
         assert_eq!(runner.world.is_running(old), survives);
     }
 }
+
+#[test]
+fn a_connection_with_no_holder_saves_a_browser_only_if_it_stays_open() {
+    for stays_open in [true, false] {
+        let mut runner = Runner::running(defaults());
+        let (owner, browser) = runner.script_with_browser();
+        runner.world.with_unheld_end.insert(browser);
+        runner.world.exit(owner, FAILED);
+        runner.work_until_inspected();
+        runner.world.with_unheld_end.retain(|_| stays_open);
+        runner.run_for(MINUTE);
+        assert_eq!(runner.world.is_running(browser), stays_open);
+    }
+}

@@ -76,6 +76,8 @@ pub struct World {
     pub activity: BTreeMap<ProcessId, Activity>,
     /// Inspections of these workloads time out.
     pub hung: BTreeSet<ProcessId>,
+    /// A connection to each of these workloads is open, and no process can be seen to hold it.
+    pub with_unheld_end: BTreeSet<ProcessId>,
     pub ring: Vec<(Moment, Input)>,
     /// Records are dropped while this is set.
     pub is_full: bool,
@@ -103,6 +105,7 @@ impl World {
             channels: Vec::new(),
             activity: BTreeMap::new(),
             hung: BTreeSet::new(),
+            with_unheld_end: BTreeSet::new(),
             ring: Vec::new(),
             is_full: false,
             pid_max: 4096,
