@@ -16,6 +16,7 @@ pub mod load;
 pub mod orders;
 pub mod paths;
 pub mod process;
+pub mod project;
 mod puppet;
 pub mod scene;
 pub mod script;
