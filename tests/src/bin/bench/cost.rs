@@ -136,6 +136,16 @@ pub fn probe_runs() {
     reported(&format!("Nanoseconds for each probe run (a turn of the loop takes {each:.0?})"), &figures.join(", "));
 }
 
+/// The daemon's share of a core over a minute, once it has settled.
+pub fn idle_percent(daemon: &Daemon) -> f64 {
+    // A new process gets a closer look in the first two searches for CLOSE_WAIT, which are two checks apart.
+    sleep(Duration::from_secs(41));
+    let (began, before) = (Instant::now(), usage::cpu_time(daemon.pid()));
+    // Six periodic checks.
+    sleep(Duration::from_mins(1));
+    100.0 * (usage::cpu_time(daemon.pid()) - before).div_duration_f64(began.elapsed())
+}
+
 pub fn idle() {
     const BROWSERS: usize = 10;
     let daemon = Daemon::start();
@@ -148,12 +158,7 @@ pub fn idle() {
         owner.connect(browser.port);
     }
     wait_until("every browser's page", || chromium::renderers().len() >= BROWSERS);
-    // A new process gets a closer look in the first two searches for CLOSE_WAIT, which are two checks apart.
-    sleep(Duration::from_secs(41));
-    let (began, before) = (Instant::now(), usage::cpu_time(daemon.pid()));
-    // Six periodic checks.
-    sleep(Duration::from_mins(1));
-    let percent = 100.0 * (usage::cpu_time(daemon.pid()) - before).div_duration_f64(began.elapsed());
+    let percent = idle_percent(&daemon);
     assert_eq!((chromium::mains().len(), daemon.all("workload-started").len()), (BROWSERS, BROWSERS));
     let figure = format!("{percent:.3}% of a core");
     judged("Idle CPU, with 10 idle Chromium browsers", &figure, "at most 0.1%", percent <= 0.1);

@@ -5,6 +5,7 @@
 mod cost;
 mod footprint;
 mod latency;
+mod leaks;
 mod soak;
 mod table;
 
@@ -15,10 +16,12 @@ const ROWS: &[(&str, fn())] = &[
     ("latency", latency::by_owner),
     ("chromium", latency::of_chromium),
     ("storm", latency::in_a_storm),
+    ("abandoned", leaks::abandoned),
     ("cpu", cost::cpu_for_each_process),
     ("slowdown", cost::slowdown),
     ("probes", cost::probe_runs),
     ("idle", cost::idle),
+    ("pipes", leaks::pipes),
     ("memory", footprint::memory),
     ("reaps", footprint::memory_after_reaps),
     ("lost", footprint::lost_events),
