@@ -12,6 +12,7 @@ mod observe;
 mod report;
 mod slow;
 mod sync;
+mod users;
 
 pub use cli::main;
 

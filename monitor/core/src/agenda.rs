@@ -13,6 +13,7 @@ pub enum Timer {
     Check,
     Sweep,
     Save,
+    Review,
     Inspect(ProcessId),
     InspectWhileStarting(ProcessId),
     RetryTrial(ProcessId),

@@ -1,5 +1,6 @@
 //! What the core knows of the host at one moment. Rules, detectors and commands read it, and only `steps` changes it.
 
+use crate::orphans::Orphans;
 use crate::policy::{Mode, Policy};
 use crate::prelude::*;
 use crate::tree::Tree;
@@ -11,6 +12,7 @@ pub struct Host {
     pub mode: Mode,
     pub tree: Tree,
     pub workloads: Workloads,
+    pub orphans: Orphans,
     pub(crate) marks: Marks,
 }
 

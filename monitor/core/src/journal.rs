@@ -4,7 +4,8 @@ use crate::prelude::*;
 
 const MAX_FINDINGS: usize = 16_384;
 
-/// The two findings that a verdict raises. The others are the detectors'.
+/// The findings that a verdict raises. The others are the detectors'.
+pub const ABANDONED: &str = "workload-abandoned";
 pub const IDLE: &str = "workload-idle";
 pub const SUSPECTED: &str = "workload-suspected";
 

@@ -3,6 +3,9 @@
 use crate::catalogue::{Catalogue, Classifier};
 use crate::prelude::*;
 
+/// On a busy host, from a fork until `procwarden exec` hears of the exec that follows.
+const NOHUP_WITHIN: Duration = Duration::from_millis(500);
+
 /// A reload replaces it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
@@ -12,10 +15,14 @@ pub struct Policy {
     pub zombie_after: Duration,
     pub close_wait_after: Duration,
     pub max_age: Option<Duration>,
+    /// The classes that are reaped, and not only flagged.
+    pub also_reap: BTreeSet<LeakClass>,
     /// The core gives no order and asks for no removal. Nothing else records this: a change cancels every reap.
     pub dry_run: bool,
     pub log_every_process: bool,
     pub classifier: Arc<Classifier>,
+    /// By uid, for messages.
+    pub user_names: Arc<BTreeMap<u32, Text>>,
 }
 
 impl Policy {
@@ -27,9 +34,11 @@ impl Policy {
             zombie_after: Duration::from_secs(30),
             close_wait_after: Duration::from_secs(30),
             max_age: None,
+            also_reap: BTreeSet::new(),
             dry_run: false,
             log_every_process: false,
             classifier: Arc::new(classifier),
+            user_names: Arc::default(),
         }
     }
 
@@ -47,11 +56,47 @@ pub struct Mode {
     pub one_off: bool,
     pub reap_suspected: bool,
     pub protected_pids: Vec<u32>,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Purpose {
+    /// `procwarden run` and `procwarden sweep`.
+    Watch,
+    /// `procwarden leaks`, and `procwarden reap` of what that lists. Nothing is reaped unless it is asked for.
+    List,
+    /// `procwarden exec`, once its command has ended. It sees only its own descendants.
+    CleanUp(Box<Step>),
+}
+
+/// What `procwarden exec` knows of its command.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Step {
+    /// What every process that is left inherits.
+    pub job: JobOrigin,
+    pub ran_a_harness: bool,
+    /// When anyone on the host started `nohup`. None if that could not be followed.
+    pub nohup_starts: Option<Vec<Moment>>,
+}
+
+impl Purpose {
+    /// Whether the process started so close to a `nohup` that it could be that one.
+    pub(crate) fn saw_nohup_start(&self, id: ProcessId) -> bool {
+        let is_close = |at: &Moment| at.since(id.started()).max(id.started().since(*at)) < NOHUP_WITHIN;
+        matches!(self, Purpose::CleanUp(step) if step.nohup_starts.as_ref().is_none_or(|it| it.iter().any(is_close)))
+    }
 }
 
 impl Mode {
     pub fn daemon(own: ProcessId, with_probes: bool) -> Mode {
-        Mode { own, with_probes, one_off: false, reap_suspected: false, protected_pids: Vec::new() }
+        Mode {
+            own,
+            with_probes,
+            one_off: false,
+            reap_suspected: false,
+            protected_pids: Vec::new(),
+            purpose: Purpose::Watch,
+        }
     }
 }
 

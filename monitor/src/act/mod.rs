@@ -1,5 +1,5 @@
 //! The only two things that procwarden does to a host: send signals, and remove throwaway profiles.
 
-mod in_use;
+pub mod in_use;
 pub mod profile;
 pub mod signal;

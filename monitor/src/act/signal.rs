@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use monitor_core::catalogue::base_name;
 use monitor_core::domain::{self, ProcessId};
 use monitor_core::messages::{HeldProcess, Order, SignalResult, Victim};
-use procfs::process::{StatM, Status};
+use procfs::process::Status;
 use rustix::process::{Signal, pidfd_send_signal};
 
 use crate::observe::process::ProcDir;
@@ -22,8 +22,7 @@ impl Verified {
     /// Fails with ESRCH or ENOENT if the process has ended, whoever has its pid now.
     pub fn open(victim: &Victim) -> io::Result<Verified> {
         let (pidfd, mut process) = ProcDir::with_pidfd(victim.id)?;
-        let pages: StatM = process.parse("statm")?;
-        let memory_bytes = pages.resident.saturating_sub(pages.shared) * procfs::page_size();
+        let memory_bytes = process.private_memory()?;
         let mut name = None;
         if victim.expected_name.is_some() {
             process = process.living_thread()?;

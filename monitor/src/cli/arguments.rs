@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use clap_complete::Shell;
 
-use crate::commands::{Query, Subject, check_config, doctor, report, top, tree};
+use crate::commands::{Query, Subject, check_config, doctor, exec, leaks, report, top, tree};
 use crate::config::Overrides;
 use crate::daemon::SweepOptions;
 
-/// Kills orphaned automated browsers the instant their owner dies
+/// Ends the browsers, servers, workers and jobs that agents, scrapers and CI leave behind
 ///
 /// procwarden follows every fork, exec and exit with eBPF. When the program that controls an automated browser dies,
-/// it kills what was left behind and says why. Where evidence is missing, it flags and does not kill.
+/// it kills what was left behind and says why. It finds abandoned servers, workers and jobs by their behaviour. Where evidence is missing, it flags and does not kill.
 #[derive(Debug, clap::Parser)]
 #[command(
     name = "procwarden",
@@ -19,6 +19,7 @@ use crate::daemon::SweepOptions;
     max_term_width = 100,
     after_help = "\
 Examples:
+  sudo procwarden leaks            See what has been left behind, with or without the daemon
   sudo procwarden doctor           Check that this host can run it
   sudo procwarden run --dry-run    Watch, and log what would be killed
   procwarden tree                  See each browser under its owner
@@ -55,6 +56,23 @@ Examples:
   sudo procwarden sweep --dry-run
   sudo procwarden sweep --reap-suspected --protect 4242")]
     Sweep(SweepOptions),
+    /// List every abandoned or orphaned tree, largest first, and stale profiles
+    ///
+    /// It changes nothing. Without a daemon it guesses from procfs, and leaves out services and daemons.
+    #[command(after_help = "\
+Examples:
+  sudo procwarden leaks
+  sudo procwarden leaks --user root --json")]
+    Leaks(leaks::Options),
+    /// Run a command, end what it leaves running, and exit with its status
+    ///
+    /// It needs no daemon and no root. What was handed off with nohup or setsid, a daemon, and a server that has a client
+    /// are left running. It prints one line on standard error for each tree.
+    #[command(after_help = "\
+Examples:
+  procwarden exec -- npm test
+  procwarden exec --dry-run -- claude")]
+    Exec(exec::Options),
     /// Show the daemon's health, counts and open findings
     #[command(after_help = "\
 Examples:
@@ -95,7 +113,7 @@ Examples:
         #[arg(long)]
         undo: bool,
     },
-    /// Kill this workload now, and remove its profile if that is throwaway
+    /// Kill this workload, or a tree that `leaks` lists, and remove its profile if that is throwaway
     #[command(after_help = "\
 Examples:
   procwarden reap 4242-1937705")]

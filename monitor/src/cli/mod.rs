@@ -4,40 +4,44 @@ mod arguments;
 mod diagnostics;
 mod manual;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use nix::sys::signal::SigSet;
 
 use crate::cli::arguments::{Arguments, Subcommand};
 use crate::cli::diagnostics::Diagnostics;
-use crate::commands::output::{self, BAD, ReaderLeft, paint};
-use crate::commands::{check_config, doctor, explain, order, report, status, top, tree};
+use crate::commands::output::{self, ReaderLeft};
+use crate::commands::{check_config, doctor, exec, explain, leaks, order, report, status, top, tree};
 use crate::daemon;
 
 /// Runs the `procwarden` command.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     match run(arguments) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) if error.is::<ReaderLeft>() => ExitCode::SUCCESS,
         Err(error) => {
-            let _ = writeln!(anstream::stderr(), "{} {}", paint(BAD, "error:"), output::error_text(&error));
+            output::print_error(&error);
             ExitCode::FAILURE
         }
     }
 }
 
-fn run(arguments: Arguments) -> Result<()> {
+fn run(arguments: Arguments) -> Result<ExitCode> {
+    // A thread that started before this would take the signals that are meant for the command.
+    let mask = matches!(arguments.subcommand, Subcommand::Exec(_)).then(exec::block_signals).transpose()?;
     let diagnostics = Diagnostics::start(arguments.verbose)?;
-    let outcome = dispatch(arguments.subcommand);
+    let outcome = dispatch(arguments.subcommand, mask);
     diagnostics.finish();
     outcome
 }
 
-fn dispatch(subcommand: Subcommand) -> Result<()> {
-    match subcommand {
+fn dispatch(subcommand: Subcommand, mask: Option<SigSet>) -> Result<ExitCode> {
+    let outcome = match subcommand {
+        Subcommand::Exec(options) => return Ok(exec::run(&options, mask.unwrap_or_else(SigSet::empty))),
+        Subcommand::Leaks(options) => leaks::run(&options),
         Subcommand::Run { config, overrides } => daemon::run(config, overrides),
         Subcommand::Sweep(options) => daemon::sweep(options),
         Subcommand::Status(query) => status::run(&query),
@@ -51,5 +55,6 @@ fn dispatch(subcommand: Subcommand) -> Result<()> {
         Subcommand::CheckConfig(options) => check_config::run(&options),
         Subcommand::Completions { shell } => output::print(&manual::completions(shell)),
         Subcommand::Man { directory } => manual::write_pages(&directory),
-    }
+    };
+    outcome.map(|()| ExitCode::SUCCESS)
 }

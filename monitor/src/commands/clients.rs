@@ -1,13 +1,14 @@
 //! Who holds a workload's control channel at this moment. The command finds out, with its own user's rights, because
 //! that reads every process's descriptors.
 
-use monitor_core::catalogue::base_name;
+use monitor_core::catalogue::{Catalogue, Classifier};
 use monitor_core::domain::{ProcessId, Text};
 use monitor_core::messages::{ChannelPlan, Client, ClientQuery, InspectionRequest};
 
 use crate::control::view::{ChannelHint, ClientView, PartyView, WorkloadView};
-use crate::observe::inspector;
 use crate::observe::process::ProcDir;
+use crate::observe::{inspector, sweep};
+use crate::users;
 
 /// None if the workload cannot be inspected from here.
 pub fn find(workload: &WorkloadView, hint: ChannelHint) -> Option<Vec<ClientView>> {
@@ -30,11 +31,15 @@ pub fn find(workload: &WorkloadView, hint: ChannelHint) -> Option<Vec<ClientView
 }
 
 fn party(id: ProcessId) -> Option<PartyView> {
-    let executable = ProcDir::of(id).and_then(|(process, _)| process.executable());
+    let classifier = Classifier { catalogue: Catalogue::built_in_plus(Catalogue::default()), ..Classifier::default() };
+    let sighting = sweep::sight(id.pid, &classifier).ok()??;
+    let invocation = sighting.invocation.filter(|it| sighting.id == id && !it.executable.is_empty())?;
     Some(PartyView {
         id,
         pid: id.pid,
-        name: Text::new(base_name(&executable.ok()?.0)),
+        name: Text::new(invocation.program().name()),
+        program: classifier.catalogue.known_as(invocation.program()),
+        user: users::name(sighting.uid),
         command_line: None,
         alive: true,
     })

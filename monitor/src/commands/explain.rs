@@ -1,13 +1,14 @@
 //! `procwarden explain`
 
 use anyhow::Result;
-use monitor_core::domain::{CUT_MARK, Text};
+use monitor_core::domain::{CUT_MARK, Rule, Text};
 
-use crate::commands::output::{BAD, FAINT, GOOD, HEADING, paint};
+use crate::commands::output::{BAD, FAINT, GOOD, HEADING, NOTABLE, paint};
 use crate::commands::{Subject, clients, memory, tree, wording};
 use crate::control::client::Client;
 use crate::control::protocol::{Request, Target};
 use crate::control::view::{Ancestor, ClientView, Explanation, Happening, Prospect, Role, WorkloadView};
+use crate::users;
 
 /// `--json` has more.
 const COMMAND_LINE_CHARS: usize = 56;
@@ -60,13 +61,16 @@ fn facts(workload: &WorkloadView) -> Vec<String> {
     let mut lines = vec![
         format!("{}: {state}", paint(HEADING, wording::workload(workload))),
         format!("  Id\t{}", workload.id),
-        format!("  User\t{}", workload.uid),
+        format!("  User\t{}", users::name(workload.uid)),
     ];
     let mut fact = |label: &str, value: Option<String>| lines.extend(value.map(|text| format!("  {label}\t{text}")));
+    fact("Class", workload.class.map(|class| class.name().to_owned()));
     fact("Age", workload.age_ms.map(wording::span));
     fact("Idle", workload.idle_ms.map(wording::span));
     fact("Processes", workload.state.is_some().then(|| workload.members.len().to_string()));
     fact("Memory", workload.memory_bytes.map(wording::size));
+    fact("Ports", Some(wording::list(&workload.ports, ", ")).filter(|it| !it.is_empty()));
+    fact("GPUs", Some(wording::list(&workload.gpus, ", ")).filter(|it| !it.is_empty()));
     let worth = if workload.profile_is_throwaway { "throwaway" } else { "worth keeping" };
     fact("Profile", workload.profile.as_ref().map(|profile| format!("{profile} ({worth})")));
     fact("Unit", workload.unit.as_ref().map(Text::to_string));
@@ -99,6 +103,10 @@ fn client(client: &ClientView) -> String {
 
 fn prospect(prospect: &Prospect) -> [String; 2] {
     let when = prospect.due_in_ms.map(|due| format!(", in {}", wording::span(due))).unwrap_or_default();
-    let outcome = if prospect.reaps { paint(BAD, "reaped") } else { paint(GOOD, "spared") };
+    let outcome = match prospect.verdict.name {
+        _ if prospect.reaps => paint(BAD, "reaped"),
+        Rule::Server | Rule::Worker | Rule::Job => paint(NOTABLE, "flagged"),
+        _ => paint(GOOD, "spared"),
+    };
     [format!("{}{when}:", prospect.condition), format!("  {outcome} under {}", wording::rule(&prospect.verdict))]
 }

@@ -3,7 +3,9 @@
 pub mod check_config;
 mod clients;
 pub mod doctor;
+pub mod exec;
 pub mod explain;
+pub mod leaks;
 mod memory;
 pub mod order;
 mod outline;

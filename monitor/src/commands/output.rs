@@ -66,7 +66,11 @@ pub fn aligned(lines: &[String]) -> String {
     String::from_utf8_lossy(&bytes).lines().flat_map(|line| [line.trim_end(), "\n"]).collect()
 }
 
+pub fn print_error(error: &anyhow::Error) {
+    let _ = writeln!(anstream::stderr(), "{} {}", paint(BAD, "error:"), error_text(error));
+}
+
 /// An error with its causes. It can quote a file or another process, so each line is made safe to show.
 pub fn error_text(error: &anyhow::Error) -> String {
-    super::wording::list(&format!("{error:#}").lines().map(Text::new).collect::<Vec<_>>(), "\n")
+    super::wording::list(format!("{error:#}").lines().map(Text::new), "\n")
 }

@@ -110,7 +110,7 @@ pub fn colour_of(workload: &WorkloadView) -> anstyle::Style {
     match workload.state {
         None => FAINT,
         Some(State::Reaping | State::Condemned) => BAD,
-        Some(State::Detached | State::Suspected) if !workload.kept => NOTABLE,
+        Some(State::Detached | State::Suspected | State::Abandoned) if !workload.kept => NOTABLE,
         Some(_) => GOOD,
     }
 }
@@ -148,7 +148,7 @@ fn describe_processes(processes: &[ProcessView]) -> Vec<String> {
             process.parent_pid,
             process.uid,
             wording::span(process.age_ms),
-            process.name,
+            wording::program(&process.program, &process.name),
             paint(FAINT, &process.command_line)
         ));
     }

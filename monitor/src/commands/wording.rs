@@ -35,12 +35,23 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{ending}")
 }
 
-pub fn list(texts: &[Text], separator: &str) -> String {
-    texts.iter().map(Text::as_str).collect::<Vec<_>>().join(separator)
+pub fn list(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+    items.into_iter().map(|it| it.to_string()).collect::<Vec<_>>().join(separator)
 }
 
 pub fn party(process: &PartyView) -> String {
-    format!("{} (pid {}{})", process.name, process.pid, if process.alive { "" } else { ", gone" })
+    let pid = format!("pid {}", process.pid);
+    let notes = [pid.as_str(), process.user.as_str(), if process.alive { "" } else { "gone" }];
+    format!(
+        "{} ({})",
+        program(&process.program, &process.name),
+        notes.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join(", ")
+    )
+}
+
+/// What people call it, where that is known.
+pub fn program<'a>(known_as: &'a Text, name: &'a Text) -> &'a Text {
+    if known_as.is_empty() { name } else { known_as }
 }
 
 pub fn workload(workload: &WorkloadView) -> String {
@@ -50,7 +61,7 @@ pub fn workload(workload: &WorkloadView) -> String {
 pub fn state(workload: &WorkloadView) -> &'static str {
     match &workload.state {
         None => "ended",
-        Some(State::Owned | State::Detached | State::Suspected) if workload.kept => "kept",
+        Some(State::Owned | State::Detached | State::Suspected | State::Abandoned) if workload.kept => "kept",
         Some(state) => state.name(),
     }
 }

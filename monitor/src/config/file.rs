@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use monitor_core::catalogue::{Catalogue, Globs};
-use monitor_core::domain::Text;
+use monitor_core::domain::{LeakClass, Text};
 use serde::{Deserialize, Deserializer};
 
 use crate::config::Preset;
@@ -48,6 +48,25 @@ pub struct PolicySection {
     #[serde(deserialize_with = "duration")]
     pub max_age: Option<Duration>,
     pub protect: Globs,
+    pub also_reap: Option<Vec<Classes>>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Classes {
+    Servers,
+    Workers,
+    Jobs,
+}
+
+impl From<Classes> for LeakClass {
+    fn from(classes: Classes) -> LeakClass {
+        match classes {
+            Classes::Servers => LeakClass::Server,
+            Classes::Workers => LeakClass::Worker,
+            Classes::Jobs => LeakClass::Job,
+        }
+    }
 }
 
 /// Zero is refused: to some it means "never", and it would mean "kill at once".

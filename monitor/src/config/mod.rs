@@ -4,16 +4,19 @@ mod file;
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use monitor_core::Policy;
 use monitor_core::catalogue::{Catalogue, Classifier};
+use monitor_core::domain::LeakClass;
 use nix::unistd::geteuid;
 use serde::Deserialize;
 
 use crate::config::file::ConfigFile;
 use crate::report::{self, Format, Level, LogSettings};
+use crate::users;
 
 pub const DEFAULT_PATH: &str = "/etc/procwarden/config.toml";
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/procwarden";
@@ -25,6 +28,8 @@ const PRESET_MAX_AGE: Duration = Duration::from_hours(1);
 pub enum Preset {
     /// For hosts with no desktop: kill browser automation once it is an hour old, owner or not
     HeadlessServer,
+    /// For hosts that run coding agents or CI: also reap abandoned servers, workers and jobs
+    AgentHost,
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -72,7 +77,8 @@ impl Config {
         // One that may exist but cannot be read is an error, since it may protect something.
         let path = path.or(Some(Path::new(DEFAULT_PATH)).filter(|it| it.try_exists().unwrap_or(true)));
         let file = path.map(ConfigFile::read).transpose()?.unwrap_or_default();
-        let headless_server = flags.preset.or(file.preset) == Some(Preset::HeadlessServer);
+        let preset = flags.preset.or(file.preset);
+        let headless_server = preset == Some(Preset::HeadlessServer);
         let log = LogSettings {
             path: flags.log.clone().or(file.log.path),
             events: flags.events.unwrap_or(file.log.events),
@@ -88,8 +94,13 @@ impl Config {
             zombie_after: written.zombie_after.unwrap_or(default.zombie_after),
             close_wait_after: written.close_wait_after.unwrap_or(default.close_wait_after),
             max_age: written.max_age.or(headless_server.then_some(PRESET_MAX_AGE)),
+            also_reap: match written.also_reap {
+                Some(classes) => classes.into_iter().map(LeakClass::from).collect(),
+                None => LeakClass::ALL.into_iter().filter(|_| preset == Some(Preset::AgentHost)).collect(),
+            },
             dry_run: flags.dry_run || file.dry_run,
             log_every_process: log.events == Level::All,
+            user_names: Arc::new(users::local_names()),
             ..default
         };
         let report = report::Settings { log, forward: file.forward, metrics: file.metrics };

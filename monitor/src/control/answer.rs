@@ -71,6 +71,7 @@ fn marks_only(mut saved: SavedWorkload) -> SavedWorkload {
     let links = saved.launch.links.iter_mut().map(|link| &mut link.process);
     for party in links.chain(&mut saved.launch.owner) {
         party.command_line = Text::default();
+        party.program = Text::default();
     }
     let verdict = saved.verdict.map(|verdict| Verdict { evidence: Vec::new(), ..verdict });
     SavedWorkload { verdict, death: None, throwaway: None, ..saved }
@@ -146,7 +147,7 @@ fn status(describer: &Describer<'_>, daemon: DaemonState) -> Status {
         })
     };
     let in_state = |state: State| {
-        let workloads = describer.host.workloads.iter();
+        let workloads = describer.all_workloads();
         (
             Text::new(state.name()),
             workloads.filter(|it| describer.host.state_of(it) == state && peer.may_access(it.main().uid)).count()

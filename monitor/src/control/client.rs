@@ -55,7 +55,13 @@ impl Client {
         Ok(whole.items)
     }
 
-    fn socket(&self) -> &Path {
+    /// False only if nothing listens there. Any other trouble shows at the first request.
+    pub fn is_there(&self) -> bool {
+        !UnixStream::connect(self.socket())
+            .is_err_and(|it| matches!(it.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused))
+    }
+
+    pub fn socket(&self) -> &Path {
         self.socket.as_deref().unwrap_or_else(|| self.default_socket.get_or_init(default_socket))
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use monitor_core::domain::{Death, Event, Evidence, Moment, Party, Placement, ProcessId, Text, Verdict};
+use monitor_core::domain::{Death, Event, Evidence, Moment, OrphanFacts, Party, Placement, ProcessId, Text, Verdict};
 use monitor_core::messages::{Activity, ChannelPlan};
 use monitor_core::rules::{self, Forecast};
 use monitor_core::{Core, Host, Process, Workload};
@@ -23,7 +23,7 @@ const MAX_GENERATIONS: usize = 32;
 pub struct Describer<'a> {
     pub core: &'a Core,
     pub host: &'a Host,
-    /// What the preset will take once it is old enough.
+    /// What the preset will take once it is old enough, and a server, a worker or a job that is asked about by name.
     upcoming: Vec<Workload>,
     pub history: &'a History,
     pub peer: Peer,
@@ -49,16 +49,28 @@ impl<'a> Describer<'a> {
     pub fn new(core: &'a Core, history: &'a History, peer: Peer, request: Request, now: Moment) -> Describer<'a> {
         let lists_workloads = !matches!(request, Request::Status | Request::Processes { .. } | Request::Marks { .. });
         let upcoming = if lists_workloads { rules::upcoming(core.host()) } else { Vec::new() };
-        Describer { core, host: core.host(), upcoming, history, peer, now }
+        let mut describer = Describer { core, host: core.host(), upcoming, history, peer, now };
+        if let Request::Explain { target } | Request::Keep { target, .. } | Request::Reap { target } = request
+            && describer.live_workload(target).is_none()
+            && let Some(id) = describer.live_process(target)
+        {
+            let judged = core.host().orphans.judged().find(|it| it.members().contains(&id)).cloned();
+            let unlisted = judged.or_else(|| rules::prospective(core.host(), id));
+            describer.upcoming.extend(unlisted.filter(|_| !matches!(request, Request::Reap { .. })));
+        }
+        describer
     }
 
     /// Whoever's they are.
     pub fn all_workloads(&self) -> impl Iterator<Item = &Workload> {
-        self.host.workloads.iter().chain(&self.upcoming)
+        self.host.workloads.iter().chain(self.host.orphans.listed()).chain(&self.upcoming)
     }
 
     pub fn listed(&self, id: ProcessId) -> Option<&Workload> {
-        self.host.workloads.get(id).or_else(|| self.upcoming.iter().find(|it| it.id() == id))
+        self.host
+            .workloads
+            .get(id)
+            .or_else(|| self.host.orphans.listed().chain(&self.upcoming).find(|it| it.id() == id))
     }
 
     fn may_see(&self, id: ProcessId) -> bool {
@@ -111,19 +123,22 @@ impl<'a> Describer<'a> {
             id: party.id,
             pid: party.pid,
             name: party.name.clone(),
+            program: if self.may_see(party.id) { party.known_as() } else { &party.name }.clone(),
+            user: party.user.clone(),
             command_line: self.may_see(party.id).then(|| party.command_line.clone()),
             alive: self.host.tree.is_running(party.id),
         }
     }
 
     pub fn process(&self, id: ProcessId, process: &Process) -> ProcessView {
-        let Party { name, command_line, .. } = self.host.tree.party(id);
+        let Party { name, program, command_line, .. } = self.host.tree.party(id);
         let is_listed = |id: &ProcessId| self.host.tree.get_live(*id).is_some() && self.may_see(*id);
         ProcessView {
             id,
             pid: id.pid,
             uid: process.context.uid,
             name,
+            program,
             command_line,
             age_ms: milliseconds(self.now.since(id.started())),
             creator: process.creator.filter(|_| !process.skips_generations),
@@ -142,11 +157,15 @@ impl<'a> Describer<'a> {
         let is_live = self.is_live(workload);
         let Placement { unit, container_id, pod_uid, .. } =
             workload.main().placement.clone().map(Arc::unwrap_or_clone).unwrap_or_default();
+        let OrphanFacts { class, ports, gpus } = workload.traits().orphan.clone().unwrap_or_default();
         WorkloadView {
             id: workload.id(),
             pid: workload.id().pid,
             name: Text::new(&workload.entry().name),
             kind: workload.entry().kind,
+            class,
+            ports: workload.ports().iter().map(|port| port.number).chain(ports).collect(),
+            gpus,
             uid: workload.main().uid,
             state: is_live.then_some(self.host.state_of(workload)),
             kept: workload.is_kept(),
@@ -168,6 +187,16 @@ impl<'a> Describer<'a> {
     }
 
     pub fn explain(&self, target: Target) -> Option<Explanation> {
+        let mut explanation = self.explain_past_and_future(target)?;
+        if let Some(id) = self.live_process(target).filter(|id| self.host.workload_of(*id).is_none()) {
+            let (death, spared_by) = rules::left_by(self.host, id);
+            explanation.left_by = death.map(|it| Text::new(it.to_string()));
+            explanation.spared_by = spared_by.map(|it| verdict(&it, None));
+        }
+        Some(explanation)
+    }
+
+    fn explain_past_and_future(&self, target: Target) -> Option<Explanation> {
         if let Some(workload) = self.live_workload(target) {
             return Some(self.explain_workload(workload));
         }
@@ -182,12 +211,7 @@ impl<'a> Describer<'a> {
 
     fn explain_workload(&self, workload: &Workload) -> Explanation {
         let id = workload.id();
-        let main = Party {
-            id,
-            pid: id.pid,
-            name: workload.main().command.name(),
-            command_line: workload.main().command.short(),
-        };
+        let main = if self.host.tree.get(id).is_some() { self.host.tree.party(id) } else { workload.main().party() };
         let mut roles: BTreeMap<ProcessId, Role> =
             workload.launch().link_ids().map(|link| (link, Role::Wrapper)).collect();
         roles.extend(workload.death().filter(|death| death.is_wrapper).map(|death| (death.process.id, Role::Wrapper)));
@@ -229,6 +253,7 @@ impl<'a> Describer<'a> {
                 .filter(|_| self.is_live(workload))
                 .map(foresee)
                 .collect(),
+            ..Explanation::default()
         }
     }
 

@@ -54,6 +54,7 @@ pub fn outcome(event: &Event) -> Option<&'static str> {
         Detail::WorkloadReaped { .. } => Some("reaped"),
         Detail::WorkloadDetached {} => Some("detached"),
         Detail::WorkloadSuspected {} => Some("suspected"),
+        Detail::WorkloadAbandoned { .. } => Some("abandoned"),
         Detail::WorkloadIdle { .. } => Some("idle"),
         _ => None,
     }

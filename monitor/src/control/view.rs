@@ -1,8 +1,8 @@
 //! What the daemon tells its clients. `--json` prints these, so their field names are kept for ever.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use monitor_core::domain::{ProcessId, Rule, Source, State, Text, WorkloadKind};
+use monitor_core::domain::{LeakClass, ProcessId, Rule, Source, State, Text, WorkloadKind};
 use serde::{Deserialize, Serialize};
 
 use crate::report::Health;
@@ -70,6 +70,11 @@ pub struct PartyView {
     pub id: ProcessId,
     pub pid: u32,
     pub name: Text,
+    /// What people call it. For another user's process it is only `name`.
+    #[serde(default)]
+    pub program: Text,
+    #[serde(default)]
+    pub user: Text,
     /// Absent for a client, and withheld when it is another user's.
     pub command_line: Option<Text>,
     pub alive: bool,
@@ -81,6 +86,15 @@ pub struct WorkloadView {
     pub pid: u32,
     pub name: Text,
     pub kind: WorkloadKind,
+    /// Of one that was found by its behaviour.
+    #[serde(default)]
+    pub class: Option<LeakClass>,
+    /// The TCP ports that it listens on, or has.
+    #[serde(default)]
+    pub ports: BTreeSet<u16>,
+    /// The device files, for one that was found by its behaviour.
+    #[serde(default)]
+    pub gpus: BTreeSet<Text>,
     pub uid: u32,
     /// Absent once it has ended, as are its age and idle time.
     pub state: Option<State>,
@@ -108,6 +122,8 @@ pub struct ProcessView {
     pub pid: u32,
     pub uid: u32,
     pub name: Text,
+    #[serde(default)]
+    pub program: Text,
     pub command_line: Text,
     pub age_ms: u64,
     /// Who forked it. For a process that is older than the daemon, its parent when first seen.
@@ -139,6 +155,12 @@ pub struct Explanation {
     /// Oldest first.
     pub history: Vec<Happening>,
     pub outlook: Vec<Prospect>,
+    /// For a process that no catalogue entry names: how its owner or a wrapper ended, if one has.
+    #[serde(default)]
+    pub left_by: Option<Text>,
+    /// For the same: why it would be no leak even so.
+    #[serde(default)]
+    pub spared_by: Option<VerdictView>,
 }
 
 /// Where to look for a workload's clients.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use monitor_core::domain::{Event, LedgerContents, Moment, Text};
 use monitor_core::messages::{InspectionRequest, Request, SignalResult, Unreadable, Victim};
-use monitor_core::{Core, Input, Outputs};
+use monitor_core::{Core, Input, Outputs, Purpose};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
@@ -20,7 +20,7 @@ use crate::ledger::Ledger;
 use crate::observe::checker::{self, CheckMemory};
 use crate::observe::probes::Probes;
 use crate::observe::process::if_visible;
-use crate::observe::{inspector, profile_search, sweep};
+use crate::observe::{examination, inspector, look, profile_search, sweep};
 use crate::slow::{Lane, Workers};
 
 /// Victims held by pidfds at one time.
@@ -102,7 +102,9 @@ impl Engine {
 
     pub fn turn(&mut self, answer: Option<Input>) {
         if let Some(answer) = answer {
-            if matches!(&answer, Input::Inspected(inspection) if inspection.serial.is_some()) {
+            if matches!(&answer, Input::Inspected(inspection) if inspection.serial.is_some())
+                || matches!(answer, Input::Examined(_))
+            {
                 self.count_missed_runs();
             }
             let victims = self.give(answer).victims;
@@ -174,7 +176,14 @@ impl Engine {
                 let memory = Arc::clone(&self.check_memory);
                 self.ask(Lane::Check, false, move || Input::Checked(Box::new(checker::check(&request, &memory))));
             }
-            Request::Sweep(classifier) => self.ask(Lane::Sweep, false, move || Input::Swept(sweep::take(&classifier))),
+            Request::Sweep(classifier) => {
+                let only_own = matches!(self.core().host().mode.purpose, Purpose::CleanUp(_));
+                self.ask(Lane::Sweep, false, move || Input::Swept(sweep::take(&classifier, only_own)));
+            }
+            Request::Look(requests) => self.ask(Lane::Look, false, move || Input::Looked(look::look(&requests))),
+            Request::Examine(request) => {
+                self.ask(Lane::Examine, false, move || Input::Examined(examination::examine(&request)))
+            }
             Request::Remove(request) => self.ask(Lane::Remove(request.throwaway.uid), false, move || Input::Removed {
                 workload: request.workload,
                 outcome: profile::remove(&request),

@@ -53,7 +53,7 @@ fn read_all(config: &Config, socket_was_named: bool) -> Result<Inheritance> {
     workloads.sort_by_key(|it| !it.is_kept());
     let mut seen = BTreeSet::new();
     workloads.retain(|it| seen.insert(it.main.id));
-    Ok(Inheritance { marks_unknown_until, contents: LedgerContents { workloads, removals: Vec::new() } })
+    Ok(Inheritance { marks_unknown_until, contents: LedgerContents { workloads, ..LedgerContents::default() } })
 }
 
 fn is_denied(error: &anyhow::Error) -> bool {

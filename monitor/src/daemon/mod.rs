@@ -2,9 +2,10 @@
 
 mod engine;
 mod heartbeat;
-mod marks;
+pub mod marks;
 mod one_off;
 mod source;
+mod sweep;
 mod tuning;
 
 use std::io;
@@ -19,7 +20,8 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::Receiver;
 
-pub use one_off::{SweepOptions, sweep};
+pub use one_off::OneOff;
+pub use sweep::{SweepOptions, sweep};
 
 use crate::clock;
 use crate::config::{Config, Overrides};

@@ -5,14 +5,14 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 use monitor_core::domain::Port;
-use monitor_core::messages::{ChannelPlan, KnownSockets, TcpSocket};
+use monitor_core::messages::{ChannelPlan, End, KnownSockets, TcpSocket};
 use netlink_packet_sock_diag::constants::{TCP_CLOSE_WAIT, TCP_ESTABLISHED, TCP_LISTEN};
 use netlink_packet_sock_diag::inet::StateFlags;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, Mode, OFlags, fstat, getxattr, open};
 use rustix::io::Errno;
 
-use crate::observe::descriptors::{Descriptors, End};
+use crate::observe::descriptors::Descriptors;
 use crate::observe::process::{ProcDir, if_visible, is_gone};
 use crate::observe::sock_diag::{SockDiag, TcpEntry};
 
@@ -182,26 +182,41 @@ impl Reading {
                 let peer = socket.peer().filter(|peer| *peer != 0).map(|peer| End::Socket(peer.into()));
                 Ok(socket.peer().map(|_| Pipe { peer, unread_bytes: socket.receive_queue_size().unwrap_or(0).into() }))
             }
-            Some(End::Pipe { inode, writes }) => {
-                // Opening anything but a pipe could have effects, and the descriptor can be swapped at any time.
-                let handle = self.main.open(&format!("fd/{number}"), OFlags::PATH)?;
-                let found = fstat(&handle)?;
-                if FileType::from_raw_mode(found.st_mode) != FileType::Fifo || found.st_ino != inode {
-                    return Err(Errno::STALE.into());
-                }
-                let access = if writes { OFlags::WRONLY } else { OFlags::RDONLY };
-                let same_end = open(
-                    format!("/proc/self/fd/{}", handle.as_raw_fd()),
-                    access | OFlags::NONBLOCK | OFlags::CLOEXEC,
-                    Mode::empty(),
-                )?;
-                let mut polled = [PollFd::new(&same_end, PollFlags::empty())];
-                let peer_gone = poll(&mut polled, Some(&Timespec::default()))? > 0;
-                let unread_bytes = if writes { 0 } else { rustix::io::ioctl_fionread(&same_end)? };
-                Ok(Some(Pipe { peer: (!peer_gone).then_some(End::Pipe { inode, writes: !writes }), unread_bytes }))
-            }
+            Some(End::Pipe { inode, writes }) => pipe_state(&self.main, number, inode, writes).map(Some),
         }
     }
+}
+
+/// Opens the same end again, which is the only way to ask whether the other is closed.
+pub fn pipe_state(process: &ProcDir, number: u32, inode: u64, writes: bool) -> io::Result<Pipe> {
+    // Opening anything but a pipe could have effects, and the descriptor can be swapped at any time.
+    let handle = process.open(&format!("fd/{number}"), OFlags::PATH)?;
+    let found = fstat(&handle)?;
+    if FileType::from_raw_mode(found.st_mode) != FileType::Fifo || found.st_ino != inode {
+        return Err(Errno::STALE.into());
+    }
+    let access = if writes { OFlags::WRONLY } else { OFlags::RDONLY };
+    let same_end = open(
+        format!("/proc/self/fd/{}", handle.as_raw_fd()),
+        access | OFlags::NONBLOCK | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?;
+    let mut polled = [PollFd::new(&same_end, PollFlags::empty())];
+    let peer_gone = poll(&mut polled, Some(&Timespec::default()))? > 0;
+    let unread_bytes = if writes { 0 } else { rustix::io::ioctl_fionread(&same_end)? };
+    Ok(Pipe { peer: (!peer_gone).then_some(End::Pipe { inode, writes: !writes }), unread_bytes })
+}
+
+/// Far cheaper than a whole reading, since the kernel keeps its listeners apart.
+pub fn listening_ports(process: &ProcDir) -> io::Result<Vec<Port>> {
+    let mut held = BTreeSet::new();
+    sort_sockets(process, &mut held, &mut Vec::new())?;
+    if held.is_empty() {
+        return Ok(Vec::new());
+    }
+    let diag = SockDiag::beside(process)?;
+    let listeners = diag.tcp_sockets(&StateFlags::LISTEN, 0, |it| held.contains(&it.socket.inode))?;
+    Ok(listeners.iter().map(|it| Port { namespace: diag.namespace, number: it.socket.local.port() }).collect())
 }
 
 /// Of a connection that the workload holds.
@@ -218,22 +233,26 @@ pub fn is_half_closed(entry: &TcpEntry) -> bool {
 }
 
 fn sort_sockets(server: &ProcDir, tcp: &mut BTreeSet<u64>, unix: &mut Vec<(u32, u64)>) -> io::Result<()> {
-    let directory = server.open("fd", OFlags::PATH)?;
     for (number, end) in Descriptors::of(server)?.ends()? {
         let End::Socket(inode) = end else { continue };
-        let mut protocol = [0; 32];
-        let path = format!("/proc/self/fd/{}/{number}", directory.as_raw_fd());
-        match getxattr(path, "system.sockprotoname", &mut protocol) {
-            // It has been closed, and the number given to a file.
-            Err(Errno::NODATA | Errno::OPNOTSUPP) => {}
-            other => drop(if_visible(other.map_err(io::Error::from))?),
-        }
+        let protocol = socket_protocol(server, number)?;
         // The TCP sockets that carry an MPTCP socket's data have its inode, so the TCP table shows them as its own.
-        if protocol.starts_with(b"TCP") || protocol.starts_with(b"MPTCP") {
+        if protocol.starts_with("TCP") || protocol.starts_with("MPTCP") {
             tcp.insert(inode);
-        } else if protocol.starts_with(b"UNIX") {
+        } else if protocol.starts_with("UNIX") {
             unix.push((number, inode));
         }
     }
     Ok(())
+}
+
+/// Such as `TCPv6` or `UNIX-STREAM`. Empty if the descriptor has been closed.
+pub fn socket_protocol(process: &ProcDir, number: u32) -> io::Result<String> {
+    let mut protocol = [0; 32];
+    let length = match getxattr(process.path_of(&format!("fd/{number}")), "system.sockprotoname", &mut protocol) {
+        // The number has been given to a file.
+        Err(Errno::NODATA | Errno::OPNOTSUPP) => None,
+        other => if_visible(other.map_err(io::Error::from))?,
+    };
+    Ok(String::from_utf8_lossy(&protocol[..length.unwrap_or(0)]).into_owned())
 }

@@ -5,11 +5,13 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use monitor_core::domain::{Port, ProcessId, Text, Throwaway};
-use monitor_core::messages::{CheckReport, CheckRequest, CloseWait, MeasurementRequest, SocketHolder, ZombieFamily};
+use monitor_core::messages::{
+    CheckReport, CheckRequest, CloseWait, End, MeasurementRequest, SocketHolder, ZombieFamily,
+};
 use netlink_packet_sock_diag::inet::StateFlags;
 use procfs::process::{LimitValue, Limits};
 
-use crate::observe::descriptors::{Descriptors, End};
+use crate::observe::descriptors::Descriptors;
 use crate::observe::inspector::holders_of;
 use crate::observe::process::{ProcDir, all_pids, if_visible};
 use crate::observe::roots::Roots;

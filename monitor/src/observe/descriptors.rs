@@ -3,20 +3,10 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
+use monitor_core::messages::End;
 use rustix::fs::{AtFlags, Mode, OFlags, readlinkat_raw, statat};
 
 use crate::observe::process::{ProcDir, if_visible, numbers_in};
-
-/// One end of a channel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum End {
-    Socket(u64),
-    /// Both ends have the same inode.
-    Pipe {
-        inode: u64,
-        writes: bool,
-    },
-}
 
 pub struct Descriptors {
     directory: OwnedFd,

@@ -1,19 +1,22 @@
 //! Which X server a browser's window is on, whether anyone could be looking at it, and who may yet connect to it.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::io;
 
 use monitor_core::catalogue::display_in;
 use monitor_core::domain::ProcessId;
-use monitor_core::messages::{ChannelPlan, Window, WindowQuery};
+use monitor_core::messages::{ChannelPlan, End, Window, WindowQuery};
 use netlink_packet_sock_diag::unix::UnixResponse;
 use netlink_packet_sock_diag::unix::nlas::UnixDiagName;
 
 use crate::observe::channels::{Effort, Reading};
-use crate::observe::descriptors::{End, ends_held_by};
+use crate::observe::descriptors::ends_held_by;
 use crate::observe::inspector::holders_of;
 use crate::observe::process::{ProcDir, all_pids, if_visible, is_gone};
 use crate::observe::sock_diag::SockDiag;
+
+const X11_SOCKETS: &str = "/.X11-unix/X";
 
 /// Goes by the browser's connection, since its `DISPLAY` may name a server in another namespace or go unused.
 pub fn virtual_display_of(browser: &ProcDir, query: &WindowQuery) -> io::Result<Option<ProcessId>> {
@@ -77,13 +80,7 @@ fn window_on(display: ProcessId, query: &WindowQuery) -> io::Result<Option<Windo
 /// The processes whose `DISPLAY` has this X server's number. It has that from its socket, since with `-displayfd` it
 /// chooses one itself.
 pub fn named_by(server: &Reading) -> io::Result<Vec<ProcessId>> {
-    let number_in = |socket: UnixResponse| {
-        let name = match socket.name()? {
-            UnixDiagName::Pathname(path) => path.as_encoded_bytes(),
-            UnixDiagName::Abstract(bytes) => bytes,
-        };
-        String::from_utf8_lossy(name).rsplit_once("/.X11-unix/X")?.1.parse::<u32>().ok()
-    };
+    let number_in = |socket: UnixResponse| name_of(&socket)?.rsplit_once(X11_SOCKETS)?.1.parse::<u32>().ok();
     let mut own = None;
     for end in ends_held_by(server.main.pid)? {
         if let (None, End::Socket(inode)) = (own, end) {
@@ -102,4 +99,16 @@ pub fn named_by(server: &Reading) -> io::Result<Vec<ProcessId>> {
         naming.extend(if_visible(read())?.flatten());
     }
     Ok(naming)
+}
+
+/// Whether an X server or a Wayland compositor has accepted this socket.
+pub fn is_of_a_display(socket: &UnixResponse) -> bool {
+    name_of(socket).is_some_and(|name| name.contains(X11_SOCKETS) || name.contains("/wayland-"))
+}
+
+fn name_of(socket: &UnixResponse) -> Option<Cow<'_, str>> {
+    Some(String::from_utf8_lossy(match socket.name()? {
+        UnixDiagName::Pathname(path) => path.as_encoded_bytes(),
+        UnixDiagName::Abstract(bytes) => bytes,
+    }))
 }

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use monitor_core::catalogue::has_keep_mark;
 use monitor_core::domain::{Moment, ProcessId, Text, Throwaway};
-use monitor_core::messages::{Channels, Client, ClientQuery, Inspection, InspectionRequest, Unreadable};
+use monitor_core::messages::{Channels, Client, ClientQuery, End, Inspection, InspectionRequest, Unreadable};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Dir, FileType, fstatfs};
 
 use crate::observe::channels::{Effort, Reading, is_half_closed};
-use crate::observe::descriptors::{End, ends_held_by};
+use crate::observe::descriptors::ends_held_by;
 use crate::observe::process::{ProcDir, all_pids, if_visible};
 use crate::observe::sock_diag::TcpEntry;
 use crate::observe::{cgroup, directory, display, downloads, measurement};
@@ -23,10 +23,10 @@ const MAX_CLIENTS: usize = 64;
 const MAX_PROFILE_ENTRIES: usize = 256;
 
 /// The client's side of a channel that is open.
-struct Peer {
+pub struct Peer {
     /// None if it is on another host, or in another network namespace.
-    end: Option<End>,
-    channel: String,
+    pub end: Option<End>,
+    pub channel: String,
     is_pipe: bool,
 }
 
@@ -150,7 +150,7 @@ fn channels(request: &InspectionRequest) -> io::Result<Channels> {
     })
 }
 
-fn peers(reading: &Reading) -> io::Result<Vec<Peer>> {
+pub fn peers(reading: &Reading) -> io::Result<Vec<Peer>> {
     let mut peers = Vec::new();
     for connection in &reading.inbound {
         let end = match reading.diag.tcp_socket(connection.socket.remote, connection.socket.local)? {

@@ -6,15 +6,13 @@ use std::time::{Duration, SystemTime};
 use monitor_core::domain::Moment;
 use monitor_core::messages::{Activity, Connection, Measurement, MeasurementRequest, PipeActivity};
 use netlink_packet_sock_diag::inet::StateFlags;
-use nix::time::{ClockId, clock_getcpuclockid};
-use nix::unistd::Pid;
 use procfs::process::Io;
 use rustix::fs::{AtFlags, Dir, DirEntry, statat};
 
 use crate::clock;
 use crate::observe::channels::{Effort, MAX_CONNECTIONS, Reading, is_open};
 use crate::observe::downloads;
-use crate::observe::process::{ProcDir, is_gone};
+use crate::observe::process::{ProcDir, cpu_time, is_gone};
 use crate::observe::sock_diag::TcpEntry;
 
 const MAX_SOCKET_FILES: usize = 4096;
@@ -22,14 +20,11 @@ const MAX_SOCKET_FILES: usize = 4096;
 /// `pipe_threads` is remembered from one check to the next, since finding them means reading every thread's name.
 pub fn read(request: &MeasurementRequest, without_probes: bool, pipe_threads: &mut Vec<u32>) -> Measurement {
     let main = ProcDir::of(request.workload).ok();
-    let cpu_of = |pid: &u32| -> Option<Duration> {
-        Some(clock_getcpuclockid(Pid::from_raw(*pid as i32)).and_then(ClockId::now).ok()?.into())
-    };
     Measurement {
         workload: request.workload,
         stopped: main.as_ref().is_some_and(|(_, stat)| matches!(stat.state, 'T' | 't')),
         executable_replaced: main.is_some_and(|(process, _)| matches!(process.executable(), Ok((_, true)))),
-        cpu: request.members.iter().filter_map(cpu_of).sum(),
+        cpu: request.members.iter().filter_map(|pid| cpu_time(*pid).ok()).sum(),
         activity: activity(request, without_probes, pipe_threads).ok(),
     }
 }

@@ -3,14 +3,17 @@
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use monitor_core::domain::ProcessId;
+use nix::time::{ClockId, clock_getcpuclockid};
 use procfs::FromRead;
-use procfs::process::Stat;
+use procfs::process::{Stat, StatM};
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, ResolveFlags, open, openat, openat2, readlinkat, statat};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -61,6 +64,13 @@ pub fn own_id() -> anyhow::Result<ProcessId> {
     ProcDir::of_pid(pid).and_then(|own| own.id()).context("cannot read /proc/self/stat")
 }
 
+/// Of all its threads, to the nanosecond.
+pub fn cpu_time(pid: u32) -> io::Result<Duration> {
+    // The clock of a process that has just ended is invalid.
+    let time = clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32)).and_then(ClockId::now);
+    Ok(time.map_err(|_| Errno::SRCH)?.into())
+}
+
 pub struct ProcDir {
     pub pid: u32,
     directory: OwnedFd,
@@ -90,6 +100,11 @@ impl ProcDir {
 
     pub fn open(&self, name: &str, flags: OFlags) -> io::Result<OwnedFd> {
         Ok(openat(&self.directory, name, flags | OFlags::CLOEXEC, Mode::empty())?)
+    }
+
+    /// For a call that takes no directory. It leads to this process for as long as `self` is open.
+    pub fn path_of(&self, name: &str) -> String {
+        format!("/proc/self/fd/{}/{name}", self.directory.as_raw_fd())
     }
 
     /// Opens a directory as the process would find it, from its own root or working directory.
@@ -161,6 +176,18 @@ impl ProcDir {
     /// Its memory may be paged from a dead mount.
     pub fn read_memory(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {
         with_deadline(self.user()?.0, Resource::Memory(self.pid), || self.read(name, limit))
+    }
+
+    pub fn read_at(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let read = || File::from(self.open("mem", OFlags::RDONLY)?).read_exact_at(&mut bytes, address);
+        with_deadline(self.user()?.0, Resource::Memory(self.pid), read).map(|()| bytes)
+    }
+
+    /// Resident and not backed by a file.
+    pub fn private_memory(&self) -> io::Result<u64> {
+        let pages: StatM = self.parse("statm")?;
+        Ok(pages.resident.saturating_sub(pages.shared) * procfs::page_size())
     }
 
     /// Calls `read`, which opens something in a folder of this process's, and that may be on a dead mount.

@@ -10,15 +10,19 @@ use monitor_core::messages::{Invocation, Sighting, Snapshot};
 use procfs::process::{Stat, StatFlags};
 
 use crate::clock;
+use crate::observe::family::Family;
 use crate::observe::process::{ProcDir, all_pids, if_visible, is_gone};
+use crate::observe::traces::has_signal;
 use crate::slow::{Resource, with_deadline};
 
-/// Fails rather than leave a process out, since one that is missing counts as dead.
-pub fn take(classifier: &Classifier) -> Option<Snapshot> {
+/// Fails rather than leave a process out, since one that is missing counts as dead. With `only_own`, it reads this
+/// process and its descendants.
+pub fn take(classifier: &Classifier, only_own: bool) -> Option<Snapshot> {
     let began = clock::now();
     let sight = |pid| if_visible(sight(pid, classifier)).map(Option::flatten).transpose();
     let processes = with_deadline(0, Resource::Sweep, || {
-        let mut processes = all_pids()?.into_iter().filter_map(sight).collect::<io::Result<Vec<_>>>()?;
+        let pids = if only_own { Family::default().read()?.into_keys().collect() } else { all_pids()? };
+        let mut processes = pids.into_iter().filter_map(sight).collect::<io::Result<Vec<_>>>()?;
         let parents: BTreeSet<_> = processes.iter().map(|it| it.parent_pid).collect();
         for parent in processes.iter_mut().filter(|it| parents.contains(&it.id.pid)) {
             let is_init = if_visible(ProcDir::of_pid(parent.id.pid).and_then(|it| it.is_namespace_init()))?;
@@ -35,7 +39,7 @@ pub fn is_zombie(stat: &Stat) -> bool {
     matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1
 }
 
-fn sight(pid: u32, classifier: &Classifier) -> io::Result<Option<Sighting>> {
+pub fn sight(pid: u32, classifier: &Classifier) -> io::Result<Option<Sighting>> {
     let process = ProcDir::of_pid(pid)?;
     let stat = process.stat()?;
     if is_zombie(&stat) {
@@ -49,7 +53,7 @@ fn sight(pid: u32, classifier: &Classifier) -> io::Result<Option<Sighting>> {
         invocation: None,
         exiting: false,
         unresponsive: false,
-        ignores_hangup: stat.sigignore & (1 << (libc::SIGHUP - 1)) != 0,
+        ignores_hangup: has_signal(stat.sigignore, libc::SIGHUP),
         is_namespace_init: false,
     };
     if stat.flags & StatFlags::PF_KTHREAD.bits() == 0 {

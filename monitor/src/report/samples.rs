@@ -41,11 +41,24 @@ fn browser() -> Subject {
 }
 
 fn party(subject: &Subject) -> Party {
-    Party { id: subject.id, pid: subject.id.pid, name: subject.command.name(), command_line: subject.command.short() }
+    Party { program: Text::new("node scrape.js"), user: Text::new("alice"), ..subject.party() }
 }
 
 fn about(subject: Subject, detail: Detail, message: &str) -> Event {
     Event { subject: Some(subject), ..bare(detail, message) }
+}
+
+fn abandoned_job() -> Event {
+    let (name, harness) = (Text::new("vite"), Text::new("claude"));
+    let owner = Party { program: harness.clone(), ..party(&subject(OWNER, OWNER, "/usr/bin/claude")) };
+    let death = Death { process: owner.clone(), is_wrapper: false, ending: Ending::Exited { code: 0 } };
+    let (kind, class) = (WorkloadKind::Other, Some(LeakClass::Job));
+    let facts = WorkloadFacts { id: BROWSER, name, kind, class, owner: Some(owner), death: Some(death), profile: None };
+    let (ports, gpus) = ([5173].into(), [Text::new("/dev/nvidia0")].into());
+    let detail = Detail::WorkloadAbandoned { processes: 3, memory_bytes: 88_080_384, ports, gpus };
+    let event =
+        about(subject(BROWSER, OWNER, "/usr/bin/node node_modules/.bin/vite"), detail, "vite (pid 4112) is abandoned");
+    judged(Event { workload: Some(facts), ..event }, Rule::Job, Evidence::StartedByHarness { name: harness })
 }
 
 fn on_workload(detail: Detail, message: &str) -> Event {
@@ -53,6 +66,7 @@ fn on_workload(detail: Detail, message: &str) -> Event {
         id: BROWSER,
         name: Text::new("chromium"),
         kind: WorkloadKind::Browser,
+        class: None,
         owner: Some(party(&owner())),
         death: None,
         profile: Some(Text::new(PROFILE)),
@@ -122,6 +136,7 @@ pub fn all() -> Vec<Event> {
             Rule::Suspected,
             Evidence::AdoptedBy { name: Text::new("systemd") },
         ),
+        abandoned_job(),
         judged(
             on_workload(
                 Detail::WorkloadIdle { idle_ms: 3_600_000, executable_replaced: false },

@@ -32,6 +32,8 @@ pub enum Lane {
     Inspect(u32),
     Sweep,
     Check,
+    Look,
+    Examine,
     Remove(u32),
     /// Only the newest of those that wait is done. It has no deadline, since a later write must not overtake it.
     Ledger,

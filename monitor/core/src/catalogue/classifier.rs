@@ -157,7 +157,7 @@ pub fn display_number(name: &str) -> Option<u32> {
     name.rsplit_once(':')?.1.split('.').next()?.parse().ok()
 }
 
-fn variable<'a>(environment: &'a [u8], name: &str) -> Option<&'a str> {
+pub fn variable<'a>(environment: &'a [u8], name: &str) -> Option<&'a str> {
     let mut pairs = environment.split(|byte| *byte == 0);
     pairs.find_map(|pair| str::from_utf8(pair.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?).ok())
 }

@@ -82,6 +82,8 @@ pub struct Traits {
     pub has_whole_environment: bool,
     /// It is a virtual display, whose clients include every process that names it in `DISPLAY`.
     pub is_display: bool,
+    /// Set if it was found by its behaviour.
+    pub orphan: Option<OrphanFacts>,
     /// It matches `protect`, which covers its profile after it has ended.
     pub is_protected: bool,
     /// It holds a login that it writes to disk only when its user closes it.

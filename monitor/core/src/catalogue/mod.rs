@@ -4,16 +4,17 @@ mod classifier;
 mod entry;
 mod globs;
 mod image;
+mod known_as;
 mod preset;
 mod profile;
 mod program;
 mod role;
 
-pub use self::classifier::{Classifier, display_in, display_number, has_keep_mark};
+pub use self::classifier::{Classifier, display_in, display_number, has_keep_mark, variable};
 pub use self::entry::{Closing, Daemon, Entry};
 pub use self::globs::Globs;
 pub use self::image::{Image, Traits};
-pub use self::profile::{GeneratedName, Naming};
+pub use self::profile::{GeneratedName, Naming, TEMPORARY_FOLDERS};
 pub use self::program::{Program, base_name};
 pub use self::role::Role;
 use crate::prelude::*;
@@ -45,6 +46,7 @@ pub struct Catalogue {
     pub runtimes: Globs,
     pub relay_args: Globs,
     pub harnesses: Globs,
+    pub cleaner_args: Globs,
     pub virtual_displays: Globs,
     #[serde(deserialize_with = "globs::specific")]
     pub crash_handlers: Globs,
@@ -75,7 +77,7 @@ impl Catalogue {
         }
         append! {
             profiles profiles_in_any_folder shared_profiles generated_profiles bare_profiles singleton_prefixes shells
-            other_shells wrappers detachers inits placeholders supervisors runtimes relay_args harnesses
+            other_shells wrappers detachers inits placeholders supervisors runtimes relay_args harnesses cleaner_args
             virtual_displays crash_handlers crash_handler_fd_args automation_args automation_libraries
             automation_folders package_runners editors
         }
@@ -88,6 +90,21 @@ impl Catalogue {
 
     pub fn is_browser(&self, executable: &[u8]) -> bool {
         self.entries_for(executable).any(|entry| entry.kind == WorkloadKind::Browser)
+    }
+
+    /// A coding agent, or `procwarden exec`. What a dry run of that one leaves has to stay.
+    pub fn is_harness(&self, program: Program<'_>) -> bool {
+        let own_words = || program.arguments().take_while(|word| *word != b"--");
+        let is_exec = || {
+            own_words().find(|word| !word.starts_with(b"-")) == Some(b"exec")
+                && !own_words().any(|word| word == b"--dry-run")
+        };
+        role::goes_by(self, program, &self.harnesses) || (program.name() == b"procwarden" && is_exec())
+    }
+
+    /// It cleans up after a pool once the last worker has gone, and then exits.
+    pub fn is_cleaner(&self, program: Program<'_>) -> bool {
+        self.runtimes.matches(program.name()) && program.has_argument(&self.cleaner_args)
     }
 
     /// The descriptor on which a crash handler hears from the program that it serves.

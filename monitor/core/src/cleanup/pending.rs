@@ -52,7 +52,18 @@ impl PendingRemoval {
         let SavedRemoval { main, name, owner, throwaway, .. } = Arc::unwrap_or_clone(self.saved);
         let (subject, facts) = self.details.map(|it| *it).unwrap_or_else(|| {
             let subject = Subject { placement: self.placement, ..Subject::remembered(&main, throwaway.uid) };
-            (subject, WorkloadFacts { id: main.id, name, kind: WorkloadKind::Browser, owner, death: None, profile })
+            (
+                subject,
+                WorkloadFacts {
+                    id: main.id,
+                    name,
+                    kind: WorkloadKind::Browser,
+                    class: None,
+                    owner,
+                    death: None,
+                    profile,
+                },
+            )
         });
         Event { subject: Some(subject), workload: Some(facts), ..Event::new(now, detail, message) }
     }

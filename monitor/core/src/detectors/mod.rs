@@ -8,7 +8,7 @@ mod zombies;
 
 pub(crate) use self::crashes::is_crash;
 use crate::host::Host;
-use crate::journal::{IDLE, Journal, SUSPECTED};
+use crate::journal::{ABANDONED, IDLE, Journal, SUSPECTED};
 use crate::messages::{Activity, CheckReport, CheckRequest, Measurement};
 use crate::prelude::*;
 use crate::workload::Workload;
@@ -25,7 +25,12 @@ pub(crate) fn all() -> Vec<Box<dyn Detector>> {
 
 /// The `event.action` of everything that can be flagged.
 pub fn finding_actions() -> Vec<&'static str> {
-    [&[SUSPECTED, IDLE][..]].into_iter().chain(all().iter().map(|it| it.actions())).flatten().copied().collect()
+    [&[SUSPECTED, IDLE, ABANDONED][..]]
+        .into_iter()
+        .chain(all().iter().map(|it| it.actions()))
+        .flatten()
+        .copied()
+        .collect()
 }
 
 pub(crate) trait Detector {

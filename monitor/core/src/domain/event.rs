@@ -92,6 +92,7 @@ pub struct WorkloadFacts {
     /// The catalogue's name for it, such as `chromium`.
     pub name: Text,
     pub kind: WorkloadKind,
+    pub class: Option<LeakClass>,
     pub owner: Option<Party>,
     /// The end of the owner or wrapper that led to this event.
     pub death: Option<Death>,
@@ -195,6 +196,13 @@ pub enum Detail {
     },
     WorkloadDetached {},
     WorkloadSuspected {},
+    /// `gpus` are the device files that it has open.
+    WorkloadAbandoned {
+        processes: usize,
+        memory_bytes: u64,
+        ports: BTreeSet<u16>,
+        gpus: BTreeSet<Text>,
+    },
     WorkloadIdle {
         idle_ms: u64,
         executable_replaced: bool,

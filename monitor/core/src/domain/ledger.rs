@@ -8,6 +8,9 @@ pub struct LedgerContents {
     pub workloads: Vec<SavedWorkload>,
     #[serde(rename = "litter")]
     pub removals: Vec<Arc<SavedRemoval>>,
+    /// Of the servers, workers and jobs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub origins: Vec<Arc<Origin>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,10 +65,13 @@ pub enum State {
     Reaping,
     /// A dry run's verdict was to reap it.
     Condemned,
+    /// A server, a worker or a job that is only flagged.
+    Abandoned,
 }
 
 impl State {
-    pub const ALL: [State; 5] = [State::Owned, State::Detached, State::Suspected, State::Reaping, State::Condemned];
+    pub const ALL: [State; 6] =
+        [State::Owned, State::Detached, State::Suspected, State::Reaping, State::Condemned, State::Abandoned];
 
     pub fn name(self) -> &'static str {
         self.into()

@@ -22,6 +22,9 @@ pub enum Rule {
     Suspected = 13,
     Leftovers = 14,
     Operator = 15,
+    Server = 16,
+    Worker = 17,
+    Job = 18,
 }
 
 impl Rule {
@@ -57,18 +60,28 @@ pub struct Party {
     pub name: Text,
     /// Shortened.
     pub command_line: Text,
+    /// What people call it, such as `node scrape.js`. Empty if that is not known, as is `user`.
+    #[serde(default, skip_serializing_if = "Text::is_empty")]
+    pub program: Text,
+    #[serde(default, skip_serializing_if = "Text::is_empty")]
+    pub user: Text,
 }
 
 impl Party {
     pub fn new(id: ProcessId, command: &Command) -> Party {
         let name = if command.executable == Text::default() { Text::new("unknown") } else { command.name() };
-        Party { id, pid: id.pid, name, command_line: command.short() }
+        Party { id, pid: id.pid, name, command_line: command.short(), program: Text::default(), user: Text::default() }
+    }
+
+    pub fn known_as(&self) -> &Text {
+        if self.program.is_empty() { &self.name } else { &self.program }
     }
 }
 
 impl fmt::Display for Party {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} (pid {})", self.name, self.pid)
+        let comma = if self.user.is_empty() { "" } else { ", " };
+        write!(formatter, "{} (pid {}{comma}{})", self.known_as(), self.pid, self.user)
     }
 }
 
@@ -206,6 +219,21 @@ pub enum Evidence {
     RequestedBy {
         uid: u32,
     },
+    InputEnded,
+    WaitsForEver,
+    DidNothingFor {
+        seconds: u64,
+    },
+    Spins,
+    AtWork,
+    Listens,
+    StartedByHarness {
+        name: Text,
+    },
+    OwnsWorkload {
+        pid: u32,
+    },
+    BrokenStream,
 }
 
 impl fmt::Display for Evidence {
@@ -249,6 +277,15 @@ impl fmt::Display for Evidence {
             Evidence::ActivityUnknown => write!(formatter, "its commands cannot be observed"),
             Evidence::MainProcessEnded { ending } => write!(formatter, "its main process {ending}"),
             Evidence::RequestedBy { uid } => write!(formatter, "uid {uid} asked for it"),
+            Evidence::InputEnded => write!(formatter, "the input that it served has ended"),
+            Evidence::WaitsForEver => write!(formatter, "it waits with no timeout for work that nobody can send"),
+            Evidence::DidNothingFor { seconds } => write!(formatter, "it has done nothing for {seconds} s"),
+            Evidence::Spins => write!(formatter, "it only spins on a dead channel"),
+            Evidence::AtWork => write!(formatter, "it may still be at work"),
+            Evidence::Listens => write!(formatter, "it listens on a socket"),
+            Evidence::StartedByHarness { name } => write!(formatter, "it is a job of {name}"),
+            Evidence::OwnsWorkload { pid } => write!(formatter, "it keeps a workload (pid {pid}) running"),
+            Evidence::BrokenStream => write!(formatter, "nobody is at the other end of one of its streams"),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::Policy;
 use crate::catalogue::Program;
-use crate::messages::{CheckReport, Inspection, Victim};
+use crate::messages::{CheckReport, Examination, Inspection, LookReport, Victim};
 use crate::prelude::*;
 
 /// Kernel records come in the order of the ring buffer. Any other input must come after every record that is older.
@@ -48,6 +48,8 @@ pub enum Input {
     Swept(Option<Snapshot>),
     Inspected(Box<Inspection>),
     Checked(Box<CheckReport>),
+    Looked(LookReport),
+    Examined(Examination),
     Removed {
         workload: ProcessId,
         outcome: Removal,
@@ -57,7 +59,7 @@ pub enum Input {
         workload: ProcessId,
         outcome: Result<Option<Throwaway>, Text>,
     },
-    /// A read for one of the five answers above hangs. The answer comes all the same, without it.
+    /// A read for one of the answers above hangs. The answer comes all the same, without it.
     ReadTimedOut {
         pid: Option<u32>,
         what: Text,

@@ -3,6 +3,7 @@
 mod check;
 mod input;
 mod inspection;
+mod orphans;
 mod output;
 
-pub use self::{check::*, input::*, inspection::*, output::*};
+pub use self::{check::*, input::*, inspection::*, orphans::*, output::*};

@@ -1,7 +1,9 @@
 //! Everything that the core wants done.
 
 use crate::catalogue::Classifier;
-use crate::messages::{CheckRequest, Input, InspectionRequest, ProfileSearch, SignalResult};
+use crate::messages::{
+    CheckRequest, ExaminationRequest, Input, InspectionRequest, LookRequest, ProfileSearch, SignalResult,
+};
 use crate::prelude::*;
 
 #[derive(Debug, Default)]
@@ -17,12 +19,14 @@ pub struct Outputs {
     pub refusal: Option<String>,
 }
 
-/// Each of the first five is answered by one input.
+/// Each of the first seven is answered by one input.
 #[derive(Debug)]
 pub enum Request {
     Sweep(Arc<Classifier>),
     Inspect(Box<InspectionRequest>),
     Check(CheckRequest),
+    Look(Vec<LookRequest>),
+    Examine(ExaminationRequest),
     Remove(Box<RemovalRequest>),
     FindProfile(Box<ProfileSearch>),
     /// Whether its end must be reported at once.

@@ -3,7 +3,7 @@
 use crate::host::Host;
 use crate::messages::{Activity, Channels, Client};
 use crate::prelude::*;
-use crate::rules::{Case, Ruling, judge, preset, protection};
+use crate::rules::{Case, Ruling, judge, orphans, preset, protection};
 use crate::workload::{Cause, Workload};
 
 #[derive(Clone, Debug)]
@@ -25,7 +25,10 @@ pub fn upcoming(host: &Host) -> Vec<Workload> {
 
 /// None if rule 2 will never reap it.
 pub fn time_to_max_age(host: &Host, workload: &Workload, now: Moment) -> Option<Duration> {
-    let max_age = host.policy.max_age.filter(|_| !workload.is_reaped() && protection::of(host, workload).is_none())?;
+    let max_age = host
+        .policy
+        .max_age
+        .filter(|_| !workload.is_reaped() && !workload.is_orphan() && protection::of(host, workload).is_none())?;
     Some(max_age.saturating_sub(now.since(workload.started())))
 }
 
@@ -33,6 +36,9 @@ pub fn time_to_max_age(host: &Host, workload: &Workload, now: Moment) -> Option<
 pub fn forecast(host: &Host, workload: &Workload, now: Moment) -> Vec<Forecast> {
     if workload.is_reaped() {
         return Vec::new();
+    }
+    if workload.is_orphan() {
+        return orphans::forecast(host, workload);
     }
     if let Some(trial) = workload.trial() {
         let Ruling { reaps, verdict } = judge(&Case::new(host, workload, &trial.cause, &Ok(Channels::default())));
@@ -59,6 +65,12 @@ pub fn forecast(host: &Host, workload: &Workload, now: Moment) -> Vec<Forecast> 
     let killed = |link| ended(link, Ending::Signalled { signal: SIGKILL, culprit: Culprit::Unknown }, true);
     let launch = workload.launch();
     if let Some(link) = launch.links.last() {
+        // A driver's owner stands for the driver.
+        let owners = [Some(link.process.id), host.owning_workload(workload).and_then(|it| it.launch().owner_id())];
+        let is_its_owner = |it: &Workload| owners.iter().flatten().any(|id| it.members().contains(id));
+        if host.orphans.listed().any(|it| it.state(false) == State::Abandoned && is_its_owner(it)) {
+            forecasts.push(foresee("its owner is itself abandoned; when that is reaped", None, killed(link)));
+        }
         forecasts.push(foresee("if its owner is killed or fails, and no other client remains", None, killed(link)));
         let exited = ended(link, Ending::Exited { code: 0 }, false);
         forecasts.push(foresee("if its owner exits with status 0, and no other client remains", None, exited));

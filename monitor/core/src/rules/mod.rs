@@ -4,6 +4,7 @@ mod case;
 pub(crate) mod clients;
 pub(crate) mod displays;
 mod forecast;
+pub(crate) mod orphans;
 pub(crate) mod preset;
 pub(crate) mod protection;
 pub(crate) mod relays;
@@ -11,4 +12,5 @@ mod table;
 
 pub(crate) use self::case::Case;
 pub use self::forecast::{Forecast, forecast, time_to_max_age, upcoming};
+pub use self::orphans::{left_by, prospective};
 pub(crate) use self::table::{Ruling, judge};

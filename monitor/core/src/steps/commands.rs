@@ -1,10 +1,10 @@
 //! What an operator can ask for: `keep`, `reap`, and a reload.
 
 use crate::agenda::Timer;
-use crate::journal::{IDLE, SUSPECTED};
+use crate::journal::{ABANDONED, IDLE, SUSPECTED};
 use crate::policy::Policy;
 use crate::prelude::*;
-use crate::rules::{preset, protection};
+use crate::rules::{preset, prospective, protection};
 use crate::steps::Core;
 use crate::workload::{Cause, Trial, Workload};
 
@@ -18,6 +18,10 @@ impl Core {
         }
         if !keep && workload.traits().keep_mark {
             return Err(format!("{} was launched with PROCWARDEN_KEEP=1, which cannot be undone", workload.label()));
+        }
+        if workload.is_orphan() {
+            self.keep_orphan(workload, keep);
+            return Ok(());
         }
         let is_ad_hoc = workload.entry().is_ad_hoc();
         self.install_if_upcoming(workload);
@@ -46,11 +50,35 @@ impl Core {
         Ok(())
     }
 
+    /// The mark stays with the main process, and covers its tree.
+    fn keep_orphan(&mut self, mut workload: Workload, keep: bool) {
+        let (id, now) = (workload.id(), self.host.now);
+        if keep {
+            self.cancel_reap(id);
+            self.journal.clear(now, ABANDONED, id);
+        }
+        workload.set_kept(keep);
+        self.host.marks.forget(id);
+        self.hold_marks(SavedWorkload { state: State::Owned, ..workload.saved(false) });
+        let groups = self.host.orphans.groups.values_mut();
+        for judged in groups.flat_map(|group| &mut group.judged).filter(|it| it.id() == id) {
+            judged.set_kept(keep);
+        }
+        self.examine_all_again();
+        self.agenda.save_promptly(now);
+    }
+
     /// Starts to reap a workload, whatever any rule but the first says.
     pub(super) fn reap(&mut self, id: ProcessId, uid: u32) -> Result<(), String> {
         let workload = self.listed(id)?;
         if let Some(evidence) = protection::of(&self.host, &workload) {
             return Err(format!("{} is never signalled: {evidence}", workload.label()));
+        }
+        if workload.is_orphan() {
+            let is_taken = workload.is_reaped() || self.request_reap(id, uid);
+            return is_taken
+                .then_some(())
+                .ok_or_else(|| format!("{} is in no workload, and is not listed as a leak", workload.label()));
         }
         if !matches!(workload.trial(), Some(Trial { cause: Cause::Requested { .. }, .. })) {
             self.install_if_upcoming(workload);
@@ -64,6 +92,7 @@ impl Core {
     pub(super) fn reload(&mut self, policy: Policy) {
         let now = self.host.now;
         let old = mem::replace(&mut self.host.policy, policy);
+        self.host.tree.take_names_from(&self.host.policy);
         if old.dry_run != self.host.policy.dry_run {
             for id in self.host.workloads.ids() {
                 self.cancel_reap(id);
@@ -84,7 +113,9 @@ impl Core {
         let classifier_changed = old.classifier != self.host.policy.classifier;
         if classifier_changed {
             self.progress.classifier_changed = now;
+            self.host.tree.mark_all_untraced();
         }
+        self.examine_all_again();
         self.host.tree.certainty.doubt(now, classifier_changed);
         self.sweep_by(now);
         self.agenda.replace(now, Timer::Check);
@@ -93,13 +124,18 @@ impl Core {
         }
     }
 
-    /// A copy of a live workload, or one that the preset will make.
+    /// A copy of a live workload, one that the preset will make, or one that rules 16 to 18 could.
     fn listed(&self, id: ProcessId) -> Result<Workload, String> {
         let upcoming = || {
             self.host.policy.max_age?;
             preset::choices(&self.host, Duration::ZERO).into_iter().find(|it| it.id() == id)
         };
-        self.host.workloads.get(id).cloned().or_else(upcoming).ok_or_else(|| format!("workload {id} has ended"))
+        let known = self.host.workloads.get(id).or_else(|| self.host.orphans.judged().find(|it| it.id() == id));
+        known
+            .cloned()
+            .or_else(upcoming)
+            .or_else(|| prospective(&self.host, id))
+            .ok_or_else(|| format!("workload {id} has ended"))
     }
 
     fn install_if_upcoming(&mut self, workload: Workload) {

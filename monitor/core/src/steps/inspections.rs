@@ -63,6 +63,7 @@ impl Core {
     }
 
     pub(super) fn listening(&mut self, process: ProcessId) {
+        self.look_for_new_port(process);
         if let Some(id) = self.host.workload_of(process).map(Workload::id) {
             self.set_timer(Duration::ZERO, Timer::Inspect(id));
             // The probe runs just before the listener enters the kernel's table, so the first may be too early.
@@ -72,8 +73,10 @@ impl Core {
 
     pub(super) fn accepted(&mut self, at: Moment, port: Port) {
         let listeners = self.host.workloads.listeners(port);
-        // Another program has taken the port.
-        if listeners.is_empty() {
+        if let Some((_, visits)) = self.host.orphans.ports.get_mut(&port) {
+            visits.note_accepted(at);
+        } else if listeners.is_empty() {
+            // Another program has taken the port.
             self.agenda.request(Request::WatchPort(port, false));
         }
         for id in listeners {
@@ -88,6 +91,7 @@ impl Core {
     }
 
     pub(super) fn dialled(&mut self, at: Moment, caller: ProcessId, port: Port) {
+        self.job_dialled(at, caller, port);
         for id in self.host.workloads.listeners(port) {
             let insiders = self.host.workloads.get(id).map(|it| clients::insiders_behind(&self.host, it, caller));
             let Some((insiders, workload)) = insiders.zip(self.host.workloads.get_mut(id)) else { continue };

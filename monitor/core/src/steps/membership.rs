@@ -2,8 +2,10 @@
 
 use crate::agenda::Timer;
 use crate::detectors::{self, News};
+use crate::host::Host;
 use crate::journal::{IDLE, SUSPECTED};
 use crate::messages::Request;
+use crate::policy::Purpose;
 use crate::prelude::*;
 use crate::rules::protection;
 use crate::steps::Core;
@@ -30,6 +32,9 @@ impl Core {
             return;
         }
         launch.unseen |= launch.incomplete;
+        if launch.adopted_by.is_some() && traits.removable_profile().is_none() && traits.control_fds.is_empty() {
+            launch.on_purpose = launch.on_purpose.or_else(|| hand_off_in_step(host, id, process.session));
+        }
         if launch.service.is_some() {
             launch.links.retain(|link| tree.is_running(link.process.id));
         }
@@ -110,7 +115,8 @@ impl Core {
 
     /// Adds the descendants that a member had before it was known to be one.
     pub(super) fn gather(&mut self, member: ProcessId) {
-        let Some(workload) = self.host.workload_of(member) else { return };
+        // An orphan's other descendants were left out on purpose.
+        let Some(workload) = self.host.workload_of(member).filter(|it| !it.is_orphan()) else { return };
         let Some(own) = self.host.tree.get(member).and_then(|it| it.image.as_ref()) else { return };
         let belongs = |process: &Process| match &process.image {
             _ if process.workload.is_some() || process.has_left => false,
@@ -125,6 +131,7 @@ impl Core {
 
     /// Applies a process's new program to the workload that it is in, and to those that it is a wrapper of.
     pub(super) fn changed_program(&mut self, id: ProcessId) {
+        self.forget_behaviour(id);
         let Some(Process { image: Some(image), workload, watched, .. }) = self.host.tree.get(id) else { return };
         let (image, workload) = (Rc::clone(image), *workload);
         if *watched && !image.role.wraps() {
@@ -138,7 +145,7 @@ impl Core {
             }
         }
         let Some(workload) = workload.and_then(|workload| self.host.workloads.get_mut(workload)) else { return };
-        let stays = if workload.id() == id { workload.reclassify(&image) } else { image.belongs_in(workload.entry()) };
+        let stays = if workload.id() == id { workload.reclassify(&image) } else { workload.takes(&image) };
         if !stays {
             self.release(id);
         }
@@ -232,7 +239,7 @@ impl Core {
         self.journal.clear(now, IDLE, id);
         self.journal.clear(now, SUSPECTED, id);
         self.tell_detectors(News::WorkloadEnded(id));
-        for port in forgotten_ports {
+        for port in forgotten_ports.into_iter().filter(|port| !self.host.orphans.ports.contains_key(port)) {
             self.agenda.request(Request::WatchPort(port, false));
         }
         self.leave_profile(&workload);
@@ -248,5 +255,16 @@ impl Core {
         if is_catalogued || workload.is_reaped() {
             self.host.workloads.remember(workload);
         }
+    }
+}
+
+/// `procwarden exec` has no probes, and a browser leaves no trace of `nohup`.
+fn hand_off_in_step(host: &Host, id: ProcessId, session: u32) -> Option<Text> {
+    let Purpose::CleanUp(step) = &host.mode.purpose else { return None };
+    let is_shells = step.job.given_sessions.contains(&session)
+        || (step.ran_a_harness && host.tree.live_with_pid(session).is_none());
+    match session == step.job.descent.baseline.session || is_shells {
+        true => host.mode.purpose.saw_nohup_start(id).then(|| Text::new("nohup")),
+        false => Some(Text::new("a session of its own")),
     }
 }

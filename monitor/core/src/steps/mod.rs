@@ -2,7 +2,9 @@
 
 mod checks;
 mod commands;
+mod examinations;
 mod inspections;
+mod looks;
 mod membership;
 mod ownership;
 mod processes;
@@ -18,6 +20,7 @@ use crate::detectors::{self, Detector, News};
 use crate::host::Host;
 use crate::journal::{Finding, Journal};
 use crate::messages::{Input, Outputs, Request};
+use crate::orphans::Outcome;
 use crate::policy::{Inheritance, Mode, Policy};
 use crate::prelude::*;
 use crate::tree::Tree;
@@ -47,14 +50,29 @@ struct Progress {
     classifier_changed: Moment,
     /// The workloads that may still have a member to signal.
     reaping: BTreeSet<ProcessId>,
+    /// A review has been planned for the latest changes to the tree.
+    review_is_near: bool,
+    /// When the looks that are under way were asked for, and when the last came back.
+    looks_asked: Option<Moment>,
+    last_looks: Moment,
+    /// When the examination that is under way was asked for, and for which groups.
+    examination: Option<(Moment, Vec<ProcessId>)>,
 }
 
 impl Core {
     /// The first tick asks for a sweep, and nothing is judged until that has come back.
     pub fn new(policy: Policy, mode: Mode, inheritance: Inheritance, now: Moment) -> Core {
-        let tree = Tree::new(mode.with_probes);
+        let tree = Tree::new(mode.with_probes, &policy);
         let mut core = Core {
-            host: Host { now, policy, mode, tree, workloads: Default::default(), marks: Default::default() },
+            host: Host {
+                now,
+                policy,
+                mode,
+                tree,
+                workloads: Default::default(),
+                orphans: Default::default(),
+                marks: Default::default(),
+            },
             agenda: Agenda::default(),
             journal: Journal::default(),
             cleanup: Cleanup::default(),
@@ -71,7 +89,7 @@ impl Core {
     pub fn step(&mut self, at: Moment, input: Input) -> Outputs {
         self.host.now = self.host.now.max(at);
         // An inspection brings the verdict, whose signals should not wait for whatever else has fallen due.
-        let names_victims = matches!(input, Input::Tick | Input::Inspected(_));
+        let names_victims = matches!(input, Input::Tick | Input::Inspected(_) | Input::Examined(_));
         let mut outputs = Outputs::default();
         match input {
             Input::Forked { child, creator, context } => self.forked(at, child, creator, context),
@@ -87,6 +105,8 @@ impl Core {
             Input::Swept(snapshot) => self.swept(snapshot),
             Input::Inspected(inspection) => self.inspected(*inspection),
             Input::Checked(report) => self.checked(&report),
+            Input::Looked(report) => self.looked(report),
+            Input::Examined(examination) => self.examined(examination),
             Input::Removed { workload, outcome } => {
                 if let Some(event) = self.cleanup.attempted(self.host.now, &mut self.agenda, workload, outcome) {
                     self.journal.log(event);
@@ -125,6 +145,7 @@ impl Core {
                         self.agenda.request(Request::Save(contents));
                     }
                 }
+                Timer::Review => self.review(),
                 Timer::Inspect(id) => self.inspect(id),
                 Timer::InspectWhileStarting(id) => self.inspect_while_starting(id),
                 Timer::RetryTrial(id) => self.inspect_for_trial(id),
@@ -161,6 +182,16 @@ impl Core {
             && self.next_search_for_victims().is_none()
             && !self.host.workloads.iter().any(Workload::is_judged)
             && !self.cleanup.is_under_way()
+            && (!self.host.mode.one_off || self.has_judged_every_orphan())
+    }
+
+    /// A daemon does not wait for this, since the grace takes seconds and a busy host always has an orphan in it.
+    fn has_judged_every_orphan(&self) -> bool {
+        let mut trees = self.host.orphans.groups.values().flat_map(|group| group.trees.values());
+        !self.progress.review_is_near
+            && self.progress.looks_asked.is_none()
+            && self.progress.examination.is_none()
+            && !trees.any(|it| it.outcome == Outcome::Pending)
     }
 
     /// Settled, and with nothing that has happened so far still to be judged, nor a new port still to be found.
@@ -173,12 +204,15 @@ impl Core {
     /// None until the old ledger has been taken in.
     pub fn ledger(&self) -> Option<LedgerContents> {
         let removals = self.cleanup.saved().cloned().collect();
-        self.is_ready().then(|| LedgerContents { workloads: self.host.saved_workloads(), removals })
+        let origins = self.host.orphans.origins.values().cloned().collect();
+        self.is_ready().then(|| LedgerContents { workloads: self.host.saved_workloads(), removals, origins })
     }
 
     pub fn gauges(&self) -> Gauges {
-        let Host { tree, workloads, .. } = &self.host;
-        let count = |state| workloads.iter().filter(|it| self.host.state_of(it) == state).count() as u64;
+        let Host { tree, workloads, orphans, .. } = &self.host;
+        let count = |state| {
+            workloads.iter().chain(orphans.listed()).filter(|it| self.host.state_of(it) == state).count() as u64
+        };
         let mut gauges = Gauges {
             workloads_by_state: State::ALL.map(|state| (state.name().to_owned(), count(state))).into(),
             processes: tree.live_count() as u64,

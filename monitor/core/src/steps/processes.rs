@@ -21,6 +21,7 @@ impl Core {
                 self.join(child, workload);
             }
             self.log_process(at, child, Detail::Fork {}, None);
+            self.review_soon();
         }
     }
 
@@ -46,6 +47,7 @@ impl Core {
             self.host.tree.execute(at, id, context, image);
             self.changed_program(id);
             self.recognise(id, None, None);
+            self.review_soon();
         }
         self.log_process(at, id, Detail::Exec {}, is_shortened.then(|| invocation.program().redact()));
     }
@@ -92,6 +94,7 @@ impl Core {
         }
         self.host.tree.mark_exited(id);
         self.tell_detectors(News::Exited(id));
+        self.review_soon();
         if was_watched {
             self.agenda.request(Request::Watch(id, false));
             self.cleanup.note_exit(self.host.now, &mut self.agenda, id);

@@ -70,14 +70,17 @@ impl Core {
         Some(self.host.now + (self.host.now.since(youngest) / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
     }
 
-    /// Each workload's main process comes first.
+    /// Each workload's main process comes first. In a job it is the eldest, or a script could go on to its next command.
     pub(super) fn victims(&self) -> Vec<Victim> {
         let mut victims = Vec::new();
         for workload in self.reaping() {
             let main = workload.id();
-            let helpers = workload.members().iter().filter(|id| **id != main);
-            let members = workload.members().get(&main).into_iter().chain(helpers);
-            victims.extend(members.filter_map(|id| self.as_victim(*id)));
+            let first = victims.len();
+            victims.extend(workload.members().iter().filter_map(|id| self.as_victim(*id)));
+            match workload.is_orphan() {
+                true => victims[first..].sort_by_key(|it| (it.id.start_ticks, it.id.pid)),
+                false => victims[first..].sort_by_key(|it| it.id != main),
+            }
         }
         victims
     }

@@ -2,7 +2,7 @@
 
 use crate::catalogue::Traits;
 use crate::cleanup::PendingRemoval;
-use crate::policy::Inheritance;
+use crate::policy::{Inheritance, Purpose};
 use crate::prelude::*;
 use crate::rules::preset;
 use crate::steps::Core;
@@ -22,8 +22,23 @@ impl Core {
         for id in restored {
             self.judge_if_anyone_ended(id);
         }
+        for origin in contents.origins {
+            self.restore_origin(Arc::unwrap_or_clone(origin));
+        }
+        // A list is of use even where nothing may be reaped unasked.
+        let until = marks_unknown_until.filter(|_| !matches!(self.host.mode.purpose, Purpose::List));
+        self.host.orphans.marks_unknown_until = until.map(|until| until.min(self.host.now));
         self.save_soon();
         marks_unknown_until
+    }
+
+    /// It may have executed something else meanwhile, or have passed through `nohup`.
+    fn restore_origin(&mut self, mut origin: Origin) {
+        if self.host.tree.get_live(origin.id).is_some() && self.host.tree.party(origin.id).name == origin.name {
+            origin.descent.unseen = true;
+            origin.job.iter_mut().for_each(|job| job.descent.unseen = true);
+            self.keep_origin(origin);
+        }
     }
 
     pub(super) fn presume_preset_choices_kept(&mut self, started_by: Moment) {

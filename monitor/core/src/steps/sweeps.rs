@@ -74,6 +74,7 @@ impl Core {
             self.host.tree.certainty.doubt(since, false);
         }
         self.plan_next_sweep(began);
+        self.review_soon();
 
         let one_off = self.host.mode.one_off;
         if is_first && one_off {

@@ -3,6 +3,8 @@
 use crate::agenda::Timer;
 use crate::host::Host;
 use crate::messages::{Channels, Client, Unreadable};
+use crate::orphans::GRACE;
+use crate::policy::Purpose;
 use crate::prelude::*;
 use crate::rules::{self, Case, Ruling, clients, displays, relays};
 use crate::steps::Core;
@@ -120,8 +122,16 @@ impl Core {
         let recent_clients = visits.iter().map(as_evidence).collect();
         let case = Case { recent_clients, ..Case::new(host, workload, &trial.cause, channels) };
         let (Ruling { reaps, verdict }, launch) = (rules::judge(&case), case.launch);
+        // A list reaps only what it is asked to, and what goes with that.
+        let is_asked_for = matches!(trial.cause, Cause::Requested { .. } | Cause::LauncherEnded { abandons: true, .. });
+        if reaps && !is_asked_for && matches!(host.mode.purpose, Purpose::List) {
+            return self.suspect(id, verdict);
+        }
         // A browser that is first left alone is judged again afterwards, since a client may come meanwhile.
-        let left_alone_until = workload.left_alone_until(trial.opened, verdict.rule);
+        // What the command of `procwarden exec` has left is a job too, with a job's grace.
+        let is_job = verdict.rule == Rule::Suspected && matches!(host.mode.purpose, Purpose::CleanUp(_));
+        let grace_ends = trial.opened + if is_job { GRACE } else { Duration::ZERO };
+        let left_alone_until = workload.left_alone_until(trial.opened, verdict.rule).max(grace_ends);
         if reaps && now < left_alone_until {
             return self.retry_trial(id, left_alone_until, Trial { attempts: 1, ..trial });
         }
@@ -170,7 +180,14 @@ impl Core {
         }
     }
 
-    fn log_death(&mut self, id: ProcessId, death: &Death, subject: &Subject, reaps: bool, verdict: &Verdict) {
+    pub(super) fn log_death(
+        &mut self,
+        id: ProcessId,
+        death: &Death,
+        subject: &Subject,
+        reaps: bool,
+        verdict: &Verdict,
+    ) {
         let Some(workload) = self.host.workloads.get_mut(id) else { return };
         workload.note_death(death.clone());
         let message = match reaps {

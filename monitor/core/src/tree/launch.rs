@@ -89,7 +89,7 @@ impl Tree {
     }
 
     /// The one trace that `nohup` leaves in procfs. A process that only inherited it was not handed off itself.
-    fn may_run_under_nohup(&self, process: &Process) -> bool {
+    pub(crate) fn may_run_under_nohup(&self, process: &Process) -> bool {
         process.ignores_hangup && !process.creator.and_then(|id| self.get(id)).is_some_and(|it| it.ignores_hangup)
     }
 
@@ -123,7 +123,7 @@ impl Tree {
 /// What an init or a supervisor starts is a service, and what a person's shell starts is left on purpose.
 pub fn note_owner_role(launch: &mut Launch, owner: &Party, role: Role) {
     match role {
-        Role::Init | Role::Supervisor => launch.service = Some(owner.name.clone()),
+        Role::Init | Role::Supervisor => launch.service = Some(owner.known_as().clone()),
         Role::InteractiveShell if launch.on_purpose.is_none() => {
             launch.on_purpose = Some(Text::new("an interactive shell"));
             launch.from_prompt = true;

@@ -9,6 +9,8 @@ pub use self::certainty::Certainty;
 pub(crate) use self::launch::note_owner_role;
 pub use self::process::Process;
 pub(crate) use self::updates::Seen;
+use crate::catalogue::Classifier;
+use crate::policy::Policy;
 use crate::prelude::*;
 
 const MAX_LIVE: usize = 131_072;
@@ -24,12 +26,27 @@ pub struct Tree {
     live: usize,
     dead_after_compaction: usize,
     pub(crate) certainty: Certainty,
+    /// These two are the policy's, and only name programs and users here.
+    classifier: Arc<Classifier>,
+    user_names: Arc<BTreeMap<u32, Text>>,
 }
 
 impl Tree {
-    pub(crate) fn new(with_probes: bool) -> Tree {
-        let certainty = Certainty::new(with_probes);
-        Tree { processes: BTreeMap::new(), lineage: BTreeSet::new(), live: 0, dead_after_compaction: 0, certainty }
+    pub(crate) fn new(with_probes: bool, policy: &Policy) -> Tree {
+        Tree {
+            processes: BTreeMap::new(),
+            lineage: BTreeSet::new(),
+            live: 0,
+            dead_after_compaction: 0,
+            certainty: Certainty::new(with_probes),
+            classifier: Arc::clone(&policy.classifier),
+            user_names: Arc::clone(&policy.user_names),
+        }
+    }
+
+    pub(crate) fn take_names_from(&mut self, policy: &Policy) {
+        self.classifier = Arc::clone(&policy.classifier);
+        self.user_names = Arc::clone(&policy.user_names);
     }
 
     pub fn get(&self, id: ProcessId) -> Option<&Process> {
@@ -87,7 +104,13 @@ impl Tree {
     }
 
     pub fn party(&self, id: ProcessId) -> Party {
-        Party::new(id, &self.get(id).map(Process::command).unwrap_or_default())
+        let Some(process) = self.get(id) else { return Party::new(id, &Command::default()) };
+        let (uid, image) = (process.context.uid, process.image.as_deref());
+        Party {
+            program: image.map(|it| self.classifier.catalogue.known_as(it.program())).unwrap_or_default(),
+            user: self.user_names.get(&uid).cloned().unwrap_or_else(|| Text::new(format!("uid {uid}"))),
+            ..Party::new(id, &process.command())
+        }
     }
 
     pub fn subject(&self, id: ProcessId) -> Option<Subject> {

@@ -23,6 +23,8 @@ pub struct Process {
     pub has_left: bool,
     /// It is a virtual display that some other job than its starter's has used, or has tried to start as well.
     pub is_shared_display: bool,
+    /// Its present program has been looked at for rules 16 to 18, or needs no look.
+    pub is_traced: bool,
     pub watched: bool,
     pub exited: bool,
     /// These three are as of the last sweep that saw it.
@@ -84,6 +86,7 @@ impl Process {
 
     pub(super) fn execute(&mut self, image: Rc<Image>, at: Moment) {
         self.running_since = at;
+        self.is_traced = false;
         if image.role == Role::Detacher {
             self.detacher = Some(Box::new(Text::new(image.program().applet().name())));
         }

@@ -74,6 +74,17 @@ impl Tree {
         }
     }
 
+    pub(crate) fn mark_traced(&mut self, id: ProcessId) {
+        if let Some(process) = self.get_mut(id) {
+            process.is_traced = true;
+        }
+    }
+
+    /// Another catalogue can have other harnesses, and can leave to rules 16 to 18 what the last one named.
+    pub(crate) fn mark_all_untraced(&mut self) {
+        self.processes.values_mut().for_each(|process| process.is_traced = false);
+    }
+
     /// True if it lives and was not watched before.
     pub(crate) fn watch(&mut self, id: ProcessId) -> bool {
         self.get_mut(id).is_some_and(|process| !process.exited && !mem::replace(&mut process.watched, true))

@@ -18,6 +18,8 @@ pub enum Standing {
     Detached,
     /// It looks orphaned, but nothing proves it.
     Suspected,
+    /// Rule 16, 17 or 18 has flagged it.
+    Abandoned,
 }
 
 #[derive(Clone, Debug)]
@@ -94,6 +96,7 @@ impl Workload {
             (_, Standing::Owned) => State::Owned,
             (_, Standing::Detached) => State::Detached,
             (_, Standing::Suspected) => State::Suspected,
+            (_, Standing::Abandoned) => State::Abandoned,
         }
     }
 
@@ -210,7 +213,9 @@ impl Workload {
     /// Watching → Reaping, as a trial closes. `provoked` is when the death that led to it happened.
     pub(crate) fn begin_reap(&mut self, now: Moment, verdict: Verdict, provoked: Option<Moment>) {
         let reap = match self.gentle_closing() {
-            Some(closing) => Reap::new(now, closing.signal, Some(self.id()), provoked),
+            Some(closing) => Reap::new(now, closing.signal, Some([self.id()].into()), provoked),
+            // What a job starts from now on is how it cleans up.
+            None if self.is_orphan() => Reap::new(now, Signal::Terminate, Some(self.members.clone()), provoked),
             None if self.throwaway().is_some() => Reap::new(now, Signal::Kill, None, provoked),
             None => Reap::new(now, *self.entry().stop_signal, None, provoked),
         };

@@ -48,7 +48,7 @@ fn was_handed_off(saved: &SavedWorkload) -> bool {
     match saved.state {
         State::Detached => true,
         State::Owned => saved.launch.on_purpose.is_some() || saved.launch.service.is_some(),
-        State::Suspected | State::Reaping | State::Condemned => false,
+        State::Suspected | State::Reaping | State::Condemned | State::Abandoned => false,
     }
 }
 

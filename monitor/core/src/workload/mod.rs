@@ -16,7 +16,7 @@ pub use self::life::{Phase, Standing};
 pub(crate) use self::marks::Marks;
 pub use self::registry::Workloads;
 pub use self::usage::{Streak, Usage};
-pub(crate) use self::visits::Visit;
+pub(crate) use self::visits::{Visit, Visits};
 use crate::catalogue::{Entry, Image, Role, Traits};
 use crate::messages::{Inspection, Window};
 use crate::prelude::*;
@@ -143,6 +143,15 @@ impl Workload {
         self.entry().kind == WorkloadKind::Browser
     }
 
+    /// It was found by its behaviour, under rules 16 to 18 or by `procwarden leaks`.
+    pub fn is_orphan(&self) -> bool {
+        self.traits.orphan.is_some()
+    }
+
+    pub fn class(&self) -> Option<LeakClass> {
+        self.traits.orphan.as_ref()?.class
+    }
+
     pub fn is_daemon(&self) -> bool {
         self.entry().daemon.is_some()
     }
@@ -171,6 +180,7 @@ impl Workload {
             id: self.id(),
             name: Text::new(&self.entry().name),
             kind: self.entry().kind,
+            class: self.class(),
             owner: self.launch.owner.clone(),
             death: self.death.clone(),
             profile: self.traits.profile.clone(),
@@ -221,10 +231,19 @@ impl Workload {
         }
     }
 
+    /// Whether another member is still one after executing this. A job can hand something off even as it ends.
+    pub(crate) fn takes(&self, image: &Image) -> bool {
+        image.belongs_in(self.entry()) && !(self.is_orphan() && image.role == Role::Detacher)
+    }
+
+    pub(crate) fn place(&mut self, placement: Option<Placement>) {
+        self.main.placement = placement.map(Arc::new).or(self.main.placement.take());
+    }
+
     /// Applies an exec of its main process, or a new catalogue, and keeps all else. False if it is now something else.
     pub(crate) fn reclassify(&mut self, image: &Image) -> bool {
         if self.entry().is_ad_hoc() {
-            return image.is_automation;
+            return if self.is_orphan() { self.takes(image) } else { image.is_automation };
         }
         let is_same = |it: &&Traits| {
             it.entry.name == self.entry().name || image.command().executable == self.main.command.executable
@@ -277,9 +296,7 @@ impl Workload {
     /// Takes in all but the channels and the profile. True if the ledger has to know.
     pub(crate) fn learn(&mut self, inspection: &Inspection) -> bool {
         self.environment_is_read |= inspection.keep_mark.is_some();
-        if let Some(placement) = &inspection.placement {
-            self.main.placement = Some(Arc::new(placement.clone()));
-        }
+        self.place(inspection.placement.clone());
         if inspection.serial.is_some() || inspection.window.is_some() {
             self.window = inspection.window.unwrap_or_default();
         }

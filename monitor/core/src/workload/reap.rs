@@ -6,8 +6,8 @@ use crate::prelude::*;
 pub struct Reap {
     began: Moment,
     signal: Signal,
-    /// Set while only this process is signalled. A browser's helpers write its profile, and leave when they are done.
-    only: Option<ProcessId>,
+    /// Set while only these are signalled. A browser's helpers write its profile, and leave when they are done.
+    only: Option<BTreeSet<ProcessId>>,
     provoked: Option<Moment>,
     /// The live members that have been dealt with, and the signal that each was sent.
     handled: BTreeMap<ProcessId, Option<Signal>>,
@@ -26,7 +26,12 @@ pub struct Tally {
 }
 
 impl Reap {
-    pub(super) fn new(began: Moment, signal: Signal, only: Option<ProcessId>, provoked: Option<Moment>) -> Reap {
+    pub(super) fn new(
+        began: Moment,
+        signal: Signal,
+        only: Option<BTreeSet<ProcessId>>,
+        provoked: Option<Moment>,
+    ) -> Reap {
         Reap { began, signal, only, provoked, handled: BTreeMap::new(), tally: Tally::default(), is_reported: false }
     }
 
@@ -40,7 +45,7 @@ impl Reap {
 
     /// None for a member that is left to exit by itself.
     pub fn signal_for(&self, member: ProcessId) -> Option<Signal> {
-        self.only.is_none_or(|only| only == member).then_some(self.signal)
+        self.only.as_ref().is_none_or(|only| only.contains(&member)).then_some(self.signal)
     }
 
     pub fn is_due(&self, member: ProcessId) -> bool {

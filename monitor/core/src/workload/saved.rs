@@ -58,7 +58,7 @@ impl Workload {
         self.standing = match saved.state {
             State::Owned => Standing::Owned,
             State::Detached | State::Reaping => Standing::Detached,
-            State::Suspected | State::Condemned => Standing::Suspected,
+            State::Suspected | State::Condemned | State::Abandoned => Standing::Suspected,
         };
     }
 }

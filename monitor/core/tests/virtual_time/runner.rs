@@ -213,6 +213,8 @@ impl<O: Observer> Runner<O> {
                 Input::Inspected(Box::new(self.world.inspect(&request)))
             }
             Request::Check(request) => Input::Checked(Box::new(self.world.check(&request))),
+            Request::Look(_) => Input::Looked(Default::default()),
+            Request::Examine(_) => Input::Examined(Default::default()),
             Request::Remove(request) => {
                 self.removed.push(request.workload);
                 Input::Removed { workload: request.workload, outcome: self.removal.clone() }

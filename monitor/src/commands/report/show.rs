@@ -61,7 +61,7 @@ fn leaker(leaker: &Leaker) -> String {
 
 fn causes(leaker: &Leaker) -> Vec<String> {
     let place = leaker.unit.as_ref().map(|unit| format!(" in {unit}")).unwrap_or_default();
-    let workloads = list(&Vec::from_iter(leaker.workloads.iter().cloned()), " and ");
+    let workloads = list(&leaker.workloads, " and ");
     let mut lines =
         vec![String::new(), paint(HEADING, format!("How {}{place} left {workloads} behind", leaker.program))];
     let mut causes: Vec<_> = leaker.causes.iter().collect();

@@ -111,7 +111,7 @@ impl Tally {
         match action {
             "events-lost" => increase(&mut self.summary.lost_events, record, "/count"),
             "workload-started" => self.workload(record).start_logged = true,
-            "workload-suspected" => self.workload(record).leaked(record),
+            "workload-suspected" | "workload-abandoned" => self.workload(record).leaked(record),
             // The other rules that detach do so because someone still wants the browser.
             "workload-detached" if record.own("/rule") == Some(Rule::CleanExit.number()) => {
                 self.workload(record).leaked(record);
@@ -228,8 +228,11 @@ fn is_dry_run(record: &Record) -> bool {
     record.own("/dry_run") == Some(true)
 }
 
-/// "node" alone would not say whom to tell, so a script is named too. Other arguments stay out of a public report.
+/// "node" alone would not say whom to tell. The first release logged no `program`, so there the script is looked for.
 fn program(owner: &Party) -> Text {
+    if !owner.program.is_empty() {
+        return owner.program.clone();
+    }
     let is_script = |word: &&str| {
         !word.starts_with('-') && !word.contains("://") && SCRIPT_ENDINGS.iter().any(|ending| word.ends_with(ending))
     };
@@ -242,10 +245,10 @@ fn program(owner: &Party) -> Text {
 /// Without pids, so that like causes add up.
 fn cause(record: &Record) -> String {
     if let Some(death) = record.own::<Death>("/death") {
-        let who = if death.is_wrapper { format!("its wrapper {}", death.process.name) } else { "it".to_owned() };
+        let who = if death.is_wrapper { format!("its wrapper {}", death.process.known_as()) } else { "it".to_owned() };
         return match death.ending {
             Ending::Signalled { signal, culprit: Culprit::Process(sender) } => {
-                format!("{who} was killed by {} from {}", signal_name(signal), sender.name)
+                format!("{who} was killed by {} from {}", signal_name(signal), sender.known_as())
             }
             ending => format!("{who} {ending}"),
         };

@@ -12,8 +12,8 @@ use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
 use monitor_core::domain::{
-    Class, Command, Death, Detail, Ending, Event, Evidence, Moment, Party, Placement, ProcessId, Subject, Text,
-    WorkloadKind,
+    Class, Command, Death, Detail, Ending, Event, Evidence, LeakClass, Moment, Party, Placement, ProcessId, Subject,
+    Text, WorkloadKind,
 };
 use serde::{Serialize, Serializer};
 
@@ -123,6 +123,8 @@ struct OwnWorkload<'a> {
     name: &'a Text,
     kind: WorkloadKind,
     #[serde(skip_serializing_if = "Option::is_none")]
+    class: Option<LeakClass>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     profile: Option<&'a Text>,
 }
 
@@ -144,6 +146,7 @@ impl OwnFields<'_> {
                 id: facts.id,
                 name: &facts.name,
                 kind: facts.kind,
+                class: facts.class,
                 profile: facts.profile.as_ref(),
             }),
             owner: workload.and_then(|facts| facts.owner.as_ref()),

@@ -9,7 +9,7 @@ use super::Page;
 use crate::report::encode::is_alert;
 
 /// These series, and those of the findings, start at zero: `increase` does not see the first step of one that appears at 1.
-const REAPING_RULES: [Rule; 8] = [
+const REAPING_RULES: [Rule; 11] = [
     Rule::MaxAge,
     Rule::OwnerDied,
     Rule::DeadDaemon,
@@ -18,6 +18,9 @@ const REAPING_RULES: [Rule; 8] = [
     Rule::Suspected,
     Rule::Leftovers,
     Rule::Operator,
+    Rule::Server,
+    Rule::Worker,
+    Rule::Job,
 ];
 const REACTION_BUCKETS: [f64; 11] = [0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0];
 

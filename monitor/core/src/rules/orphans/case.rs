@@ -1,0 +1,75 @@
+//! All that rules 16 to 18 may know about one tree.
+
+use crate::host::Host;
+use crate::messages::{End, ProcessState};
+use crate::orphans::Orphan;
+use crate::prelude::*;
+use crate::rules::orphans::Members;
+
+pub struct Case<'a> {
+    pub host: &'a Host,
+    pub root: ProcessId,
+    pub tree: &'a Orphan,
+    pub members: &'a Members<'a>,
+    pub root_state: &'a ProcessState,
+    /// The main process's.
+    pub origin: Option<&'a Origin>,
+}
+
+/// The processes of a group that would go at the same time, and so are not each other's clients or peers.
+#[derive(Default)]
+pub struct Going {
+    pub processes: BTreeSet<ProcessId>,
+    pub ends: BTreeSet<End>,
+    /// The pipes that the group's other processes write to.
+    pub written_by_survivors: BTreeSet<u64>,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(
+        host: &'a Host,
+        root: ProcessId,
+        tree: &'a Orphan,
+        members: &'a Members<'a>,
+        root_state: &'a ProcessState,
+    ) -> Case<'a> {
+        Case { host, root, tree, members, root_state, origin: host.orphans.origin(tree.main) }
+    }
+
+    /// Those that hold a connection to it now.
+    pub fn clients(&self, going: &Going) -> Vec<Evidence> {
+        let is_own = |end: &End| {
+            let mut own = self.members.states().chain(self.members.owned.iter().copied());
+            going.ends.contains(end) || own.any(|state| state.channels.iter().any(|it| it.end == *end))
+        };
+        let connections = self.members.states().flat_map(|it| &it.clients);
+        let channels: BTreeSet<_> =
+            connections.filter(|(end, _)| !end.as_ref().is_some_and(is_own)).map(|(_, name)| name).collect();
+        channels.into_iter().map(|channel| Evidence::Client { pid: None, channel: channel.clone() }).collect()
+    }
+
+    /// As `tee` does in `nohup job | tee log`. The writer would die of SIGPIPE without it.
+    pub fn reads_from_a_survivor(&self, going: &Going) -> bool {
+        let is_fed =
+            |end| matches!(end, End::Pipe { inode, writes: false } if going.written_by_survivors.contains(&inode));
+        self.members.states().flat_map(|it| &it.channels).any(|it| is_fed(it.end))
+    }
+
+    /// When anyone who stays last connected to it, from a minute before it was found.
+    pub fn last_visit(&self, going: &Going) -> Option<Moment> {
+        let host = self.host;
+        let stays =
+            |id| host.tree.is_running(id) && !going.processes.contains(&id) && self.members.state_of(id).is_none();
+        let ports = self.members.states().flat_map(|it| &it.ports).filter_map(|port| host.orphans.ports.get(port));
+        ports.flat_map(|(_, visits)| visits.recent(self.tree.found, stays)).map(|visit| visit.at).max()
+    }
+
+    pub fn listens(&self) -> bool {
+        self.members.states().any(|it| it.listens)
+    }
+
+    /// The first workload that one of its processes owns.
+    pub fn owned_workload(&self) -> Option<ProcessId> {
+        self.members.own.iter().find_map(|(id, _)| self.host.workloads.dependants_of(*id).first().copied())
+    }
+}

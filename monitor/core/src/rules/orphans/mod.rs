@@ -1,0 +1,13 @@
+//! Rules 16 to 18, and rule 13 for what only `procwarden leaks` looks at.
+
+mod case;
+mod forecast;
+mod hand_offs;
+mod members;
+mod table;
+
+pub(crate) use self::case::Case;
+pub(crate) use self::forecast::{as_workload, forecast};
+pub use self::forecast::{left_by, prospective};
+pub(crate) use self::members::{Members, States, processes_below};
+pub(crate) use self::table::{Ruling, judge_group};

@@ -1,0 +1,258 @@
+//! One function for each class. A tree can be of several, and the one that goes furthest decides.
+
+use crate::catalogue::Role;
+use crate::host::Host;
+use crate::messages::{End, ProcessState};
+use crate::orphans::{Effort, GRACE, Outcome, adopter_of, ended_harness, ended_starter, hand_off_by};
+use crate::prelude::*;
+use crate::rules::orphans::case::Going;
+use crate::rules::orphans::{Case, hand_offs};
+
+const RULES: &[fn(&Case<'_>, &Going) -> Option<Ruling>] =
+    &[rule_16_server, rule_17_worker, rule_18_job, rule_18_orphaned_owner, rule_13_adopted];
+/// A short burst of work could hide in the average over a longer time, so that is no ground for a signal.
+const LONGEST_SAMPLE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub struct Ruling {
+    pub outcome: Outcome,
+    pub verdict: Verdict,
+    pub class: Option<LeakClass>,
+    pub death: Option<Death>,
+    /// The owner, or the harness.
+    pub owner: Option<Party>,
+    /// Of a job that has had a client.
+    pub last_use: Option<Moment>,
+}
+
+impl Ruling {
+    pub fn reaps(&self, host: &Host) -> bool {
+        let is_wanted = self.class.is_some_and(|class| host.policy.also_reap.contains(&class));
+        self.outcome == Outcome::Abandoned && (is_wanted || self.verdict.rule == Rule::Operator)
+    }
+
+    fn on(class: LeakClass, death: Death, owner: Option<&Party>, (outcome, verdict): (Outcome, Verdict)) -> Ruling {
+        Ruling { outcome, verdict, class: Some(class), death: Some(death), owner: owner.cloned(), last_use: None }
+    }
+}
+
+/// Supposes that every tree goes, and takes out those that do not until the rest agree.
+pub fn judge_group(cases: &[Case<'_>]) -> Vec<Option<Ruling>> {
+    let mut goes = vec![true; cases.len()];
+    loop {
+        let mut going = Going::default();
+        for (case, goes) in cases.iter().zip(&goes) {
+            let own = case.members.states().chain(case.members.owned.iter().copied());
+            let ends = |state: &ProcessState| state.channels.iter().map(|it| it.end).collect::<Vec<_>>();
+            going.processes.extend(case.members.own.iter().map(|(id, _)| *id).filter(|_| *goes));
+            going.ends.extend(own.clone().filter(|_| *goes).flat_map(ends));
+            let survivors = own.filter(|_| !*goes).chain(case.members.left_out.iter().copied());
+            let written = |end| if let End::Pipe { inode, writes: true } = end { Some(inode) } else { None };
+            going.written_by_survivors.extend(survivors.flat_map(ends).filter_map(written));
+        }
+        let rulings: Vec<_> = cases.iter().map(|case| judge(case, &going)).collect();
+        let stays = |it: &Ruling| {
+            it.outcome != Outcome::Abandoned && (it.outcome, it.class) != (Outcome::Pending, Some(LeakClass::Job))
+        };
+        let still: Vec<_> =
+            rulings.iter().zip(&goes).map(|(it, goes)| *goes && !it.as_ref().is_none_or(stays)).collect();
+        if mem::replace(&mut goes, still) == goes {
+            return rulings;
+        }
+    }
+}
+
+fn judge(case: &Case<'_>, going: &Going) -> Option<Ruling> {
+    let rulings = RULES.iter().rev().filter_map(|rule| rule(case, going));
+    let ruling = rulings.max_by_key(|it| (it.reaps(case.host), it.outcome))?;
+    let (outcome, verdict) = match (&case.members.spared_by, case.tree.requested_by) {
+        (Some(verdict), _) if verdict.rule == Rule::Protected => (Outcome::Spared, verdict.clone()),
+        (_, Some(uid)) if ruling.verdict.rule != Rule::Protected => {
+            ruled(Outcome::Abandoned, Rule::Operator, [Evidence::RequestedBy { uid }])
+        }
+        (Some(verdict), _) => (Outcome::Spared, verdict.clone()),
+        _ => return Some(ruling),
+    };
+    Some(Ruling { outcome, verdict, ..ruling })
+}
+
+fn ruled(outcome: Outcome, rule: Rule, evidence: impl Into<Vec<Evidence>>) -> (Outcome, Verdict) {
+    (outcome, Verdict { rule, evidence: evidence.into() })
+}
+
+fn rule_16_server(case: &Case<'_>, going: &Going) -> Option<Ruling> {
+    let origin = case.origin.filter(|it| !it.inputs.is_empty())?;
+    let (death, state) = (ended_starter(&case.host.tree, origin)?, case.members.state_of(origin.id)?);
+    let inputs = || state.channels.iter().filter(|it| origin.inputs.contains(&it.end.inode()));
+    let has_own_session = state.traces.session != origin.descent.baseline.session;
+    // One that has closed its input by itself may still be serving its owner in some other way.
+    let is_held = inputs().any(|it| !it.peer_gone) || (inputs().next().is_none() && death.is_wrapper);
+    let decision = if let Some(verdict) = hand_offs::of_root(case.host, origin.id, state, &origin.descent) {
+        (Outcome::Spared, verdict)
+    } else if has_own_session && (state.has_dropped_streams || state.listens) {
+        (Outcome::Spared, hand_offs::daemon())
+    } else if is_held {
+        ruled(Outcome::Spared, Rule::ClientRemains, [Evidence::Client { pid: None, channel: Text::new("its input") }])
+    } else if inputs().any(|it| it.unread_bytes > 0) {
+        ruled(Outcome::Spared, Rule::Server, [Evidence::AtWork])
+    } else {
+        when_idle(case, going, LeakClass::Server, Evidence::InputEnded)
+    };
+    Some(Ruling::on(LeakClass::Server, death, origin.descent.starters.last(), decision))
+}
+
+fn rule_17_worker(case: &Case<'_>, going: &Going) -> Option<Ruling> {
+    let origin = case.origin.filter(|it| it.may_be_worker)?;
+    let (death, state) = (ended_starter(&case.host.tree, origin)?, case.members.state_of(origin.id)?);
+    let peers: Option<Vec<_>> = case.members.states().map(|it| it.peers.as_deref()).collect();
+    let stays = |id: &&ProcessId| {
+        let is_cleaner = case
+            .host
+            .tree
+            .get(**id)
+            .is_some_and(|it| it.runs(|it| case.host.policy.catalogue().is_cleaner(it.program())));
+        !is_cleaner && !going.processes.contains(id) && case.members.state_of(**id).is_none()
+    };
+    let peer = peers.iter().flatten().copied().flatten().find(stays);
+    // With a thread on a timer and no way to be given work, it is a program that schedules its own.
+    let is_scheduler = state.has_timed_thread && state.own_channels().next().is_none();
+    let decision = if let Some(verdict) = hand_offs::of_root(case.host, origin.id, state, &origin.descent) {
+        (Outcome::Spared, verdict)
+    } else if state.traces.session != origin.descent.baseline.session {
+        (Outcome::Spared, hand_offs::daemon())
+    } else if case.tree.waiting_since.is_none() || is_scheduler {
+        ruled(Outcome::Spared, Rule::Worker, [Evidence::AtWork])
+    } else if peer.is_some() || case.members.states().any(|it| it.has_connection) {
+        let client = Evidence::Client { pid: peer.map(|id| id.pid), channel: Text::new("a connection with it") };
+        ruled(Outcome::Spared, Rule::ClientRemains, [client])
+    } else if peers.is_none() {
+        ruled(Outcome::Pending, Rule::Worker, [Evidence::WaitsForEver])
+    } else {
+        when_idle(case, going, LeakClass::Worker, Evidence::WaitsForEver)
+    };
+    Some(Ruling::on(LeakClass::Worker, death, origin.descent.starters.last(), decision))
+}
+
+/// What servers and workers have in common, once `proof` says that no more work can reach them that way.
+fn when_idle(case: &Case<'_>, going: &Going, class: LeakClass, proof: Evidence) -> (Outcome, Verdict) {
+    let (rule, clients) = (class.rule(), case.clients(going));
+    let (span, effort) = match case.tree.effort {
+        _ if !clients.is_empty() => return ruled(Outcome::Spared, Rule::ClientRemains, clients),
+        _ if case.members.is_incomplete || case.reads_from_a_survivor(going) => {
+            return ruled(Outcome::Spared, rule, [Evidence::AtWork]);
+        }
+        Effort::Unknown => return ruled(Outcome::Pending, rule, [proof]),
+        Effort::Idle(span) => (span, Evidence::DidNothingFor { seconds: span.as_secs() }),
+        Effort::Spinning(span) if class == LeakClass::Server => (span, Evidence::Spins),
+        Effort::AtWork | Effort::Spinning(_) => return ruled(Outcome::Spared, rule, [Evidence::AtWork]),
+    };
+    if case.listens() {
+        return ruled(Outcome::FlaggedAtMost, rule, [proof, effort, Evidence::Listens]);
+    }
+    let must_confirm = span > LONGEST_SAMPLE && case.host.policy.also_reap.contains(&class);
+    ruled(if must_confirm { Outcome::Pending } else { Outcome::Abandoned }, rule, [proof, effort])
+}
+
+fn rule_18_job(case: &Case<'_>, going: &Going) -> Option<Ruling> {
+    let (host, now) = (case.host, case.host.now);
+    let job = host.orphans.origin(case.root)?.job.as_ref()?;
+    let death = ended_harness(&host.tree, job)?;
+    let started_by = Evidence::StartedByHarness { name: death.process.known_as().clone() };
+    let mut clients = case.clients(going);
+    clients.extend(
+        case.reads_from_a_survivor(going).then(|| Evidence::Client { pid: None, channel: Text::new("a pipe to it") }),
+    );
+    let last_use = if clients.is_empty() { case.tree.last_use.max(case.last_visit(going)) } else { Some(now) };
+    let unused_for = last_use.map(|at| now.since(at));
+    let decision = if let Some(verdict) = hand_offs::of_root(host, case.root, case.root_state, &job.descent) {
+        (Outcome::Spared, verdict)
+    } else if hand_offs::is_daemon_job(host, case.root, case.root_state, job) {
+        (Outcome::Spared, hand_offs::daemon())
+    } else if now < case.tree.found + GRACE {
+        // A client that is going with the harness has the grace to do so.
+        return Some(Ruling::on(
+            LeakClass::Job,
+            death,
+            job.descent.starters.first(),
+            ruled(Outcome::Pending, Rule::Job, [started_by]),
+        ));
+    } else if let Some(span) = unused_for.filter(|span| *span < host.policy.idle_after) {
+        clients.extend(clients.is_empty().then_some(Evidence::IdleFor { seconds: span.as_secs() }));
+        ruled(Outcome::Detached, Rule::ClientRemains, clients)
+    } else {
+        let unused = unused_for.map_or(Evidence::NoClient, |span| Evidence::IdleFor { seconds: span.as_secs() });
+        ruled(Outcome::Abandoned, Rule::Job, [started_by, unused])
+    };
+    Some(Ruling { last_use, ..Ruling::on(LeakClass::Job, death, job.descent.starters.first(), decision) })
+}
+
+/// A CI runner sets its variable anew for each job, so here only an emptied one means anything.
+fn rule_18_orphaned_owner(case: &Case<'_>, _: &Going) -> Option<Ruling> {
+    let origin = case.origin.filter(|it| it.owns_a_workload)?;
+    let (death, state) = (ended_starter(&case.host.tree, origin)?, case.members.state_of(origin.id)?);
+    let owns = Evidence::OwnsWorkload { pid: case.owned_workload()?.pid };
+    let descent = Descent { baseline: like(state, origin.descent.baseline), ..origin.descent.clone() };
+    let decision = match hand_offs::of_root(case.host, origin.id, state, &descent) {
+        Some(verdict) => (Outcome::Spared, verdict),
+        None if state.traces.session == origin.id.pid || hand_offs::is_second_fork(case.host, origin.id, state) => {
+            (Outcome::Spared, hand_offs::daemon())
+        }
+        None if case.host.now < case.tree.found + GRACE => ruled(Outcome::Pending, Rule::Job, [owns]),
+        None => ruled(Outcome::FlaggedAtMost, Rule::Job, [owns]),
+    };
+    Some(Ruling::on(LeakClass::Job, death, origin.descent.starters.last(), decision))
+}
+
+/// A guess, from procfs alone. An init gives each service a session, and a daemon makes one and drops its streams.
+fn rule_13_adopted(case: &Case<'_>, _: &Going) -> Option<Ruling> {
+    let (host, root, state) = (case.host, case.root, case.root_state);
+    let adopter = adopter_of(host, root)?;
+    // The wrappers of a workload go when that does.
+    let wraps = |(id, _): &(ProcessId, _)| host.tree.get(*id).is_some_and(|it| it.role().wraps());
+    if case.members.own.iter().all(wraps)
+        && host.tree.descendants(root, |_| true).into_iter().any(|id| host.workload_of(id).is_some())
+    {
+        return None;
+    }
+    let (session, is_broken) = (state.traces.session, state.has_broken_stream());
+    let is_in_pool =
+        state.is_bare_fork && state.waits_for_ever && !state.listens && state.own_channels().next().is_some();
+    let may_be_its_own_child = host.tree.get(adopter).is_some_and(|it| it.role() != Role::Init)
+        || host.tree.children(adopter).min_by_key(|id| (id.start_ticks, id.pid)) == Some(root);
+    let is_service_or_daemon = match host.tree.live_with_pid(session) {
+        _ if is_broken && !state.has_unix_listener => false,
+        Some(leader) if leader == root => true,
+        None if session != 0 => {
+            state.is_in_unit_session || (hand_offs::is_second_fork(host, root, state) && !is_in_pool)
+        }
+        _ => may_be_its_own_child && !is_in_pool,
+    };
+    let descent = &host.orphans.origin(root)?.descent;
+    let descent = Descent {
+        baseline: like(state, descent.baseline),
+        spared_by: hand_off_by(&host.tree, root),
+        ..descent.clone()
+    };
+    let (outcome, verdict) = match hand_offs::of_root(host, root, state, &descent) {
+        Some(verdict) => (Outcome::Spared, verdict),
+        None if is_service_or_daemon => (Outcome::Spared, hand_offs::daemon()),
+        None => {
+            let adopted = Evidence::AdoptedBy { name: host.tree.party(adopter).name };
+            ruled(
+                Outcome::FlaggedAtMost,
+                Rule::Suspected,
+                [adopted].into_iter().chain(is_broken.then_some(Evidence::BrokenStream)).collect::<Vec<_>>(),
+            )
+        }
+    };
+    Some(Ruling { outcome, verdict, class: None, death: None, owner: None, last_use: None })
+}
+
+/// A baseline that is not the real starter's says nothing about cgroups, or about variables that have a value.
+fn like(state: &ProcessState, baseline: Traces) -> Traces {
+    Traces {
+        cgroup: state.traces.cgroup,
+        cookies: state.traces.cookies.map(|it| it.filter(|hash| *hash != 0)),
+        ..baseline
+    }
+}

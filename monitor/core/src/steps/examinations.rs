@@ -1,0 +1,263 @@
+//! Examines the trees that have lost their starters, and flags or reaps those that rules 16 to 18 find abandoned.
+
+use bytesize::ByteSize;
+
+use crate::host::Host;
+use crate::journal::ABANDONED;
+use crate::messages::{End, Examination, ExaminationRequest, Request};
+use crate::orphans::{GRACE, Group, Outcome, Sample, find_roots};
+use crate::prelude::*;
+use crate::rules::orphans::{Case, Members, Ruling, States, as_workload, judge_group, processes_below};
+use crate::steps::Core;
+use crate::workload::{Standing, Workload};
+
+/// A larger group is examined only in part, and its other processes are left for later.
+const MAX_PROCESSES: usize = 4096;
+
+/// One tree, or all the trees of a pool, with what is to be done about it.
+struct Judged {
+    workload: Workload,
+    ruling: Ruling,
+    memory_bytes: u64,
+    /// Its outcome or its rule is not what it was.
+    is_news: bool,
+}
+
+impl Core {
+    /// Brings the groups up to date. Returns when the next is due, unless an examination is under way.
+    pub(super) fn ask_for_examinations(&mut self) -> Option<Moment> {
+        let (now, found) = (self.host.now, find_roots(&self.host));
+        let (tree, groups) = (&self.host.tree, &mut self.host.orphans.groups);
+        let mut gone: Vec<_> =
+            groups.extract_if(.., |key, _| !found.contains_key(key)).flat_map(|(_, it)| it.judged).collect();
+        for (key, roots) in &found {
+            let group = groups.entry(*key).or_default();
+            if group.update(now, roots, |id| tree.is_running(id)) {
+                group.due = now;
+            }
+            gone.extend(group.judged.extract_if(.., |it| !tree.is_running(it.id())));
+            for workload in &mut group.judged {
+                for member in workload.members().clone().into_iter().filter(|id| !tree.is_running(*id)) {
+                    workload.remove_member(member);
+                }
+            }
+        }
+        for workload in gone {
+            self.journal.clear(now, ABANDONED, workload.id());
+        }
+        if self.progress.examination.is_some() || self.host.tree.certainty.awaits_sweep() {
+            return None;
+        }
+        let (host, groups) = (&self.host, &self.host.orphans.groups);
+        let keys: Vec<_> = groups.iter().filter(|(_, it)| it.due <= now).map(|(key, _)| *key).collect();
+        if keys.is_empty() {
+            return groups.values().map(|it| it.due).min();
+        }
+        let mut request =
+            ExaminationRequest { without_probes: !host.mode.with_probes, ..ExaminationRequest::default() };
+        for group in keys.iter().map(|key| &groups[key]) {
+            let mut room = MAX_PROCESSES;
+            for (root, orphan) in &group.trees {
+                let mut processes = processes_below(host, group, *root);
+                processes.truncate(room);
+                room -= processes.len();
+                let has_waited = orphan.waiting_since.is_some_and(|since| now.since(since) >= GRACE);
+                if has_waited && host.orphans.origin(orphan.main).is_some_and(|it| it.may_be_worker) {
+                    request.find_peers_of.extend(&processes);
+                }
+                request.processes.extend(processes);
+            }
+        }
+        self.progress.examination = Some((now, keys));
+        self.agenda.request(Request::Examine(request));
+        None
+    }
+
+    pub(super) fn examined(&mut self, examination: Examination) {
+        let Some((asked, keys)) = self.progress.examination.take() else { return };
+        let states: States = examination.states.into_iter().collect();
+        for (id, state) in &states {
+            if let (Ok(state), Some(Origin { job: Some(_), .. })) = (state, self.host.orphans.origin(*id)) {
+                self.watch_job_ports(*id, &state.ports);
+            }
+        }
+        // After lost records or a reload, the sweep brings a review, and the same groups are still due then.
+        for key in keys.into_iter().filter(|_| !self.host.tree.certainty.awaits_sweep()).collect::<Vec<_>>() {
+            let Some(mut group) = self.host.orphans.groups.remove(&key) else { continue };
+            let earlier = mem::take(&mut group.judged);
+            for judged in judge(&self.host, &mut group, &states, asked) {
+                group.judged.extend(self.act_on(judged));
+            }
+            let is_flagged = |id| group.judged.iter().any(|it| it.id() == id && it.standing() == Standing::Abandoned);
+            for workload in earlier.iter().filter(|it| !is_flagged(it.id())) {
+                self.journal.clear(self.host.now, ABANDONED, workload.id());
+            }
+            self.remember_use(&group);
+            group.plan_next_examination(self.host.now);
+            self.host.orphans.groups.insert(key, group);
+        }
+        self.review();
+    }
+
+    /// So that a restart does not take a detached job for one that never had a client.
+    fn remember_use(&mut self, group: &Group) {
+        for root in group.trees.iter().filter(|(_, it)| it.outcome == Outcome::Detached).map(|(root, _)| *root) {
+            if let Some(mut origin) = self.host.orphans.origin(root).cloned() {
+                origin.job.iter_mut().for_each(|job| job.was_used = true);
+                self.keep_origin(origin);
+            }
+        }
+    }
+
+    /// Returns the workload, unless its reap has begun.
+    fn act_on(&mut self, Judged { mut workload, ruling, memory_bytes, is_news }: Judged) -> Option<Workload> {
+        let (now, id, verdict) = (self.host.now, workload.id(), ruling.verdict.clone());
+        let label = workload.label();
+        if ruling.reaps(&self.host) && self.install(workload.clone()) {
+            if let Some(death) = ruling.death.filter(|_| verdict.rule != Rule::Operator) {
+                let uid = workload.main().uid;
+                let subject = self
+                    .host
+                    .tree
+                    .subject(death.process.id)
+                    .unwrap_or_else(|| Subject::remembered(&death.process, uid));
+                self.log_death(id, &death, &subject, true, &verdict);
+            }
+            self.begin_reap(id, verdict, None);
+            return None;
+        }
+        let because = ruling.death.as_ref().map(|death| format!("{death}, and ")).unwrap_or_default();
+        match (ruling.outcome, &verdict.evidence[..]) {
+            (Outcome::Abandoned | Outcome::FlaggedAtMost, _) => {
+                workload.spare_as(Standing::Abandoned, verdict.clone());
+                let OrphanFacts { ports, gpus, .. } = workload.traits().orphan.clone().unwrap_or_default();
+                let held = [ByteSize(memory_bytes).to_string()]
+                    .into_iter()
+                    .chain(ports.iter().map(|port| format!("port {port}")));
+                let held: Vec<_> = held.chain(gpus.iter().map(Text::to_string)).collect();
+                let message = format!("{label} is abandoned, and holds {}: {because}{verdict}", held.join(", "));
+                let detail =
+                    Detail::WorkloadAbandoned { processes: workload.members().len(), memory_bytes, ports, gpus };
+                self.journal.raise(workload.event(now, detail, message).with_verdict(verdict));
+            }
+            (Outcome::Detached, _) => {
+                workload.spare_as(Standing::Detached, verdict.clone());
+                if is_news {
+                    let message = format!("{label} is detached: {because}{verdict}");
+                    self.journal.log(workload.event(now, Detail::WorkloadDetached {}, message).with_verdict(verdict));
+                }
+            }
+            (_, evidence) => {
+                if let ([Evidence::Unreadable { what }], true) = (evidence, is_news) {
+                    let what = format!("is left running after a death, since {what} could not be read");
+                    self.journal.log(workload.gave_up(now, Obstacle::ClientsUnknown, what));
+                }
+                workload.spare_as(Standing::Owned, verdict);
+            }
+        }
+        Some(workload)
+    }
+
+    /// `procwarden reap` of a tree takes effect at its next examination, which is asked for at once. False if it is none.
+    pub(super) fn request_reap(&mut self, id: ProcessId, uid: u32) -> bool {
+        let now = self.host.now;
+        for group in self.host.orphans.groups.values_mut() {
+            let is_listed = |it: &&Workload| it.id() == id && it.standing() != Standing::Owned;
+            let Some(workload) = group.judged.iter().find(is_listed) else { continue };
+            for (_, tree) in group
+                .trees
+                .iter_mut()
+                .filter(|(root, it)| [root, &&it.main].iter().any(|id| workload.members().contains(id)))
+            {
+                tree.requested_by = Some(uid);
+            }
+            group.due = now;
+            self.review();
+            return true;
+        }
+        false
+    }
+
+    /// A keep mark or a reload can change any verdict.
+    pub(super) fn examine_all_again(&mut self) {
+        for group in self.host.orphans.groups.values_mut() {
+            group.due = self.host.now;
+        }
+        self.review_soon();
+    }
+}
+
+/// Gives each tree its new sample and its ruling, and joins the trees of each pool.
+fn judge(host: &Host, group: &mut Group, states: &States, asked: Moment) -> Vec<Judged> {
+    let all: BTreeMap<_, _> =
+        group.trees.keys().map(|root| (*root, Members::of(host, group, *root, states, asked))).collect();
+    for (root, tree) in &mut group.trees {
+        let members = &all[root];
+        let counters = members.own.iter().map(|(id, it)| (*id, it.counters)).collect();
+        tree.take_sample(Sample { asked, answered: host.now, counters }, members.states().all(|it| it.waits_for_ever));
+        let closed: BTreeSet<_> = members.states().flat_map(|it| &it.closed_connections).copied().collect();
+        let was_used = host.orphans.origin(*root).is_some_and(|it| it.job.as_ref().is_some_and(|job| job.was_used));
+        if tree.closed_connections.as_ref().map_or(was_used, |earlier| !closed.is_subset(earlier)) {
+            tree.last_use = Some(host.now);
+        }
+        tree.closed_connections = Some(closed);
+    }
+    let unread = Default::default();
+    let case = |(root, tree)| {
+        let root_state =
+            states.get(root).filter(|_| host.tree.get(*root).is_some_and(|it| it.running_since < asked))?;
+        Some(Case::new(host, *root, tree, &all[root], root_state.as_ref().unwrap_or(&unread)))
+    };
+    let cases: Vec<_> = group.trees.iter().filter_map(case).collect();
+    let rulings: Vec<_> = cases.iter().map(|it| it.root).zip(judge_group(&cases)).collect();
+
+    let mut pools: BTreeMap<_, (Ruling, Vec<ProcessId>, bool)> = BTreeMap::new();
+    for (root, ruling) in rulings {
+        let Some(tree) = group.trees.get_mut(&root) else { continue };
+        let is_news = tree.note_ruling(ruling.as_ref().map(|it| (it.outcome, it.verdict.rule, it.last_use)));
+        let Some(ruling) = ruling else { continue };
+        let key = (pool_of(host, &ruling, &all[&root]).ok_or(root), ruling.outcome, ruling.verdict.rule);
+        let (_, roots, has_news) = pools.entry(key).or_insert((ruling, Vec::new(), false));
+        roots.push(root);
+        *has_news |= is_news;
+    }
+    let as_judged = |(ruling, roots, is_news): (Ruling, Vec<ProcessId>, bool)| {
+        // An ordinary user's order reaches only that user's processes.
+        let may_touch = |id: &ProcessId| match ruling.verdict.evidence[..] {
+            [Evidence::RequestedBy { uid: uid @ 1.. }] => host.tree.get(*id).is_some_and(|it| it.context.uid == uid),
+            _ => true,
+        };
+        let own: Vec<_> = roots.iter().flat_map(|root| &all[root].own).filter(|(id, _)| may_touch(id)).collect();
+        let main = roots.iter().map(|root| group.trees[root].main).min_by_key(|id| (id.start_ticks, id.pid))?;
+        let main = own.iter().find(|(id, _)| *id == main).or(own.first()).copied();
+        let id = main.map(|(id, _)| *id).or(roots.first().copied().filter(|_| ruling.outcome == Outcome::Spared))?;
+        let facts = OrphanFacts {
+            class: ruling.class,
+            ports: own.iter().flat_map(|(_, it)| &it.ports).map(|port| port.number).collect(),
+            gpus: own.iter().flat_map(|(_, it)| &it.gpus).cloned().collect(),
+        };
+        let mut workload = as_workload(host, id, facts, ruling.owner.clone())?;
+        workload.add_members(own.iter().map(|(id, _)| *id).chain([id]));
+        workload.place(main.and_then(|(_, it)| it.placement.clone()));
+        if let Some(death) = &ruling.death {
+            workload.note_death(death.clone());
+        }
+        Some(Judged { workload, ruling, memory_bytes: own.iter().map(|(_, it)| it.memory_bytes).sum(), is_news })
+    };
+    pools.into_values().filter_map(as_judged).collect()
+}
+
+/// What the trees of one pool have in common: their owner or, where that is not known, a runtime and a queue that all read.
+fn pool_of(host: &Host, ruling: &Ruling, members: &Members<'_>) -> Option<(Option<ProcessId>, Option<End>)> {
+    match ruling.class {
+        Some(LeakClass::Worker) => Some((Some(ruling.owner.as_ref()?.id), None)),
+        None => {
+            let (id, state) = members.own.first().filter(|(_, it)| it.waits_for_ever)?;
+            host.tree.get(*id).filter(|it| it.runs(|image| host.policy.catalogue().runtimes.matches(image.name())))?;
+            let queues =
+                state.own_channels().map(|it| it.end).filter(|end| matches!(end, End::Pipe { writes: false, .. }));
+            Some((None, Some(queues.min()?)))
+        }
+        Some(LeakClass::Server | LeakClass::Job) => None,
+    }
+}

@@ -1,0 +1,246 @@
+//! Looks at each process that has outlived a second, and keeps the origin of those that could be left behind.
+
+use crate::agenda::Timer;
+use crate::catalogue::Role;
+use crate::messages::{Look, LookReport, LookRequest, Request};
+use crate::orphans::{NextLook, Tracer, adopter_of, hand_off_by, may_be_orphaned, orphaned_owners};
+use crate::policy::Purpose;
+use crate::prelude::*;
+use crate::steps::Core;
+use crate::tree::Process;
+
+/// A shorter process costs nothing.
+const MIN_AGE: Duration = Duration::from_secs(1);
+/// Between two searches of the tree for processes of that age.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+/// A server can take many seconds to start. Until it waits for input, it is looked at after this fraction of its time.
+const PAUSE_DIVISOR: u32 = 8;
+const MAX_ANCESTORS: usize = 24;
+const MAX_ORIGINS: usize = 16_384;
+const MAX_ORIGINS_PER_USER: usize = 4096;
+const MAX_PORTS: usize = 4096;
+const SAVE_DELAY: Duration = Duration::from_secs(2);
+
+impl Core {
+    /// A process has come, gone or changed. This runs for every record, so it does next to nothing.
+    pub(super) fn review_soon(&mut self) {
+        if !mem::replace(&mut self.progress.review_is_near, true) {
+            let delay = if self.host.mode.one_off { Duration::ZERO } else { SHORTEST_PAUSE };
+            self.agenda.no_later_than(self.host.now + delay, Timer::Review);
+        }
+    }
+
+    /// Asks for the looks and the examinations that are due, and plans the next review.
+    pub(super) fn review(&mut self) {
+        self.progress.review_is_near = false;
+        if !self.is_ready() || (self.host.mode.one_off && matches!(self.host.mode.purpose, Purpose::Watch)) {
+            return;
+        }
+        self.forget_the_ended();
+        let due = [self.ask_for_looks(), self.ask_for_examinations()];
+        if let Some(due) = due.into_iter().flatten().min() {
+            self.agenda.no_later_than(due, Timer::Review);
+        }
+    }
+
+    fn forget_the_ended(&mut self) {
+        let (tree, orphans) = (&self.host.tree, &mut self.host.orphans);
+        orphans.origins.retain(|id, _| tree.get_live(*id).is_some());
+        orphans.next_looks.retain(|id, _| tree.get_live(*id).is_some());
+        for (port, _) in orphans.ports.extract_if(.., |_, (holder, _)| tree.get_live(*holder).is_none()) {
+            if self.host.workloads.peer_at(port).is_none() {
+                self.agenda.request(Request::WatchPort(port, false));
+            }
+        }
+    }
+
+    /// Returns when the next is due. The answer to one that is under way brings a review of its own.
+    fn ask_for_looks(&mut self) -> Option<Moment> {
+        let (host, now) = (&self.host, self.host.now);
+        if self.progress.looks_asked.is_some() || host.tree.certainty.awaits_sweep() {
+            return None;
+        }
+        let min_age = if host.mode.one_off { Duration::ZERO } else { MIN_AGE };
+        let untraced = host.tree.live().filter(|(_, it)| !it.is_traced && it.workload.is_none() && it.image.is_some());
+        let first = untraced.map(|(id, it)| (id, it.running_since + min_age));
+        let owners = orphaned_owners(host);
+        let is_news = |id: &&ProcessId| {
+            host.tree.get(**id).is_some_and(|it| it.is_traced)
+                && host.orphans.origin(**id).is_none_or(|it| !it.owns_a_workload)
+        };
+        let as_owners = owners.iter().filter(is_news).map(|id| (*id, self.progress.last_looks + MIN_AGE));
+        let again = host.orphans.next_looks.iter().map(|(id, it)| (*id, it.due));
+        let (due, later): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            first.chain(again).chain(as_owners).partition(|(_, due)| *due <= now);
+        let requests: Vec<_> = due.keys().filter_map(|id| self.look_request(*id, owners.contains(id))).collect();
+        for id in due.keys() {
+            self.host.tree.mark_traced(*id);
+        }
+        let wanted: BTreeSet<_> = requests.iter().map(|it| it.id).collect();
+        self.host.orphans.next_looks.retain(|id, _| !due.contains_key(id) || wanted.contains(id));
+        if requests.is_empty() {
+            return later.into_values().min().map(|due| due.max(now + SHORTEST_PAUSE));
+        }
+        // The probes then report each new listener of a job, and a one-off run hears of its exit at once.
+        for job in requests
+            .iter()
+            .filter(|it| it.wants_ports && (self.host.mode.with_probes || self.host.mode.one_off))
+            .map(|it| it.id)
+            .collect::<Vec<_>>()
+        {
+            self.watch(job);
+        }
+        self.progress.looks_asked = Some(now);
+        self.agenda.request(Request::Look(requests));
+        None
+    }
+
+    /// None if it could be of no class, whatever a look would show.
+    fn look_request(&self, id: ProcessId, is_orphaned_owner: bool) -> Option<LookRequest> {
+        let (host, tree) = (&self.host, &self.host.tree);
+        let process = tree.get_live(id).filter(|it| id != host.mode.own && may_be_orphaned(host, it))?;
+        let (tracer, origin) = (Tracer { host, traces: &BTreeMap::new() }, host.orphans.origin(id));
+        let is_job = origin.is_some_and(|it| it.job.is_some()) || tracer.is_job(id);
+        let has_inputs = process.is_traced && origin.is_some_and(|it| !it.inputs.is_empty());
+        let wants_inputs = !host.mode.one_off && !has_inputs && self.may_be_server(process);
+        let wants_traces = is_job || is_orphaned_owner || tracer.may_be_worker(id) || adopter_of(host, id).is_some();
+        (wants_inputs || wants_traces || origin.is_some()).then(|| LookRequest {
+            id,
+            ancestors: tree.ancestors(id).filter(|it| tree.is_running(*it)).take(MAX_ANCESTORS).collect(),
+            cpu: host.orphans.next_looks.get(&id).filter(|_| process.is_traced).and_then(|it| it.cpu),
+            wants_inputs,
+            wants_ports: is_job,
+            wants_traces: wants_traces && (origin.is_none() || !process.is_traced),
+        })
+    }
+
+    /// A fork has its creator's channels, and got none at an exec. What an init starts is a service.
+    fn may_be_server(&self, process: &Process) -> bool {
+        let creator = process.creator.and_then(|id| self.host.tree.get(id));
+        process.role() == Role::Plain
+            && (process.has_executed || !process.seen_born)
+            && creator.is_some_and(|it| !matches!(it.role(), Role::Init | Role::Supervisor | Role::InteractiveShell))
+    }
+
+    pub(super) fn looked(&mut self, report: LookReport) {
+        let Some(asked) = self.progress.looks_asked.take() else { return };
+        self.progress.last_looks = self.host.now;
+        let traces: BTreeMap<_, _> = report.traces.into_iter().collect();
+        let owners = orphaned_owners(&self.host);
+        let mut counts: BTreeMap<Option<u32>, usize> = BTreeMap::new();
+        for id in self.host.orphans.origins.keys() {
+            *counts.entry(self.host.tree.get(*id).map(|it| it.context.uid)).or_default() += 1;
+        }
+        let seen: BTreeSet<_> = report.looks.iter().map(|it| it.id).collect();
+        self.host.orphans.next_looks.retain(|id, it| it.due > asked || seen.contains(id));
+        let mut looks = report.looks;
+        // A job inherits from its nearest ancestor that is one.
+        looks.sort_by_key(|it| (it.id.start_ticks, it.id.pid));
+        for look in looks {
+            // One that has executed something else meanwhile will be looked at again.
+            let Some(process) = self.host.tree.get_live(look.id).filter(|it| it.is_traced) else { continue };
+            let (count, origins) = (counts.entry(Some(process.context.uid)).or_default(), &self.host.orphans.origins);
+            let is_new = !origins.contains_key(&look.id);
+            let has_room = origins.len() < MAX_ORIGINS && *count < MAX_ORIGINS_PER_USER;
+            match self.origin_after(&look, &traces, owners.contains(&look.id)) {
+                Some(_) if is_new && !has_room => self.host.tree.certainty.note_untracked(),
+                Some(origin) => {
+                    *count += usize::from(is_new);
+                    self.keep_origin(origin);
+                }
+                None => {}
+            }
+            self.watch_job_ports(look.id, &look.ports);
+            self.plan_next_look(&look, asked);
+        }
+        self.review();
+    }
+
+    /// None if it is of no class. What an earlier look or run knew of its starters stands.
+    fn origin_after(&self, look: &Look, traces: &BTreeMap<ProcessId, Traces>, owns_a_workload: bool) -> Option<Origin> {
+        let (host, known) = (&self.host, self.host.orphans.origin(look.id));
+        // Nothing has been read of its starters, since it has not run or has no channel.
+        if known.is_none()
+            && !host.tree.ancestors(look.id).any(|id| traces.contains_key(&id))
+            && !owns_a_workload
+            && !host.mode.one_off
+        {
+            return None;
+        }
+        let mut origin = Tracer { host, traces }.origin(look.id);
+        if host.orphans.marks_unknown_until.is_some_and(|until| look.id.started() <= until) {
+            let unknown = Verdict { rule: Rule::Protected, evidence: vec![Evidence::LedgerDamaged] };
+            origin.job.iter_mut().for_each(|job| job.descent.spared_by = Some(unknown.clone()));
+            origin.descent.spared_by = Some(unknown);
+        }
+        if let Some(known) = known {
+            origin = known.revised_by(origin, hand_off_by(&host.tree, look.id));
+        }
+        origin.inputs.extend(look.inputs.iter().filter(|_| known.is_none_or(|it| it.inputs.is_empty())));
+        origin.owns_a_workload |= owns_a_workload;
+        (origin.class().is_some() || adopter_of(host, look.id).is_some()).then_some(origin)
+    }
+
+    pub(super) fn keep_origin(&mut self, origin: Origin) {
+        if self.host.orphans.origin(origin.id) != Some(&origin) {
+            self.host.orphans.origins.insert(origin.id, Arc::new(origin));
+            self.agenda.no_later_than(self.host.now + SAVE_DELAY, Timer::Save);
+        }
+    }
+
+    /// After an exec it is no longer the program that was seen waiting, but it has the same starters.
+    pub(super) fn forget_behaviour(&mut self, id: ProcessId) {
+        if let Some(origin) = self.host.orphans.origins.get_mut(&id) {
+            *origin = Arc::new(Origin { inputs: Vec::new(), may_be_worker: false, ..Origin::clone(origin) });
+        }
+    }
+
+    fn plan_next_look(&mut self, look: &Look, asked: Moment) {
+        let (now, next_looks) = (self.host.now, &mut self.host.orphans.next_looks);
+        let earlier = next_looks.remove(&look.id);
+        let first = earlier.map_or(now, |it| it.first);
+        // A new listener has been reported since this look was asked for.
+        if let Some(next) = earlier.filter(|it| it.cpu.is_none() && it.due > asked) {
+            next_looks.insert(look.id, next);
+        } else if look.may_get_input && look.inputs.is_empty() {
+            let due = asked + MIN_AGE.max(now.since(first) / PAUSE_DIVISOR);
+            next_looks.insert(look.id, NextLook { due, first, cpu: Some(look.cpu) });
+        }
+    }
+
+    pub(super) fn look_for_new_port(&mut self, id: ProcessId) {
+        if self.host.tree.get_live(id).is_some_and(|it| it.is_traced && it.workload.is_none()) {
+            let now = self.host.now;
+            self.host.orphans.next_looks.insert(id, NextLook { due: now + SHORTEST_PAUSE, first: now, cpu: None });
+            self.review_soon();
+        }
+    }
+
+    pub(super) fn watch_job_ports(&mut self, holder: ProcessId, ports: &[Port]) {
+        for port in ports {
+            if !self.host.orphans.ports.contains_key(port) && self.host.orphans.ports.len() < MAX_PORTS {
+                self.host
+                    .orphans
+                    .ports
+                    .entry(*port)
+                    .or_insert((holder, Default::default()))
+                    .1
+                    .note_new_port(self.host.now);
+                self.agenda.request(Request::WatchPort(*port, true));
+            }
+        }
+    }
+
+    /// A caller that the job's harness started counts only while it, or one that ran it, lives.
+    pub(super) fn job_dialled(&mut self, at: Moment, caller: ProcessId, port: Port) {
+        let (tree, orphans) = (&self.host.tree, &mut self.host.orphans);
+        let Some((holder, visits)) = orphans.ports.get_mut(&port) else { return };
+        let harness_of = |id: &ProcessId| Some(orphans.origins.get(id)?.job.as_ref()?.descent.starters.last()?.id);
+        let harness = harness_of(holder);
+        let mut line: Vec<_> = [caller].into_iter().chain(tree.ancestors(caller)).take(MAX_ANCESTORS).collect();
+        let is_inside = |id: &ProcessId| harness.is_some() && (Some(*id) == harness || harness_of(id) == harness);
+        line.truncate(line.iter().rposition(is_inside).map_or(0, |last| last + 1));
+        visits.forget_insiders_unless(|id| tree.is_running(id));
+        visits.note_local_caller(at, caller, &line);
+    }
+}

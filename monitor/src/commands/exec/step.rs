@@ -1,0 +1,114 @@
+//! What `procwarden exec` can learn without probes while its command runs.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::ffi::OsString;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use anyhow::Result;
+use monitor_core::catalogue::{Classifier, Program};
+use monitor_core::domain::{Descent, JobOrigin, Moment, Party, ProcessId, Traces};
+use monitor_core::{Policy, Step};
+use nix::unistd::Pid;
+use rustix::fs::inotify::{self, CreateFlags, Reader, WatchFlags};
+
+use crate::clock;
+use crate::observe::family::Family;
+use crate::observe::process::own_id;
+use crate::observe::{look, sweep};
+
+const MAX_NOHUP_STARTS: usize = 65_536;
+
+pub struct Observer {
+    classifier: Arc<Classifier>,
+    command: Party,
+    baseline: Traces,
+    family: Family,
+    ran_a_harness: bool,
+    given_sessions: BTreeSet<u32>,
+    /// Reports each open of `nohup`, by anyone. Node.js and Chromium leave no other trace of it. None if that fails.
+    nohup: Option<(OwnedFd, Vec<Moment>)>,
+}
+
+impl Observer {
+    pub fn new(policy: &Policy, words: &[OsString]) -> Result<Observer> {
+        let args: Vec<_> = words.iter().flat_map(|word| word.as_encoded_bytes().iter().copied().chain([0])).collect();
+        let program = Program { executable: words[0].as_encoded_bytes(), args: &args, args_cut: false };
+        let (own, catalogue) = (own_id()?, policy.catalogue());
+        Ok(Observer {
+            classifier: Arc::clone(&policy.classifier),
+            command: Party { program: catalogue.known_as(program), ..Party::new(own, &program.redact()) },
+            baseline: look::traces_of(own)?,
+            family: Family::default(),
+            ran_a_harness: catalogue.is_harness(program),
+            given_sessions: BTreeSet::new(),
+            nohup: watch_nohup().map(|watch| (watch, Vec::new())),
+        })
+    }
+
+    pub fn news(&self) -> Option<BorrowedFd<'_>> {
+        self.nohup.as_ref().map(|(watch, _)| watch.as_fd())
+    }
+
+    pub fn take_news(&mut self) {
+        let Some((watch, starts)) = &mut self.nohup else { return };
+        let mut buffer = [MaybeUninit::uninit(); 1024];
+        let mut reader = Reader::new(watch.as_fd(), &mut buffer);
+        if std::iter::from_fn(|| reader.next().ok().map(drop)).count() > 0 {
+            starts.push(clock::now());
+        }
+        self.nohup.take_if(|(_, starts)| starts.len() > MAX_NOHUP_STARTS);
+    }
+
+    /// Notes the sessions that a harness has made for its own children. What is missed here is spared.
+    pub fn observe(&mut self) {
+        let family = self.family.read().unwrap_or_default();
+        let is_harness = |pid: &u32| {
+            let invocation = sweep::sight(*pid, &self.classifier).ok().flatten().and_then(|it| it.invocation);
+            *pid != std::process::id()
+                && invocation.is_some_and(|it| self.classifier.catalogue.is_harness(it.program()))
+        };
+        let parents: BTreeSet<_> =
+            family.values().map(|it| it.ppid as u32).filter(|pid| family.contains_key(pid)).collect();
+        let harnesses: BTreeSet<_> = family
+            .keys()
+            .filter(|pid| !self.ran_a_harness || parents.contains(pid))
+            .copied()
+            .filter(is_harness)
+            .collect();
+        self.ran_a_harness |= !harnesses.is_empty();
+        let sessions: BTreeSet<_> = family.values().map(|it| it.session as u32).collect();
+        // Once a session is empty, its number can be another's.
+        self.given_sessions.retain(|session| sessions.contains(session));
+        let leaders = family.values().filter(|it| it.session == it.pid && harnesses.contains(&(it.ppid as u32)));
+        self.given_sessions.extend(leaders.map(|it| it.pid as u32));
+    }
+
+    pub fn into_step(self, command: Pid) -> Step {
+        // No live process has this id.
+        let id = ProcessId { pid: command.as_raw() as u32, start_ticks: 0 };
+        let starters = vec![Party { id, pid: id.pid, ..self.command }];
+        let descent = Descent { starters, spared_by: None, unseen: true, baseline: self.baseline };
+        Step {
+            job: JobOrigin {
+                descent,
+                given_sessions: self.given_sessions.into_iter().collect(),
+                ..JobOrigin::default()
+            },
+            ran_a_harness: self.ran_a_harness,
+            nohup_starts: self.nohup.map(|(_, starts)| starts),
+        }
+    }
+}
+
+fn watch_nohup() -> Option<OwnedFd> {
+    let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
+    let folders =
+        env::split_paths(&env::var_os("PATH").unwrap_or_default()).chain(["/usr/bin".into()]).collect::<Vec<_>>();
+    for nohup in folders.iter().map(|folder| folder.join("nohup")).filter(|it| it.is_file()) {
+        inotify::add_watch(&watch, nohup, WatchFlags::OPEN).ok()?;
+    }
+    Some(watch)
+}

@@ -1,0 +1,28 @@
+//! The names of users.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use monitor_core::domain::Text;
+use nix::unistd::{Uid, User};
+
+/// For the daemon, which must not wait for a directory server.
+pub fn local_names() -> BTreeMap<u32, Text> {
+    let entry = |line: &str| {
+        let mut fields = line.split(':');
+        let name = Text::new(fields.next()?);
+        Some((fields.nth(1)?.parse().ok()?, name))
+    };
+    // The first of several names for one uid is the usual one.
+    String::from_utf8_lossy(&fs::read("/etc/passwd").unwrap_or_default()).lines().rev().filter_map(entry).collect()
+}
+
+/// For commands. It is the number if the user has no name.
+pub fn name(uid: u32) -> Text {
+    Text::new(User::from_uid(Uid::from_raw(uid)).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name))
+}
+
+pub fn uid_of(name: &str) -> Result<u32, String> {
+    let known = User::from_name(name).ok().flatten().map(|user| user.uid.as_raw());
+    known.or_else(|| name.parse().ok()).ok_or_else(|| "there is no such user; give a name or a uid".to_owned())
+}
