@@ -45,7 +45,8 @@ fn it_passes_on_the_streams_and_the_exit_status_and_adds_nothing() {
         let missing = run(exec(&["no-such-program"]));
         assert_eq!(code(missing.status), 127);
         assert!(String::from_utf8_lossy(&missing.stderr).contains("no-such-program"));
-        let signals = ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"];
+        // The blocked and the ignored ones, without those that the C library uses itself.
+        let signals = ["grep", "-oP", r"^Sig(Blk|Ign).*\K.{7}$", "/proc/self/status"];
         assert_eq!(process::run(&exec(&signals)), process::run(&Launch::new(signals)));
     });
 }

@@ -1,6 +1,6 @@
 //! What the settings make of an abandoned workload, and what the daemon remembers of it.
 
-use procwarden_tests::project::Leak;
+use procwarden_tests::project::{Leak, Project};
 use procwarden_tests::{Daemon, Launch, Signal, isolated, process};
 use serde_json::json;
 
@@ -23,7 +23,8 @@ fn with_no_config_each_class_is_flagged_with_its_facts_and_nothing_is_killed() {
             assert!(flagged.text("procwarden.owner.program").contains(owner), "{flagged:?}");
             assert!([name, owner, "root"].iter().all(|word| flagged.text("message").contains(word)), "{flagged:?}");
             assert!(flagged["procwarden.death"].is_object() && flagged["procwarden.evidence"][0].is_object());
-            assert_eq!(flagged["procwarden.processes"], members.len(), "{flagged:?}");
+            // A pool's resource tracker does not count, since it leaves by itself.
+            assert_eq!(flagged["procwarden.processes"], members.len() - usize::from(leak.class == "worker"));
             assert!(flagged.number("procwarden.memory_bytes") > 1 << 20);
         }
         assert_eq!(expect_flagged(&daemon, &leaks[2])["procwarden.ports"], json!([5173]));
@@ -97,18 +98,34 @@ fn a_dry_run_logs_each_reap_and_touches_nothing() {
 #[test]
 fn what_is_older_than_the_daemon_goes_if_its_owner_was_still_alive() {
     isolated(|| {
-        let leaks = Leak::one_of_each();
-        let handed_off = Leak::job("nohup sleep 600 >/dev/null 2>&1 &", "sleep 600");
+        let agent = Project::spawn(&Launch::new(["node", "claude", "npx --offline vite; true"])).ready();
+        let job = Leak { main: agent.find("node vite"), project: agent, class: "job", rule: 18 };
+        let leaks = [Leak::server("python mcp_client.py node notes_server.js"), Leak::pool("spawn"), job];
+        let handed_off = Project::spawn(&Launch::new(["node", "claude", "nohup sleep 600 & wait"]));
+        let under_nohup = handed_off.find("sleep 600");
         let unknown = Leak::server("node mcp_client.js node notes_server.js");
         unknown.project.kill_owner();
         let daemon = agent_host().start();
         leaks.iter().for_each(|leak| leak.wait_until_known(&daemon));
-        handed_off.project.kill_owner();
+        handed_off.kill_owner();
         leaks.iter().for_each(|leak| leak.project.kill_owner());
         for leak in &leaks {
             expect_reaped(&daemon, leak);
         }
-        expect_untouched(&daemon, &[handed_off.main, unknown.main]);
+        expect_untouched(&daemon, &[under_nohup, unknown.main]);
+    });
+}
+
+/// Its parent is init by then, but its output still leads to the agent.
+#[test]
+fn a_job_whose_shell_ended_before_the_daemon_started_goes_with_its_agent() {
+    isolated(|| {
+        let [job, handed_off] = ["sleep 600 &", "nohup sleep 600 &"].map(|command| Leak::job(command, "sleep 600"));
+        let daemon = agent_host().start();
+        job.wait_until_known(&daemon);
+        [&handed_off, &job].iter().for_each(|leak| leak.project.kill_owner());
+        expect_reaped(&daemon, &job);
+        expect_untouched(&daemon, &[handed_off.main]);
     });
 }
 
