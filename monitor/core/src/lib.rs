@@ -27,7 +27,7 @@ pub use crate::host::Host;
 pub use crate::journal::Finding;
 pub use crate::messages::{Input, Outputs};
 pub use crate::orphans::Orphans;
-pub use crate::policy::{Inheritance, Mode, Policy, Purpose, Step};
+pub use crate::policy::{Detacher, Inheritance, Mode, Policy, Purpose, Step};
 pub use crate::steps::Core;
 pub use crate::tree::{Process, Tree};
 pub use crate::workload::{Workload, Workloads};

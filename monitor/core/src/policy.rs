@@ -4,7 +4,7 @@ use crate::catalogue::{Catalogue, Classifier};
 use crate::prelude::*;
 
 /// On a busy host, from a fork until `procwarden exec` hears of the exec that follows.
-const NOHUP_WITHIN: Duration = Duration::from_millis(500);
+const DETACHER_WITHIN: Duration = Duration::from_millis(500);
 
 /// A reload replaces it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,15 +75,23 @@ pub struct Step {
     /// What every process that is left inherits.
     pub job: JobOrigin,
     pub ran_a_harness: bool,
-    /// When anyone on the host started `nohup`. None if that could not be followed.
-    pub nohup_starts: Option<Vec<Moment>>,
+    /// When anyone on the host started one. None if that could not be followed.
+    pub detacher_starts: Option<Vec<(Detacher, Moment)>>,
 }
 
-impl Purpose {
-    /// Whether the process started so close to a `nohup` that it could be that one.
-    pub(crate) fn saw_nohup_start(&self, id: ProcessId) -> bool {
-        let is_close = |at: &Moment| at.since(id.started()).max(id.started().since(*at)) < NOHUP_WITHIN;
-        matches!(self, Purpose::CleanUp(step) if step.nohup_starts.as_ref().is_none_or(|it| it.iter().any(is_close)))
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Detacher {
+    Nohup,
+    Setsid,
+}
+
+impl Step {
+    /// Whether the process started so close to one of these that it could be that one, or its child.
+    pub(crate) fn could_be(&self, detacher: Detacher, id: ProcessId) -> bool {
+        let is_close = |(which, at): &(Detacher, Moment)| {
+            *which == detacher && at.since(id.started()).max(id.started().since(*at)) < DETACHER_WITHIN
+        };
+        self.detacher_starts.as_ref().is_none_or(|it| it.iter().any(is_close))
     }
 }
 

@@ -48,7 +48,7 @@ impl OneOff {
             for event in self.engine.take_events() {
                 match &event.detail {
                     Detail::WorkloadReaped { unkillable, .. } => survivors.extend(unkillable),
-                    Detail::ReadTimedOut { .. } | Detail::GaveUp { .. } => tracing::warn!("{}", event.message),
+                    Detail::ReadTimedOut { .. } => tracing::warn!("{}", event.message),
                     _ => {}
                 }
                 on_event(&event);

@@ -52,10 +52,12 @@ pub fn sweep(options: SweepOptions) -> Result<()> {
         ..Mode::daemon(own_id()?, false)
     };
     let marks = marks::gather(&config, flags.socket.is_some());
-    OneOff::new(config.policy, mode, marks)?.settle(|event| {
-        if let Event { detail: Detail::ProcessKilled { .. }, message, verdict: Some(verdict), .. } = event {
-            // A closed pipe must not stop the reaping half way.
-            let _ = writeln!(io::stdout(), "{message} (rule {}, {})", verdict.rule.number(), verdict.rule.name());
+    OneOff::new(config.policy, mode, marks)?.settle(|Event { detail, message, verdict, .. }| match (detail, verdict) {
+        // A closed pipe must not stop the reaping half way.
+        (Detail::ProcessKilled { .. }, Some(verdict)) => {
+            drop(writeln!(io::stdout(), "{message} (rule {}, {})", verdict.rule.number(), verdict.rule.name()))
         }
+        (Detail::GaveUp { .. }, _) => tracing::warn!("{message}"),
+        _ => {}
     })
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use monitor_core::messages::End;
-use rustix::fs::{AtFlags, Mode, OFlags, readlinkat_raw, statat};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxFlags, readlinkat_raw, statat, statx};
 
 use crate::observe::process::{ProcDir, if_visible, numbers_in};
 
@@ -35,9 +35,22 @@ impl Descriptors {
         let target = std::str::from_utf8(self.target(number, &mut buffer)?).unwrap_or_default();
         let inode_after = |prefix: &str| target.strip_prefix(prefix)?.strip_suffix(']')?.parse().ok();
         let Some(inode) = inode_after("pipe:[") else { return Ok(inode_after("socket:[").map(End::Socket)) };
-        // The link's own permissions are the descriptor's.
-        let link = statat(&self.directory, number.to_string(), AtFlags::SYMLINK_NOFOLLOW).ok();
-        Ok(link.map(|link| End::Pipe { inode, writes: Mode::from_raw_mode(link.st_mode).contains(Mode::WUSR) }))
+        Ok(self.is_writable(number).map(|writes| End::Pipe { inode, writes }))
+    }
+
+    /// For a descriptor that is no `end`. Its file system is not asked, since that may not answer.
+    pub fn named_pipe(&self, number: u32) -> Option<End> {
+        let file =
+            statx(&self.directory, number.to_string(), AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE | StatxFlags::INO)
+                .ok()?;
+        (FileType::from_raw_mode(file.stx_mode.into()) == FileType::Fifo).then_some(())?;
+        Some(End::Pipe { inode: file.stx_ino, writes: self.is_writable(number)? })
+    }
+
+    /// None if it is closed. The link's own permissions are the descriptor's.
+    pub fn is_writable(&self, number: u32) -> Option<bool> {
+        let link = statat(&self.directory, number.to_string(), AtFlags::SYMLINK_NOFOLLOW).ok()?;
+        Some(Mode::from_raw_mode(link.st_mode).contains(Mode::WUSR))
     }
 
     pub fn ends(&self) -> io::Result<Vec<(u32, End)>> {

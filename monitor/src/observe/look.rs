@@ -1,6 +1,5 @@
 //! Looks at processes whose starters live: whether they wait for input from one, and what ports they have.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
@@ -8,7 +7,7 @@ use monitor_core::domain::{ProcessId, Traces};
 use monitor_core::messages::{End, Look, LookReport, LookRequest};
 
 use crate::observe::channels::listening_ports;
-use crate::observe::descriptors::{Descriptors, ends_held_by};
+use crate::observe::descriptors::Descriptors;
 use crate::observe::process::{ProcDir, cpu_time};
 use crate::observe::sock_diag::SockDiag;
 use crate::observe::{traces, waits};
@@ -24,6 +23,19 @@ struct Ancestors {
     traces: BTreeMap<ProcessId, Option<Traces>>,
 }
 
+impl Ancestors {
+    /// A process's standard streams do not count: it was given those, and did not make them for a child.
+    fn holder_among(&mut self, ids: &[ProcessId], end: End) -> Option<ProcessId> {
+        let made_by = |id: ProcessId| -> io::Result<BTreeSet<End>> {
+            let ends = Descriptors::of(&ProcDir::of(id)?.0.living_thread()?)?.ends()?;
+            Ok(ends.into_iter().filter(|(number, _)| *number > 2).map(|(_, end)| end).collect())
+        };
+        ids.iter()
+            .copied()
+            .find(|id| self.ends.entry(*id).or_insert_with(|| made_by(*id).unwrap_or_default()).contains(&end))
+    }
+}
+
 pub fn look(requests: &[LookRequest]) -> LookReport {
     let mut ancestors = Ancestors::default();
     let one = |request: &LookRequest| {
@@ -35,12 +47,13 @@ pub fn look(requests: &[LookRequest]) -> LookReport {
 
 fn read(request: &LookRequest, ancestors: &mut Ancestors) -> io::Result<Look> {
     let cpu = cpu_time(request.id.pid)?;
-    let mut look = Look { id: request.id, cpu, may_get_input: true, inputs: Vec::new(), ports: Vec::new() };
+    let mut look =
+        Look { id: request.id, cpu, may_get_input: true, inputs: Vec::new(), writes_to: None, ports: Vec::new() };
     if request.cpu == Some(cpu) {
         return Ok(look);
     }
     // What cannot be read now shows at the examination, which spares for it and says so.
-    let process = ProcDir::of(request.id)?.0;
+    let (process, stat) = ProcDir::of(request.id)?;
     let channels =
         if request.wants_inputs { channels_from(&process, request, ancestors).unwrap_or_default() } else { Vec::new() };
     look.may_get_input = !channels.is_empty();
@@ -51,8 +64,10 @@ fn read(request: &LookRequest, ancestors: &mut Ancestors) -> io::Result<Look> {
     if request.wants_ports {
         look.ports = listening_ports(&process).unwrap_or_default();
     }
-    if request.wants_traces || !look.inputs.is_empty() {
-        for id in &request.ancestors {
+    let harness = reader_among(&request.harnesses, &process, ancestors).ok().flatten();
+    look.writes_to = harness.map(|id| (id, stat.session as u32));
+    if request.wants_traces || !look.inputs.is_empty() || harness.is_some() {
+        for id in request.ancestors.iter().chain(&harness) {
             ancestors.traces.entry(*id).or_insert_with(|| traces_of(*id).ok());
         }
     }
@@ -81,18 +96,24 @@ fn channels_from(process: &ProcDir, request: &LookRequest, ancestors: &mut Ances
             _ => None,
         };
         let Some(far_end) = far_end.filter(|far_end| own.iter().all(|(_, end)| end != far_end)) else { continue };
-        for id in &request.ancestors {
-            let ends = match ancestors.ends.entry(*id) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(place) => place.insert(ends_held_by(id.pid)?.into_iter().collect()),
-            };
-            if ends.contains(&far_end) {
-                found.push((*number, end.inode()));
-                break;
-            }
-        }
+        found.extend(ancestors.holder_among(&request.ancestors, far_end).map(|_| (*number, end.inode())));
     }
     Ok(found)
+}
+
+/// The one that holds the other end of its standard output or error.
+fn reader_among(harnesses: &[ProcessId], process: &ProcDir, known: &mut Ancestors) -> io::Result<Option<ProcessId>> {
+    for number in [1, 2].into_iter().filter(|_| !harnesses.is_empty()) {
+        let far_end = match Descriptors::of(process)?.end(number)? {
+            Some(End::Pipe { inode, writes: true }) => Some(End::Pipe { inode, writes: false }),
+            Some(End::Socket(inode)) => other_of_pair(&SockDiag::beside(process)?, inode)?.map(End::Socket),
+            _ => None,
+        };
+        if let Some(harness) = far_end.and_then(|end| known.holder_among(harnesses, end)) {
+            return Ok(Some(harness));
+        }
+    }
+    Ok(None)
 }
 
 /// A connection to a listener has a name at one end, and a socket pair has none.

@@ -11,6 +11,7 @@ mod downloads;
 pub mod examination;
 pub mod exits;
 pub mod family;
+mod held;
 pub mod inspector;
 pub mod look;
 mod measurement;

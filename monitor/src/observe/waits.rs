@@ -10,11 +10,27 @@ const MAX_THREADS: usize = 256;
 /// Of one call's list of descriptors.
 const MAX_DESCRIPTORS: usize = 1024;
 
+#[derive(Debug)]
+pub struct Wait {
+    pub object: Object,
+    pub has_no_timeout: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Object {
+    Descriptors(Vec<u32>),
+    /// In memory that other processes may share.
+    SharedLock,
+    PrivateLock,
+    Child,
+}
+
 #[derive(Debug, Default)]
 pub struct Waits {
     /// Those that any thread waits to read from.
     pub descriptors: BTreeSet<u32>,
-    pub main_has_no_timeout: bool,
+    /// None if the main thread runs, or is in some other call.
+    pub main: Option<Wait>,
     /// A thread runs, or waits with a timeout.
     pub has_timed_thread: bool,
 }
@@ -25,15 +41,20 @@ pub fn read(process: &ProcDir) -> io::Result<Waits> {
     for thread in threads.into_iter().take(MAX_THREADS) {
         // Reading this takes the right to trace the process, which Yama can deny to its own user.
         let call = if_visible(process.text(&format!("task/{thread}/syscall")))?.unwrap_or_default();
-        let has_no_timeout = note_call(process, &call, &mut waits.descriptors).unwrap_or(false);
-        waits.main_has_no_timeout |= has_no_timeout && thread == process.pid;
-        waits.has_timed_thread |= !has_no_timeout;
+        let wait = wait_in(process, &call);
+        waits.has_timed_thread |= !wait.as_ref().is_some_and(|it| it.has_no_timeout);
+        if let Some(Wait { object: Object::Descriptors(numbers), .. }) = &wait {
+            waits.descriptors.extend(numbers);
+        }
+        if thread == process.pid {
+            waits.main = wait;
+        }
     }
     Ok(waits)
 }
 
-/// `call` is as in `0 0x3 0x7f4c85c95000 0x20000 …`: the number, then the arguments. True if it has no timeout.
-fn note_call(process: &ProcDir, call: &str, descriptors: &mut BTreeSet<u32>) -> Option<bool> {
+/// `call` is as in `0 0x3 0x7f4c85c95000 0x20000 …`: the number, then the arguments.
+fn wait_in(process: &ProcDir, call: &str) -> Option<Wait> {
     let mut words = call.split(' ');
     let number = words.next()?.parse().ok()?;
     let arguments: Vec<_> =
@@ -47,8 +68,14 @@ fn note_call(process: &ProcDir, call: &str, descriptors: &mut BTreeSet<u32>) -> 
         | libc::SYS_recvmsg
         | libc::SYS_accept
         | libc::SYS_accept4 => (vec![first as u32], true),
-        libc::SYS_futex => (Vec::new(), fourth == 0),
-        libc::SYS_wait4 | libc::SYS_waitid => (Vec::new(), true),
+        libc::SYS_futex => {
+            let is_private = second as i32 & libc::FUTEX_PRIVATE_FLAG != 0;
+            return Some(Wait {
+                object: if is_private { Object::PrivateLock } else { Object::SharedLock },
+                has_no_timeout: fourth == 0,
+            });
+        }
+        libc::SYS_wait4 | libc::SYS_waitid => return Some(Wait { object: Object::Child, has_no_timeout: true }),
         libc::SYS_epoll_pwait => (in_epoll(process, first)?, is_negative(fourth)),
         libc::SYS_epoll_pwait2 => (in_epoll(process, first)?, fourth == 0),
         libc::SYS_ppoll => (in_poll(process, first, second)?, third == 0),
@@ -61,8 +88,7 @@ fn note_call(process: &ProcDir, call: &str, descriptors: &mut BTreeSet<u32>) -> 
         libc::SYS_select => (in_select(process, first, second)?, fifth == 0),
         _ => return None,
     };
-    descriptors.extend(waited);
-    Some(has_no_timeout)
+    Some(Wait { object: Object::Descriptors(waited), has_no_timeout })
 }
 
 /// Each has a line such as `tfd:        0 events:       19 data: …`.

@@ -151,13 +151,13 @@ fn report_names_the_script_of_an_interpreter_and_does_not_blame_an_owner_for_an_
         let planned = Browser::new();
         fs::write("/tmp/crawl.py", "import subprocess, sys; subprocess.run(sys.argv[1:])").unwrap();
         let python = process::spawn(&planned.launch().behind(&["/usr/bin/python3", "-u", "/tmp/crawl.py"]));
-        let (browser, name) = (planned.running(), process::name(python));
+        let browser = planned.running();
         process::signal(python, Signal::SIGTERM);
         daemon.expect_reaped(&browser, 7);
 
         let summary = report(&daemon.log);
         let programs: Vec<_> = summary["leakers"].as_array().unwrap().iter().map(|leaker| &leaker["program"]).collect();
-        assert_eq!(programs, [&json!(format!("{name} crawl.py"))]);
+        assert_eq!(programs, [&json!("python3 crawl.py")]);
         assert_eq!(summary["reclaimed.workloads"], 2);
     });
 }

@@ -58,7 +58,7 @@ fn tree_puts_a_browser_under_its_driver_and_the_driver_under_its_owner() {
 
         let text = ask(&daemon, "tree").text();
         let rows: Vec<&str> = text.lines().collect();
-        assert_eq!(rows[1], format!("script (pid {})", owner.pid));
+        assert_eq!(rows[1], format!("script (pid {}, root)", owner.pid));
         assert!(rows[2].starts_with("└─ chromedriver ") && rows[3].starts_with("   └─ chromium "), "{text}");
         assert_has(rows[3], &[&format!("{} owned", started.text("procwarden.workload.id"))]);
         assert_has(&text, &["2 workloads, 5 processes"]);
@@ -120,10 +120,10 @@ fn explain_names_the_owner_the_wrappers_the_clients_and_what_will_happen() {
             &[
                 &format!("chromium (pid {}): owned", browser.pid),
                 &format!("{} (throwaway)", browser.profile.display()),
-                &format!("script (pid {}), the owner", owner.pid),
-                &format!("(pid {shell}), a wrapper"),
+                &format!("script (pid {}, root), the owner", owner.pid),
+                &format!("(pid {shell}, root), a wrapper"),
                 "by way of env",
-                &format!("viewer (pid {}) holds", viewer.pid),
+                &format!("viewer (pid {}, root) holds", viewer.pid),
                 "What will happen",
                 "rule 7",
             ],
@@ -154,7 +154,7 @@ fn explain_tells_why_a_workload_was_just_reaped() {
 
         for target in [&browser.pid.to_string(), reaped.text("procwarden.workload.id")] {
             let text = ask(&daemon, &format!("explain {target}")).text();
-            let death = format!("its owner script (pid {}) was killed by SIGKILL", owner.pid);
+            let death = format!("its owner script (pid {}, root) was killed by SIGKILL", owner.pid);
             assert_has(&text, &[": ended", "rule 7 (owner-died)", &death, "What happened", "4 processes"]);
         }
         let status = ask(&daemon, "status --json").json();

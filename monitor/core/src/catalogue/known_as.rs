@@ -14,9 +14,11 @@ impl Catalogue {
         let (name, title) = (program.applet().name(), program.title());
         let words = if self.runtimes.matches(name) {
             self.runtime_and_script(program)
-        } else if shell_input(self, program) == Some(ShellInput::Script) {
+        } else if let Some(input) = shell_input(self, program) {
             let is_script = |word: &&[u8]| !word.starts_with(b"-") && word.iter().any(|byte| b"./".contains(byte));
-            [name].into_iter().chain(program.arguments().find(is_script).map(base_name)).collect()
+            let script = program.arguments().find(is_script).filter(|_| input == ShellInput::Script);
+            let shell = Some(base_name(title)).filter(|it| self.shells.matches(it)).unwrap_or(name);
+            [shell].into_iter().chain(script.map(base_name)).collect()
         } else if name.first().is_none_or(u8::is_ascii_digit) {
             // The executable cannot be read, or is named after its version.
             vec![base_name(title.split(|byte| *byte == b' ').next().unwrap_or(title))]
@@ -78,7 +80,7 @@ mod tests {
             ("npm exec notes", "/usr/bin/node|npm exec notes --token abc"),
             ("node (vitest 1)", "/usr/bin/node|node (vitest 1)"),
             ("bash step.sh", "/usr/bin/bash|bash|-eo|pipefail|/work/step.sh"),
-            ("dash", "/usr/bin/dash|sh|-c|./a.sh"),
+            ("sh", "/usr/bin/dash|sh|-c|./a.sh"),
             ("claude", "/home/me/.local/share/claude/versions/2.1.3|claude|--resume"),
             ("sleep", "/bin/busybox|sleep|5"),
             ("chromium", "/usr/lib/chromium/chromium|anything|--headless"),

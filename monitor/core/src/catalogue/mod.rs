@@ -19,6 +19,8 @@ pub use self::program::{Program, base_name};
 pub use self::role::Role;
 use crate::prelude::*;
 
+pub(crate) const OWN_NAME: &[u8] = b"procwarden";
+
 /// docs/configuration.md says what each list names.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -99,7 +101,15 @@ impl Catalogue {
             own_words().find(|word| !word.starts_with(b"-")) == Some(b"exec")
                 && !own_words().any(|word| word == b"--dry-run")
         };
-        role::goes_by(self, program, &self.harnesses) || (program.name() == b"procwarden" && is_exec())
+        // People give their own folders such names too, so a whole path counts only where a package or a release is.
+        let is_installed =
+            |path: &[u8]| path.split(|byte| *byte == b'/').any(|part| matches!(part, b"node_modules" | b"versions"));
+        let is_named =
+            |path| self.harnesses.matches(base_name(path)) || (is_installed(path) && self.harnesses.matches(path));
+        let mut names = [program.executable, base_name(program.title())]
+            .into_iter()
+            .chain(self.script_of(program).map(|it| it.executable));
+        names.any(is_named) || (program.name() == OWN_NAME && is_exec())
     }
 
     /// It cleans up after a pool once the last worker has gone, and then exits.

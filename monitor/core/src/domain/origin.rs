@@ -65,6 +65,8 @@ pub struct JobOrigin {
     pub given_sessions: Vec<u32>,
     /// That child was a shell, whose session is no daemon's whatever becomes of the streams.
     pub through_shell: bool,
+    /// Its shell had gone before it was first seen, and only its output leads to the harness.
+    pub is_presumed: bool,
     /// It has had a client since its harness ended.
     pub was_used: bool,
 }

@@ -43,6 +43,16 @@ pub struct Verdict {
     pub evidence: Vec<Evidence>,
 }
 
+impl Verdict {
+    pub fn of(rule: Rule, evidence: Evidence) -> Verdict {
+        Verdict { rule, evidence: vec![evidence] }
+    }
+
+    pub fn left_through(means: impl AsRef<str>) -> Verdict {
+        Verdict::of(Rule::LeftOnPurpose, Evidence::LeftThrough { means: Text::new(means.as_ref()) })
+    }
+}
+
 /// As in "it has no client (rule 7, owner-died)".
 impl fmt::Display for Verdict {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

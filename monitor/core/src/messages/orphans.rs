@@ -27,6 +27,8 @@ pub struct LookRequest {
     pub ancestors: Vec<ProcessId>,
     /// Its CPU time at the last look. If that has not changed, nothing has.
     pub cpu: Option<Duration>,
+    /// For one that an init had adopted before it was first seen: the harnesses that could have started it.
+    pub harnesses: Vec<ProcessId>,
     pub wants_inputs: bool,
     pub wants_ports: bool,
     /// The ancestors' traces are wanted even if it has no channel.
@@ -47,6 +49,8 @@ pub struct Look {
     /// It has a channel from an ancestor, or has not run since it last had one.
     pub may_get_input: bool,
     pub inputs: Vec<u64>,
+    /// The one of those harnesses that reads its output, and its own session.
+    pub writes_to: Option<(ProcessId, u32)>,
     pub ports: Vec<Port>,
 }
 
@@ -76,11 +80,22 @@ pub struct ProcessState {
     pub is_in_unit_session: bool,
     /// Neither its output nor its errors go to a pipe, a socket or a terminal.
     pub has_dropped_streams: bool,
+    /// It has done as `daemon(3)` does: it works in `/`, or its input is closed or open for writing too.
+    pub is_set_up_as_daemon: bool,
     pub has_window: bool,
     pub counters: Counters,
     /// Its main thread waits with no timeout, and no thread waits for anything but pipes and sockets.
     pub waits_for_ever: bool,
-    pub has_timed_thread: bool,
+    /// A thread runs or waits with a timeout, or it handles SIGALRM.
+    pub has_timer: bool,
+    /// Its main thread waits on a lock or a channel that other processes can use, as for a pool's queue.
+    pub waits_for_other_processes: bool,
+    /// Its main thread does.
+    pub waits_for_a_child: bool,
+    /// It was the last to send on a TCP connection, or waits on a connection to a Unix listener.
+    pub awaits_a_reply: bool,
+    /// Its input and its output are both channels whose other ends are closed.
+    pub has_lost_both_streams: bool,
     /// Its pipes and sockets.
     pub channels: Vec<Channel>,
     /// On any kind of socket.
@@ -105,8 +120,9 @@ pub struct ProcessState {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counters {
     pub cpu: Duration,
-    /// Calls that read or write, also those that fail.
-    pub calls: u64,
+    /// Also those that fail.
+    pub read_calls: u64,
+    pub write_calls: u64,
     pub read_bytes: u64,
     /// To anything.
     pub written_bytes: u64,
@@ -124,6 +140,20 @@ pub struct Channel {
     /// These two are read only for a socket, a standard stream and the reading end of a pipe.
     pub peer_gone: bool,
     pub unread_bytes: u64,
+}
+
+impl Counters {
+    pub fn since(&self, earlier: &Counters) -> Counters {
+        Counters {
+            cpu: self.cpu.abs_diff(earlier.cpu),
+            read_calls: self.read_calls.abs_diff(earlier.read_calls),
+            write_calls: self.write_calls.abs_diff(earlier.write_calls),
+            read_bytes: self.read_bytes.abs_diff(earlier.read_bytes),
+            written_bytes: self.written_bytes.abs_diff(earlier.written_bytes),
+            dirtied_bytes: self.dirtied_bytes.abs_diff(earlier.dirtied_bytes),
+            network_bytes: self.network_bytes.abs_diff(earlier.network_bytes),
+        }
+    }
 }
 
 impl ProcessState {

@@ -1,6 +1,6 @@
 //! Reads from the tree who started a process that is no workload, and whether it was handed off on the way.
 
-use crate::catalogue::{Image, Role};
+use crate::catalogue::{Image, OWN_NAME, Role};
 use crate::host::Host;
 use crate::policy::Purpose;
 use crate::prelude::*;
@@ -10,6 +10,7 @@ use crate::tree::{Process, Tree};
 const MAX_WRAPPERS: usize = 16;
 /// A harness that is further up than this is not found.
 const MAX_GENERATIONS: usize = 64;
+const PROMPT: &str = "an interactive shell";
 
 /// Whether rules 16 to 18 could ever take it. What the catalogue names has rules of its own, and a program that cleans up
 /// after others leaves by itself when they have gone.
@@ -21,24 +22,24 @@ pub fn may_be_orphaned(host: &Host, process: &Process) -> bool {
 /// Why this process, and all that it starts, was meant to outlast those above it.
 pub fn hand_off_by(tree: &Tree, id: ProcessId) -> Option<Verdict> {
     let process = tree.get(id)?;
-    let on_purpose = |evidence| Some(Verdict { rule: Rule::LeftOnPurpose, evidence: vec![evidence] });
+    if let Some(means) = &process.detacher {
+        return Some(Verdict::left_through(means.as_str()));
+    }
+    let may_have_missed_an_exec = !process.seen_born || tree.certainty.has_lost_since(process.running_since);
     match process.role() {
         Role::Init | Role::Supervisor => {
-            let name = tree.party(id).known_as().clone();
-            Some(Verdict { rule: Rule::Service, evidence: vec![Evidence::RunByService { name }] })
+            Some(Verdict::of(Rule::Service, Evidence::RunByService { name: tree.party(id).known_as().clone() }))
         }
-        Role::Detacher if process.detacher.is_none() => {
-            on_purpose(Evidence::LeftThrough { means: tree.party(id).name })
+        Role::Detacher => Some(Verdict::left_through(tree.party(id).name.as_str())),
+        _ if may_have_missed_an_exec && process.creator.is_some() && tree.may_run_under_nohup(process) => {
+            Some(Verdict::left_through("nohup"))
         }
-        _ if !process.seen_born && tree.may_run_under_nohup(process) && process.creator.is_some() => {
-            on_purpose(Evidence::LeftThrough { means: Text::new("nohup") })
-        }
-        _ => match &process.detacher {
-            Some(means) => on_purpose(Evidence::LeftThrough { means: Text::clone(means) }),
-            None if process.may_lack_an_exec || process.skips_generations => on_purpose(Evidence::LaunchUnseen),
-            None => None,
-        },
+        _ => (process.may_lack_an_exec || process.skips_generations).then(unseen),
     }
+}
+
+fn unseen() -> Verdict {
+    Verdict::of(Rule::LeftOnPurpose, Evidence::LaunchUnseen)
 }
 
 pub struct Tracer<'a> {
@@ -87,13 +88,10 @@ impl Tracer<'_> {
                 self.pass_through(&mut descent, ancestor);
                 continue;
             }
-            let spare = |rule, evidence| Some(Verdict { rule, evidence: vec![evidence] });
             let by_owner = match process.role() {
                 Role::Init | Role::Supervisor => hand_off_by(tree, ancestor),
-                Role::InteractiveShell => {
-                    spare(Rule::LeftOnPurpose, Evidence::LeftThrough { means: Text::new("an interactive shell") })
-                }
-                _ if process.image.is_none() => spare(Rule::LeftOnPurpose, Evidence::LaunchUnseen),
+                Role::InteractiveShell => Some(Verdict::left_through(PROMPT)),
+                _ if process.image.is_none() => Some(unseen()),
                 _ => catalogued(tree, ancestor),
             };
             descent.spared_by = descent.spared_by.or(by_owner);
@@ -126,23 +124,37 @@ impl Tracer<'_> {
         let mut job = match inherited(top).filter(|_| !is_harness(top)) {
             Some(job) => JobOrigin { was_used: false, ..job.clone() },
             None => {
-                let mut starters = vec![tree.party(top)];
-                let outer = inherited(top).cloned().or_else(|| self.job(top, generations - distance - 1));
-                starters.extend(outer.into_iter().flat_map(|it| it.descent.starters));
                 let (child, shells) = (tree.get(way[distance])?, &host.policy.catalogue().shells);
-                JobOrigin {
-                    descent: Descent { baseline: self.baseline(top, &[]), starters, ..Descent::default() },
-                    given_sessions: vec![way[distance].pid],
-                    through_shell: child.runs(|it| shells.matches(it.name()))
-                        || child.history.iter().any(|name| shells.matches(name.as_str().as_bytes())),
-                    was_used: false,
-                }
+                let mut job = self.job_of(top, way[distance].pid, generations - distance - 1);
+                job.through_shell = child.runs(|it| shells.matches(it.name()))
+                    || child.history.iter().any(|name| shells.matches(name.as_str().as_bytes()));
+                // An agent's shell on a pipe counts as interactive too, but this one is a person's.
+                let is_prompt =
+                    child.role() == Role::InteractiveShell && tree.get(top)?.runs(|it| it.name() == OWN_NAME);
+                job.descent.spared_by = is_prompt.then(|| Verdict::left_through(PROMPT));
+                job
             }
         };
         for step in way {
             self.pass_through(&mut job.descent, step);
         }
         Some(job)
+    }
+
+    /// Of a harness's own child, to which it may have given this session.
+    fn job_of(&self, harness: ProcessId, session: u32, generations: usize) -> JobOrigin {
+        let known = self.host.orphans.origin(harness).and_then(|it| it.job.clone());
+        let outer = known.or_else(|| self.job(harness, generations)).into_iter().flat_map(|it| it.descent.starters);
+        let starters = [self.host.tree.party(harness)].into_iter().chain(outer).collect();
+        let descent = Descent { baseline: self.baseline(harness, &[]), starters, ..Descent::default() };
+        JobOrigin { descent, given_sessions: vec![session], ..JobOrigin::default() }
+    }
+
+    /// Of an adopted process whose output this harness reads.
+    pub fn presumed_job(&self, id: ProcessId, (harness, session): (ProcessId, u32)) -> JobOrigin {
+        let mut job = JobOrigin { is_presumed: true, ..self.job_of(harness, session, MAX_GENERATIONS) };
+        self.pass_through(&mut job.descent, id);
+        job
     }
 
     fn pass_through(&self, descent: &mut Descent, id: ProcessId) {
@@ -162,6 +174,5 @@ impl Tracer<'_> {
 
 /// What a catalogued program starts is that one's business.
 fn catalogued(tree: &Tree, id: ProcessId) -> Option<Verdict> {
-    let means = Text::new(&tree.get(id)?.traits()?.entry.name);
-    Some(Verdict { rule: Rule::LeftOnPurpose, evidence: vec![Evidence::LeftThrough { means }] })
+    Some(Verdict::left_through(&tree.get(id)?.traits()?.entry.name))
 }

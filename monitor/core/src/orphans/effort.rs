@@ -1,4 +1,4 @@
-//! Whether a tree is at work, from two samples of its counters.
+//! Whether a tree is at work, from one sample of its counters to the next.
 
 use crate::messages::Counters;
 use crate::prelude::*;
@@ -11,6 +11,12 @@ const IDLE_SHARE: u32 = 100;
 const IDLE_NETWORK_BYTES: u64 = 256;
 /// A loop on a dead channel fails thousands of calls a second. One that computes between its calls makes far fewer.
 const SPIN_CPU_PER_CALL: Duration = Duration::from_millis(2);
+/// An idle Node.js collects its garbage now and then, and its threads wake each other with many writes to an eventfd.
+const WAKE_UP_BYTES: u64 = 8;
+const FEWEST_WAKE_UPS: u64 = 16;
+/// Steady small writes to a file would look the same over a longer step, or in more steps than this.
+const LONGEST_COLLECTION: Duration = Duration::from_secs(2);
+const MAX_COLLECTIONS: u8 = 3;
 
 #[derive(Clone, Debug)]
 pub struct Sample {
@@ -31,27 +37,80 @@ pub enum Effort {
     Spinning(Duration),
 }
 
-impl Sample {
-    /// A write to a file cannot be told from any other, since the file may be open only for a moment. So all count.
-    pub fn effort_since(&self, earlier: &Sample) -> Effort {
-        if !self.counters.keys().eq(earlier.counters.keys()) {
-            return Effort::AtWork;
-        }
-        let pairs = || self.counters.values().zip(earlier.counters.values());
-        let growth = |of: fn(&Counters) -> u64| pairs().map(|(now, then)| of(now).abs_diff(of(then))).sum::<u64>();
-        let cpu: Duration = pairs().map(|(now, then)| now.cpu.saturating_sub(then.cpu)).sum();
-        let (span, calls, written) =
-            (self.asked.since(earlier.answered), growth(|it| it.calls), growth(|it| it.written_bytes));
-        let is_quiet = written == 0 && cpu < span.max(GRACE) / IDLE_SHARE;
-        let spins = written + growth(|it| it.read_bytes) < calls
-            && cpu < SPIN_CPU_PER_CALL.saturating_mul(calls.try_into().unwrap_or(u32::MAX))
-            && cpu >= span / IDLE_SHARE;
-        let transfers = growth(|it| it.network_bytes) > IDLE_NETWORK_BYTES * span.max(GRACE).as_secs();
-        match span {
-            _ if growth(|it| it.dirtied_bytes) > 0 || transfers || !(is_quiet || spins) => Effort::AtWork,
-            _ if span < GRACE => Effort::Unknown,
-            _ if is_quiet => Effort::Idle(span),
-            _ => Effort::Spinning(span),
-        }
+#[derive(Debug, Default)]
+pub struct Meter {
+    pub effort: Effort,
+    last: Option<Sample>,
+    stretch: Stretch,
+}
+
+/// The steps since it was last at work, or last found idle for a whole grace.
+#[derive(Clone, Copy, Debug, Default)]
+struct Stretch {
+    span: Duration,
+    cpu: Duration,
+    network_bytes: u64,
+    has_spun: bool,
+    /// These steps count neither as work nor toward the grace.
+    collections: u8,
+}
+
+impl Meter {
+    pub fn take(&mut self, sample: Sample) {
+        let Some(earlier) = self.last.replace(sample.clone()) else { return };
+        let Some(stretch) = self.stretch.after(&earlier, &sample) else {
+            self.stretch = Stretch::default();
+            self.effort = Effort::AtWork;
+            return;
+        };
+        self.stretch = if stretch.span < GRACE { stretch } else { Stretch::default() };
+        self.effort = match self.effort {
+            _ if stretch.span >= GRACE && stretch.has_spun => Effort::Spinning(stretch.span),
+            _ if stretch.span >= GRACE => Effort::Idle(stretch.span),
+            // What was idle until a moment ago is still so, and its finding stays.
+            idle @ (Effort::Idle(_) | Effort::Spinning(_)) => idle,
+            Effort::Unknown | Effort::AtWork => Effort::Unknown,
+        };
     }
+}
+
+impl Stretch {
+    /// None if this step shows work. A write to a file cannot be told from any other, since the file may be open only for
+    /// a moment, so every write does.
+    fn after(mut self, earlier: &Sample, later: &Sample) -> Option<Stretch> {
+        earlier.counters.keys().eq(later.counters.keys()).then_some(())?;
+        let span = later.asked.since(earlier.answered);
+        let mut is_collection = false;
+        for step in later.counters.values().zip(earlier.counters.values()).map(|(now, then)| now.since(then)) {
+            self.network_bytes += step.network_bytes;
+            if step.dirtied_bytes > 0 {
+                return None;
+            } else if spins(&step, span) {
+                self.has_spun = true;
+            } else if span <= LONGEST_COLLECTION && only_wakes_its_threads(&step) {
+                is_collection = true;
+            } else if step.written_bytes > 0 {
+                return None;
+            } else {
+                self.cpu += step.cpu;
+            }
+        }
+        self.collections += u8::from(is_collection);
+        self.span += if is_collection { Duration::ZERO } else { span };
+        let measured = self.span.max(GRACE);
+        let is_idle = self.cpu < measured / IDLE_SHARE && self.network_bytes <= IDLE_NETWORK_BYTES * measured.as_secs();
+        (is_idle && self.collections <= MAX_COLLECTIONS).then_some(self)
+    }
+}
+
+fn spins(step: &Counters, span: Duration) -> bool {
+    let calls = step.read_calls + step.write_calls;
+    step.written_bytes + step.read_bytes < calls
+        && step.cpu < SPIN_CPU_PER_CALL.saturating_mul(calls.try_into().unwrap_or(u32::MAX))
+        && step.cpu >= span / IDLE_SHARE
+}
+
+/// What is written to an eventfd is also read back.
+fn only_wakes_its_threads(step: &Counters) -> bool {
+    step.write_calls >= FEWEST_WAKE_UPS && step.written_bytes == WAKE_UP_BYTES * step.write_calls && step.read_calls > 0
 }

@@ -1,6 +1,7 @@
 //! The trees that one owner or harness has left. They are examined together, since they may hold each other's channels.
 
-use crate::orphans::{Effort, GRACE, Sample};
+use crate::host::Host;
+use crate::orphans::{GRACE, Meter, Sample};
 use crate::prelude::*;
 use crate::workload::Workload;
 
@@ -40,13 +41,16 @@ pub struct Orphan {
     /// The process that it goes by.
     pub main: ProcessId,
     pub found: Moment,
+    ended_starters: usize,
+    /// A class that would be reaped is pending, though another may have given the outcome.
+    pub is_confirming: bool,
     pub outcome: Outcome,
     pub rule: Option<Rule>,
-    pub effort: Effort,
-    /// Since this it has not been at work.
-    pub sample: Option<Sample>,
+    pub meter: Meter,
     /// Since this every examination has found all of it waiting with no timeout.
     pub waiting_since: Option<Moment>,
+    /// Since this every examination has found that nobody holds its input.
+    pub input_ended: Option<Moment>,
     pub last_use: Option<Moment>,
     /// None until it has been examined.
     pub closed_connections: Option<BTreeSet<u16>>,
@@ -59,11 +63,13 @@ impl Orphan {
         Orphan {
             main,
             found: now,
+            ended_starters: 0,
+            is_confirming: false,
             outcome: Outcome::Pending,
             rule: None,
-            effort: Effort::Unknown,
-            sample: None,
+            meter: Meter::default(),
             waiting_since: None,
+            input_ended: None,
             last_use: None,
             closed_connections: None,
             requested_by: None,
@@ -72,16 +78,7 @@ impl Orphan {
 
     pub fn take_sample(&mut self, sample: Sample, waits_for_ever: bool) {
         self.waiting_since = self.waiting_since.or(Some(sample.answered)).filter(|_| waits_for_ever);
-        let effort = self.sample.as_ref().map(|earlier| sample.effort_since(earlier));
-        if effort != Some(Effort::Unknown) {
-            self.sample = Some(sample);
-        }
-        // What was idle until a moment ago is still so, and its finding stays.
-        let stays_idle =
-            effort == Some(Effort::Unknown) && matches!(self.effort, Effort::Idle(_) | Effort::Spinning(_));
-        if !stays_idle {
-            self.effort = effort.unwrap_or_default();
-        }
+        self.meter.take(sample);
     }
 
     /// None if no rule applies any more. True if that is news.
@@ -94,7 +91,7 @@ impl Orphan {
         self.requested_by = None;
         // The grace begins when the last client has gone.
         if (outcome, rule) == (Outcome::Spared, Some(Rule::ClientRemains)) {
-            self.sample = None;
+            self.meter = Meter::default();
         }
         is_news
     }
@@ -103,6 +100,7 @@ impl Orphan {
         let age = now.since(self.found);
         match (self.outcome, self.rule) {
             (Outcome::Pending, Some(Rule::Job)) => (self.found + GRACE).since(now),
+            _ if self.is_confirming => SHORTEST_PAUSE,
             (Outcome::Pending, _) => SHORTEST_PAUSE,
             (Outcome::Spared, Some(Rule::Server | Rule::Worker | Rule::ClientRemains)) if age < EAGER_FOR => {
                 SHORTEST_PAUSE
@@ -131,6 +129,21 @@ impl Group {
             }
         }
         has_changed
+    }
+
+    /// A further starter's or harness's end begins a tree's time anew. True if there was one.
+    pub fn note_ends(&mut self, host: &Host) -> bool {
+        let mut is_news = false;
+        for (root, tree) in &mut self.trees {
+            let origins = [*root, tree.main].into_iter().filter_map(|id| host.orphans.origin(id));
+            let descents = origins.flat_map(|it| it.job.iter().map(|job| &job.descent).chain([&it.descent]));
+            let ended = descents.flat_map(|it| &it.starters).filter(|it| !host.tree.is_running(it.id)).count();
+            if mem::replace(&mut tree.ended_starters, ended) < ended {
+                tree.found = host.now;
+                is_news = true;
+            }
+        }
+        is_news
     }
 
     pub fn plan_next_examination(&mut self, now: Moment) {

@@ -9,7 +9,7 @@ mod groups;
 mod roots;
 
 pub(crate) use self::descent::{Tracer, hand_off_by, may_be_orphaned};
-pub(crate) use self::effort::{Effort, GRACE, Sample};
+pub(crate) use self::effort::{Effort, GRACE, Meter, Sample};
 pub(crate) use self::groups::{Group, Orphan, Outcome};
 pub(crate) use self::roots::{adopter_of, ended_harness, ended_starter, find_roots, orphaned_owners};
 use crate::prelude::*;

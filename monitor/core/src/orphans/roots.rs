@@ -51,8 +51,7 @@ fn death_of(tree: &Tree, party: &Party, is_wrapper: bool) -> Option<Death> {
 
 /// Only `procwarden leaks` asks: the parent, if that is one which adopts orphans.
 pub fn adopter_of(host: &Host, id: ProcessId) -> Option<ProcessId> {
-    let parent = host.tree.get(id)?.creator.filter(|_| matches!(host.mode.purpose, Purpose::List))?;
-    host.tree.get(parent).filter(|it| it.role() == Role::Init || it.is_namespace_init).map(|_| parent)
+    host.tree.adopter_of(id).filter(|_| matches!(host.mode.purpose, Purpose::List))
 }
 
 /// The processes that have lost their starter, and own a workload or stand above its owner. Every long-lived program

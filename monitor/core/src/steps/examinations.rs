@@ -2,26 +2,16 @@
 
 use bytesize::ByteSize;
 
-use crate::host::Host;
 use crate::journal::ABANDONED;
-use crate::messages::{End, Examination, ExaminationRequest, Request};
-use crate::orphans::{GRACE, Group, Outcome, Sample, find_roots};
+use crate::messages::{Examination, ExaminationRequest, Request};
+use crate::orphans::{GRACE, Group, Outcome, find_roots};
 use crate::prelude::*;
-use crate::rules::orphans::{Case, Members, Ruling, States, as_workload, judge_group, processes_below};
+use crate::rules::orphans::{Judged, States, judge, processes_below};
 use crate::steps::Core;
 use crate::workload::{Standing, Workload};
 
 /// A larger group is examined only in part, and its other processes are left for later.
 const MAX_PROCESSES: usize = 4096;
-
-/// One tree, or all the trees of a pool, with what is to be done about it.
-struct Judged {
-    workload: Workload,
-    ruling: Ruling,
-    memory_bytes: u64,
-    /// Its outcome or its rule is not what it was.
-    is_news: bool,
-}
 
 impl Core {
     /// Brings the groups up to date. Returns when the next is due, unless an examination is under way.
@@ -45,6 +35,13 @@ impl Core {
         for workload in gone {
             self.journal.clear(now, ABANDONED, workload.id());
         }
+        let mut groups = mem::take(&mut self.host.orphans.groups);
+        for group in groups.values_mut() {
+            if group.note_ends(&self.host) {
+                group.due = now;
+            }
+        }
+        self.host.orphans.groups = groups;
         if self.progress.examination.is_some() || self.host.tree.certainty.awaits_sweep() {
             return None;
         }
@@ -101,8 +98,9 @@ impl Core {
 
     /// So that a restart does not take a detached job for one that never had a client.
     fn remember_use(&mut self, group: &Group) {
-        for root in group.trees.iter().filter(|(_, it)| it.outcome == Outcome::Detached).map(|(root, _)| *root) {
-            if let Some(mut origin) = self.host.orphans.origin(root).cloned() {
+        // Any member can come to be a root.
+        for id in group.judged.iter().filter(|it| it.standing() == Standing::Detached).flat_map(Workload::members) {
+            if let Some(mut origin) = self.host.orphans.origin(*id).cloned() {
                 origin.job.iter_mut().for_each(|job| job.was_used = true);
                 self.keep_origin(origin);
             }
@@ -184,80 +182,5 @@ impl Core {
             group.due = self.host.now;
         }
         self.review_soon();
-    }
-}
-
-/// Gives each tree its new sample and its ruling, and joins the trees of each pool.
-fn judge(host: &Host, group: &mut Group, states: &States, asked: Moment) -> Vec<Judged> {
-    let all: BTreeMap<_, _> =
-        group.trees.keys().map(|root| (*root, Members::of(host, group, *root, states, asked))).collect();
-    for (root, tree) in &mut group.trees {
-        let members = &all[root];
-        let counters = members.own.iter().map(|(id, it)| (*id, it.counters)).collect();
-        tree.take_sample(Sample { asked, answered: host.now, counters }, members.states().all(|it| it.waits_for_ever));
-        let closed: BTreeSet<_> = members.states().flat_map(|it| &it.closed_connections).copied().collect();
-        let was_used = host.orphans.origin(*root).is_some_and(|it| it.job.as_ref().is_some_and(|job| job.was_used));
-        if tree.closed_connections.as_ref().map_or(was_used, |earlier| !closed.is_subset(earlier)) {
-            tree.last_use = Some(host.now);
-        }
-        tree.closed_connections = Some(closed);
-    }
-    let unread = Default::default();
-    let case = |(root, tree)| {
-        let root_state =
-            states.get(root).filter(|_| host.tree.get(*root).is_some_and(|it| it.running_since < asked))?;
-        Some(Case::new(host, *root, tree, &all[root], root_state.as_ref().unwrap_or(&unread)))
-    };
-    let cases: Vec<_> = group.trees.iter().filter_map(case).collect();
-    let rulings: Vec<_> = cases.iter().map(|it| it.root).zip(judge_group(&cases)).collect();
-
-    let mut pools: BTreeMap<_, (Ruling, Vec<ProcessId>, bool)> = BTreeMap::new();
-    for (root, ruling) in rulings {
-        let Some(tree) = group.trees.get_mut(&root) else { continue };
-        let is_news = tree.note_ruling(ruling.as_ref().map(|it| (it.outcome, it.verdict.rule, it.last_use)));
-        let Some(ruling) = ruling else { continue };
-        let key = (pool_of(host, &ruling, &all[&root]).ok_or(root), ruling.outcome, ruling.verdict.rule);
-        let (_, roots, has_news) = pools.entry(key).or_insert((ruling, Vec::new(), false));
-        roots.push(root);
-        *has_news |= is_news;
-    }
-    let as_judged = |(ruling, roots, is_news): (Ruling, Vec<ProcessId>, bool)| {
-        // An ordinary user's order reaches only that user's processes.
-        let may_touch = |id: &ProcessId| match ruling.verdict.evidence[..] {
-            [Evidence::RequestedBy { uid: uid @ 1.. }] => host.tree.get(*id).is_some_and(|it| it.context.uid == uid),
-            _ => true,
-        };
-        let own: Vec<_> = roots.iter().flat_map(|root| &all[root].own).filter(|(id, _)| may_touch(id)).collect();
-        let main = roots.iter().map(|root| group.trees[root].main).min_by_key(|id| (id.start_ticks, id.pid))?;
-        let main = own.iter().find(|(id, _)| *id == main).or(own.first()).copied();
-        let id = main.map(|(id, _)| *id).or(roots.first().copied().filter(|_| ruling.outcome == Outcome::Spared))?;
-        let facts = OrphanFacts {
-            class: ruling.class,
-            ports: own.iter().flat_map(|(_, it)| &it.ports).map(|port| port.number).collect(),
-            gpus: own.iter().flat_map(|(_, it)| &it.gpus).cloned().collect(),
-        };
-        let mut workload = as_workload(host, id, facts, ruling.owner.clone())?;
-        workload.add_members(own.iter().map(|(id, _)| *id).chain([id]));
-        workload.place(main.and_then(|(_, it)| it.placement.clone()));
-        if let Some(death) = &ruling.death {
-            workload.note_death(death.clone());
-        }
-        Some(Judged { workload, ruling, memory_bytes: own.iter().map(|(_, it)| it.memory_bytes).sum(), is_news })
-    };
-    pools.into_values().filter_map(as_judged).collect()
-}
-
-/// What the trees of one pool have in common: their owner or, where that is not known, a runtime and a queue that all read.
-fn pool_of(host: &Host, ruling: &Ruling, members: &Members<'_>) -> Option<(Option<ProcessId>, Option<End>)> {
-    match ruling.class {
-        Some(LeakClass::Worker) => Some((Some(ruling.owner.as_ref()?.id), None)),
-        None => {
-            let (id, state) = members.own.first().filter(|(_, it)| it.waits_for_ever)?;
-            host.tree.get(*id).filter(|it| it.runs(|image| host.policy.catalogue().runtimes.matches(image.name())))?;
-            let queues =
-                state.own_channels().map(|it| it.end).filter(|end| matches!(end, End::Pipe { writes: false, .. }));
-            Some((None, Some(queues.min()?)))
-        }
-        Some(LeakClass::Server | LeakClass::Job) => None,
     }
 }

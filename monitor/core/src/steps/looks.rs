@@ -1,5 +1,7 @@
 //! Looks at each process that has outlived a second, and keeps the origin of those that could be left behind.
 
+use core::cell::OnceCell;
+
 use crate::agenda::Timer;
 use crate::catalogue::Role;
 use crate::messages::{Look, LookReport, LookRequest, Request};
@@ -72,9 +74,11 @@ impl Core {
         let again = host.orphans.next_looks.iter().map(|(id, it)| (*id, it.due));
         let (due, later): (BTreeMap<_, _>, BTreeMap<_, _>) =
             first.chain(again).chain(as_owners).partition(|(_, due)| *due <= now);
-        let requests: Vec<_> = due.keys().filter_map(|id| self.look_request(*id, owners.contains(id))).collect();
+        let harnesses = OnceCell::new();
+        let requests: Vec<_> =
+            due.keys().filter_map(|id| self.look_request(*id, owners.contains(id), &harnesses)).collect();
         for id in due.keys() {
-            self.host.tree.mark_traced(*id);
+            self.host.tree.set_traced(*id, true);
         }
         let wanted: BTreeSet<_> = requests.iter().map(|it| it.id).collect();
         self.host.orphans.next_looks.retain(|id, _| !due.contains_key(id) || wanted.contains(id));
@@ -96,7 +100,12 @@ impl Core {
     }
 
     /// None if it could be of no class, whatever a look would show.
-    fn look_request(&self, id: ProcessId, is_orphaned_owner: bool) -> Option<LookRequest> {
+    fn look_request(
+        &self,
+        id: ProcessId,
+        is_orphaned_owner: bool,
+        harnesses: &OnceCell<Vec<ProcessId>>,
+    ) -> Option<LookRequest> {
         let (host, tree) = (&self.host, &self.host.tree);
         let process = tree.get_live(id).filter(|it| id != host.mode.own && may_be_orphaned(host, it))?;
         let (tracer, origin) = (Tracer { host, traces: &BTreeMap::new() }, host.orphans.origin(id));
@@ -104,10 +113,22 @@ impl Core {
         let has_inputs = process.is_traced && origin.is_some_and(|it| !it.inputs.is_empty());
         let wants_inputs = !host.mode.one_off && !has_inputs && self.may_be_server(process);
         let wants_traces = is_job || is_orphaned_owner || tracer.may_be_worker(id) || adopter_of(host, id).is_some();
-        (wants_inputs || wants_traces || origin.is_some()).then(|| LookRequest {
+        let is_adopted = !is_job && !process.seen_born && !host.mode.one_off && tree.adopter_of(id).is_some();
+        let is_harness = |it: &Process| it.runs(|image| host.policy.catalogue().is_harness(image.program()));
+        let all = || tree.live().filter(|(_, it)| is_harness(it)).map(|(id, _)| id).collect();
+        let could_have_started_it = |it: &ProcessId| *it != id && it.start_ticks <= id.start_ticks;
+        let harnesses: Vec<_> = is_adopted
+            .then(|| harnesses.get_or_init(all))
+            .into_iter()
+            .flatten()
+            .copied()
+            .filter(could_have_started_it)
+            .collect();
+        (wants_inputs || wants_traces || origin.is_some() || !harnesses.is_empty()).then(|| LookRequest {
             id,
             ancestors: tree.ancestors(id).filter(|it| tree.is_running(*it)).take(MAX_ANCESTORS).collect(),
             cpu: host.orphans.next_looks.get(&id).filter(|_| process.is_traced).and_then(|it| it.cpu),
+            harnesses,
             wants_inputs,
             wants_ports: is_job,
             wants_traces: wants_traces && (origin.is_none() || !process.is_traced),
@@ -136,6 +157,7 @@ impl Core {
         let mut looks = report.looks;
         // A job inherits from its nearest ancestor that is one.
         looks.sort_by_key(|it| (it.id.start_ticks, it.id.pid));
+        let mut presumed = Vec::new();
         for look in looks {
             // One that has executed something else meanwhile will be looked at again.
             let Some(process) = self.host.tree.get_live(look.id).filter(|it| it.is_traced) else { continue };
@@ -150,8 +172,17 @@ impl Core {
                 }
                 None => {}
             }
+            // Only now is it known that it and its descendants are jobs, whose ports matter.
+            if look.writes_to.is_some() && self.host.orphans.origin(look.id).is_some() {
+                presumed.push(look.id);
+            }
             self.watch_job_ports(look.id, &look.ports);
             self.plan_next_look(&look, asked);
+        }
+        for root in presumed {
+            for id in self.host.tree.descendants(root, |_| true).into_iter().chain([root]) {
+                self.host.tree.set_traced(id, false);
+            }
         }
         self.review();
     }
@@ -163,11 +194,14 @@ impl Core {
         if known.is_none()
             && !host.tree.ancestors(look.id).any(|id| traces.contains_key(&id))
             && !owns_a_workload
+            && look.writes_to.is_none()
             && !host.mode.one_off
         {
             return None;
         }
-        let mut origin = Tracer { host, traces }.origin(look.id);
+        let tracer = Tracer { host, traces };
+        let mut origin = tracer.origin(look.id);
+        origin.job = origin.job.or_else(|| Some(tracer.presumed_job(look.id, look.writes_to?)));
         if host.orphans.marks_unknown_until.is_some_and(|until| look.id.started() <= until) {
             let unknown = Verdict { rule: Rule::Protected, evidence: vec![Evidence::LedgerDamaged] };
             origin.job.iter_mut().for_each(|job| job.descent.spared_by = Some(unknown.clone()));

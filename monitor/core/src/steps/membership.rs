@@ -5,7 +5,7 @@ use crate::detectors::{self, News};
 use crate::host::Host;
 use crate::journal::{IDLE, SUSPECTED};
 use crate::messages::Request;
-use crate::policy::Purpose;
+use crate::policy::{Detacher, Purpose};
 use crate::prelude::*;
 use crate::rules::protection;
 use crate::steps::Core;
@@ -146,7 +146,7 @@ impl Core {
         }
         let Some(workload) = workload.and_then(|workload| self.host.workloads.get_mut(workload)) else { return };
         let stays = if workload.id() == id { workload.reclassify(&image) } else { workload.takes(&image) };
-        if !stays {
+        if !stays || (workload.is_orphan() && self.host.policy.catalogue().is_cleaner(image.program())) {
             self.release(id);
         }
     }
@@ -261,10 +261,11 @@ impl Core {
 /// `procwarden exec` has no probes, and a browser leaves no trace of `nohup`.
 fn hand_off_in_step(host: &Host, id: ProcessId, session: u32) -> Option<Text> {
     let Purpose::CleanUp(step) = &host.mode.purpose else { return None };
-    let is_shells = step.job.given_sessions.contains(&session)
-        || (step.ran_a_harness && host.tree.live_with_pid(session).is_none());
-    match session == step.job.descent.baseline.session || is_shells {
-        true => host.mode.purpose.saw_nohup_start(id).then(|| Text::new("nohup")),
+    let may_be_shells =
+        step.ran_a_harness && host.tree.live_with_pid(session).is_none() && !step.could_be(Detacher::Setsid, id);
+    match session == step.job.descent.baseline.session || step.job.given_sessions.contains(&session) || may_be_shells {
+        _ if step.job.descent.spared_by.is_some() => Some(Text::new("an interactive shell")),
+        true => step.could_be(Detacher::Nohup, id).then(|| Text::new("nohup")),
         false => Some(Text::new("a session of its own")),
     }
 }

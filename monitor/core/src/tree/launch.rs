@@ -88,6 +88,12 @@ impl Tree {
         !(parent.is_namespace_init && child.role().wraps() && as_old.count() == 1)
     }
 
+    /// Its creator, if that is one which adopts orphans.
+    pub(crate) fn adopter_of(&self, id: ProcessId) -> Option<ProcessId> {
+        let parent = self.get(id)?.creator?;
+        self.get(parent).filter(|it| it.role() == Role::Init || it.is_namespace_init).map(|_| parent)
+    }
+
     /// The one trace that `nohup` leaves in procfs. A process that only inherited it was not handed off itself.
     pub(crate) fn may_run_under_nohup(&self, process: &Process) -> bool {
         process.ignores_hangup && !process.creator.and_then(|id| self.get(id)).is_some_and(|it| it.ignores_hangup)

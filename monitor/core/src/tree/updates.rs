@@ -74,9 +74,9 @@ impl Tree {
         }
     }
 
-    pub(crate) fn mark_traced(&mut self, id: ProcessId) {
+    pub(crate) fn set_traced(&mut self, id: ProcessId, is_traced: bool) {
         if let Some(process) = self.get_mut(id) {
-            process.is_traced = true;
+            process.is_traced = is_traced;
         }
     }
 
@@ -167,7 +167,8 @@ impl Tree {
         if old.is_same_program(&new)
             || (is_same_kind && old.traits.is_none() && old.is_browser_child == new.is_browser_child)
         {
-            let is_replaced = must_reclassify || (new.is_protected && !old.is_protected);
+            let is_cleaner = classifier.catalogue.is_cleaner(new.program());
+            let is_replaced = must_reclassify || is_cleaner || (new.is_protected && !old.is_protected);
             if is_replaced {
                 process.image = Some(new);
             }

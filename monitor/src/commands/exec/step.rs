@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use anyhow::Result;
-use monitor_core::catalogue::{Classifier, Program};
-use monitor_core::domain::{Descent, JobOrigin, Moment, Party, ProcessId, Traces};
-use monitor_core::{Policy, Step};
+use monitor_core::catalogue::{Classifier, Program, Role};
+use monitor_core::domain::{Descent, JobOrigin, Moment, Party, ProcessId, Traces, Verdict};
+use monitor_core::{Detacher, Policy, Step};
 use nix::unistd::Pid;
 use rustix::fs::inotify::{self, CreateFlags, Reader, WatchFlags};
 
@@ -19,17 +20,26 @@ use crate::observe::family::Family;
 use crate::observe::process::own_id;
 use crate::observe::{look, sweep};
 
-const MAX_NOHUP_STARTS: usize = 65_536;
+const MAX_STARTS: usize = 65_536;
 
 pub struct Observer {
     classifier: Arc<Classifier>,
     command: Party,
     baseline: Traces,
+    /// The command is a person's shell, whose background jobs are left on purpose.
+    is_prompt: bool,
     family: Family,
     ran_a_harness: bool,
     given_sessions: BTreeSet<u32>,
-    /// Reports each open of `nohup`, by anyone. Node.js and Chromium leave no other trace of it. None if that fails.
-    nohup: Option<(OwnedFd, Vec<Moment>)>,
+    /// None if they cannot be followed.
+    detachers: Option<DetacherStarts>,
+}
+
+/// Each open of `nohup` or `setsid`, by anyone. Node.js and Chromium leave no other trace of the first.
+struct DetacherStarts {
+    inotify: OwnedFd,
+    watches: Vec<(i32, Detacher)>,
+    seen: Vec<(Detacher, Moment)>,
 }
 
 impl Observer {
@@ -41,25 +51,29 @@ impl Observer {
             classifier: Arc::clone(&policy.classifier),
             command: Party { program: catalogue.known_as(program), ..Party::new(own, &program.redact()) },
             baseline: look::traces_of(own)?,
+            is_prompt: io::stdin().is_terminal()
+                && policy.classifier.classify(program, &[]).role == Role::InteractiveShell,
             family: Family::default(),
             ran_a_harness: catalogue.is_harness(program),
             given_sessions: BTreeSet::new(),
-            nohup: watch_nohup().map(|watch| (watch, Vec::new())),
+            detachers: watch_detachers(),
         })
     }
 
     pub fn news(&self) -> Option<BorrowedFd<'_>> {
-        self.nohup.as_ref().map(|(watch, _)| watch.as_fd())
+        self.detachers.as_ref().map(|it| it.inotify.as_fd())
     }
 
     pub fn take_news(&mut self) {
-        let Some((watch, starts)) = &mut self.nohup else { return };
+        let Some(DetacherStarts { inotify, watches, seen }) = &mut self.detachers else { return };
         let mut buffer = [MaybeUninit::uninit(); 1024];
-        let mut reader = Reader::new(watch.as_fd(), &mut buffer);
-        if std::iter::from_fn(|| reader.next().ok().map(drop)).count() > 0 {
-            starts.push(clock::now());
+        let mut reader = Reader::new(inotify.as_fd(), &mut buffer);
+        while let Ok(event) = reader.next() {
+            seen.extend(
+                watches.iter().filter(|(watch, _)| *watch == event.wd()).map(|(_, which)| (*which, clock::now())),
+            );
         }
-        self.nohup.take_if(|(_, starts)| starts.len() > MAX_NOHUP_STARTS);
+        self.detachers.take_if(|it| it.seen.len() > MAX_STARTS);
     }
 
     /// Notes the sessions that a harness has made for its own children. What is missed here is spared.
@@ -90,7 +104,12 @@ impl Observer {
         // No live process has this id.
         let id = ProcessId { pid: command.as_raw() as u32, start_ticks: 0 };
         let starters = vec![Party { id, pid: id.pid, ..self.command }];
-        let descent = Descent { starters, spared_by: None, unseen: true, baseline: self.baseline };
+        let descent = Descent {
+            starters,
+            spared_by: self.is_prompt.then(|| Verdict::left_through("an interactive shell")),
+            unseen: true,
+            baseline: self.baseline,
+        };
         Step {
             job: JobOrigin {
                 descent,
@@ -98,17 +117,20 @@ impl Observer {
                 ..JobOrigin::default()
             },
             ran_a_harness: self.ran_a_harness,
-            nohup_starts: self.nohup.map(|(_, starts)| starts),
+            detacher_starts: self.detachers.map(|it| it.seen),
         }
     }
 }
 
-fn watch_nohup() -> Option<OwnedFd> {
-    let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
-    let folders =
-        env::split_paths(&env::var_os("PATH").unwrap_or_default()).chain(["/usr/bin".into()]).collect::<Vec<_>>();
-    for nohup in folders.iter().map(|folder| folder.join("nohup")).filter(|it| it.is_file()) {
-        inotify::add_watch(&watch, nohup, WatchFlags::OPEN).ok()?;
+fn watch_detachers() -> Option<DetacherStarts> {
+    let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
+    let mut watches = Vec::new();
+    for folder in env::split_paths(&env::var_os("PATH").unwrap_or_default()).chain(["/usr/bin".into()]) {
+        for (name, which) in [("nohup", Detacher::Nohup), ("setsid", Detacher::Setsid)] {
+            if folder.join(name).is_file() {
+                watches.push((inotify::add_watch(&inotify, folder.join(name), WatchFlags::OPEN).ok()?, which));
+            }
+        }
     }
-    Some(watch)
+    Some(DetacherStarts { inotify, watches, seen: Vec::new() })
 }

@@ -21,8 +21,8 @@ pub struct Case<'a> {
 pub struct Going {
     pub processes: BTreeSet<ProcessId>,
     pub ends: BTreeSet<End>,
-    /// The pipes that the group's other processes write to.
-    pub written_by_survivors: BTreeSet<u64>,
+    /// What the group's other processes hold.
+    pub survivors_ends: BTreeSet<End>,
 }
 
 impl<'a> Case<'a> {
@@ -48,11 +48,12 @@ impl<'a> Case<'a> {
         channels.into_iter().map(|channel| Evidence::Client { pid: None, channel: channel.clone() }).collect()
     }
 
-    /// As `tee` does in `nohup job | tee log`. The writer would die of SIGPIPE without it.
-    pub fn reads_from_a_survivor(&self, going: &Going) -> bool {
-        let is_fed =
-            |end| matches!(end, End::Pipe { inode, writes: false } if going.written_by_survivors.contains(&inode));
-        self.members.states().flat_map(|it| &it.channels).any(|it| is_fed(it.end))
+    /// As `tee` is in `nohup job | tee log`. A writer would die of SIGPIPE without it, and a reader would stop short.
+    pub fn is_piped_to_a_survivor(&self, going: &Going) -> bool {
+        let own = || self.members.states().flat_map(|it| &it.channels).map(|it| it.end);
+        let far_end =
+            |end| if let End::Pipe { inode, writes } = end { Some(End::Pipe { inode, writes: !writes }) } else { None };
+        own().filter_map(far_end).any(|end| going.survivors_ends.contains(&end))
     }
 
     /// When anyone who stays last connected to it, from a minute before it was found.

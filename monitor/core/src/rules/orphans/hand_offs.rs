@@ -2,15 +2,15 @@
 
 use crate::host::Host;
 use crate::messages::ProcessState;
-use crate::policy::Purpose;
+use crate::policy::{Detacher, Purpose};
 use crate::prelude::*;
 
-pub fn left_through(means: &str) -> Verdict {
-    Verdict { rule: Rule::LeftOnPurpose, evidence: vec![Evidence::LeftThrough { means: Text::new(means) }] }
+pub fn daemon() -> Verdict {
+    Verdict::left_through("a session of its own")
 }
 
-pub fn daemon() -> Verdict {
-    left_through("a session of its own")
+pub fn piped() -> Verdict {
+    Verdict::left_through("a pipe with a process that stays")
 }
 
 /// All but the session, whose meaning depends on the class.
@@ -18,15 +18,16 @@ pub fn since(host: &Host, id: ProcessId, state: &ProcessState, baseline: &Traces
     let traces = &state.traces;
     let ran_nohup = (traces.ignores_hangup && !baseline.ignores_hangup)
         || (traces.names_nohup && !baseline.names_nohup)
-        || (state.may_hide_nohup && host.mode.purpose.saw_nohup_start(id));
+        || (state.may_hide_nohup
+            && matches!(&host.mode.purpose, Purpose::CleanUp(step) if step.could_be(Detacher::Nohup, id)));
     let is_changed =
         |index: &usize| traces.cookies[*index].is_some() && traces.cookies[*index] != baseline.cookies[*index];
     if unseen && ran_nohup {
-        Some(left_through("nohup"))
+        Some(Verdict::left_through("nohup"))
     } else if traces.cgroup != baseline.cgroup {
-        Some(left_through("a cgroup of its own"))
+        Some(Verdict::left_through("a cgroup of its own"))
     } else {
-        (0..COOKIES.len()).find(is_changed).map(|index| left_through(COOKIES[index]))
+        (0..COOKIES.len()).find(is_changed).map(|index| Verdict::left_through(COOKIES[index]))
     }
 }
 
@@ -49,21 +50,25 @@ pub fn of_descendant(host: &Host, id: ProcessId, state: &ProcessState, parent: &
 
 /// Any session that the harness did not make is a daemon's. So is one that it made for a program with no streams.
 pub fn is_daemon_job(host: &Host, id: ProcessId, state: &ProcessState, job: &JobOrigin) -> bool {
-    match state.traces.session {
-        session if session == job.descent.baseline.session => false,
-        session if job.given_sessions.contains(&session) => state.has_dropped_streams && !job.through_shell,
-        // `procwarden exec` does not see a harness's brief shells, and knows only that the leader has gone.
-        session if matches!(&host.mode.purpose, Purpose::CleanUp(step) if step.ran_a_harness) => {
-            host.tree.live_with_pid(session).is_some()
-                || state.has_dropped_streams
-                || state.has_unix_listener
-                || is_second_fork(host, id, state)
+    let session = state.traces.session;
+    // Without history, all that shows of a harness's brief shell is a session whose leader has gone.
+    let may_be_shells =
+        host.tree.live_with_pid(session).is_none() && !state.has_unix_listener && !is_second_fork(host, id, state);
+    match &host.mode.purpose {
+        // git's credential cache is a daemon in all but the session.
+        _ if state.is_set_up_as_daemon && state.has_unix_listener => true,
+        _ if session == job.descent.baseline.session => false,
+        _ if job.given_sessions.contains(&session) && job.is_presumed => !may_be_shells,
+        _ if job.given_sessions.contains(&session) => state.has_dropped_streams && !job.through_shell,
+        Purpose::CleanUp(step) if !step.could_be(Detacher::Setsid, id) => {
+            let is_stdio_server = state.has_lost_both_streams && !state.listens;
+            !(is_stdio_server || (step.ran_a_harness && may_be_shells))
         }
         _ => true,
     }
 }
 
-/// The survivor of a double fork has executed nothing. Neither has a subshell, which is no daemon.
+/// The survivor of a double fork has mostly executed nothing. Neither has a subshell, which is no daemon.
 pub fn is_second_fork(host: &Host, id: ProcessId, state: &ProcessState) -> bool {
-    state.is_bare_fork && !host.tree.get(id).is_some_and(|it| it.role().wraps())
+    state.is_set_up_as_daemon || (state.is_bare_fork && !host.tree.get(id).is_some_and(|it| it.role().wraps()))
 }

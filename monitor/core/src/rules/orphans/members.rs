@@ -43,16 +43,25 @@ impl<'a> Members<'a> {
         let tree = &host.tree;
         let mut members = Members { spared_by: protected(host, root), ..Members::default() };
         let mut taken: BTreeMap<ProcessId, &ProcessState> = BTreeMap::new();
-        let mut above_the_left_out = BTreeSet::new();
+        let mut survivors = BTreeSet::new();
         for id in processes_below(host, group, root) {
             let Some(process) = tree.get(id) else { continue };
             let state = states.get(&id).filter(|_| process.running_since < asked);
             let dead_creators = || tree.ancestors(id).take_while(|it| id != root && !tree.is_running(*it));
             let parent = tree.ancestors(id).find(|it| tree.is_running(*it)).and_then(|it| taken.get(&it));
-            let is_handed_off = || [id].into_iter().chain(dead_creators()).any(|it| hand_off_by(tree, it).is_some());
+            // After a restart only its origin knows.
+            let is_spared = |id| {
+                host.orphans.origin(id).and_then(|it| it.job.as_ref()).is_some_and(|it| it.descent.spared_by.is_some())
+            };
+            let is_handed_off = || {
+                (is_spared(id) && !is_spared(root))
+                    || [id].into_iter().chain(dead_creators()).any(|it| hand_off_by(tree, it).is_some())
+            };
             if !may_be_orphaned(host, process) {
                 members.note_catalogued(host, id, state.and_then(|it| it.as_ref().ok()));
             } else if id != root && (parent.is_none() || is_handed_off()) {
+                // One whose launch is only in doubt may be doing the tree's work.
+                members.is_incomplete |= process.may_lack_an_exec;
                 members.left_out.extend(state.and_then(|it| it.as_ref().ok()));
             } else {
                 match state {
@@ -74,17 +83,34 @@ impl<'a> Members<'a> {
                 }
                 _ => {}
             }
-            if !taken.contains_key(&id) {
-                above_the_left_out.extend(tree.ancestors(id).take_while(|it| tree.is_running(*it)));
+            if !taken.contains_key(&id) && state.is_some() {
+                survivors.insert(id);
             }
         }
-        // Unlike a shell, `timeout` or `npm` would pass the signal on. It exits by itself when its command does.
-        let passes_on = |id| {
-            let is_shell = |name: &[u8]| host.policy.catalogue().shells.matches(name);
-            tree.get(id).is_some_and(|it| it.role().wraps() && !it.runs(|it| is_shell(it.program().applet().name())))
-        };
-        members.own.retain(|(id, _)| !(above_the_left_out.contains(id) && passes_on(*id)));
+        members.leave_out_wrappers_of(host, survivors);
         members
+    }
+
+    /// `timeout` or `npm` would pass the signal on, and a shell that only waits has more steps to run afterwards. Each
+    /// exits by itself.
+    fn leave_out_wrappers_of(&mut self, host: &Host, mut survivors: BTreeSet<ProcessId>) {
+        let tree = &host.tree;
+        let above: BTreeSet<_> =
+            survivors.iter().flat_map(|id| tree.ancestors(*id).take_while(|it| tree.is_running(*it))).collect();
+        for (id, state) in self.own.iter().rev().filter(|(id, _)| above.contains(id)) {
+            let Some(wrapper) = tree.get(*id).filter(|it| it.role().wraps()) else { continue };
+            let is_shell = wrapper.runs(|it| host.policy.catalogue().shells.matches(it.program().applet().name()));
+            let only_waits = state.waits_for_a_child
+                && tree.children(*id).filter(|it| tree.is_running(*it)).all(|it| survivors.contains(&it));
+            if !is_shell || only_waits {
+                survivors.insert(*id);
+                self.left_out.push(state);
+            }
+        }
+        self.own.retain(|(id, _)| !survivors.contains(id));
+        if self.own.is_empty() && !survivors.is_empty() {
+            self.spared_by.get_or_insert(Verdict::left_through("the command that it waits for"));
+        }
     }
 
     fn note_catalogued(&mut self, host: &Host, id: ProcessId, state: Option<&'a ProcessState>) {
@@ -98,7 +124,7 @@ impl<'a> Members<'a> {
     }
 
     fn spare(&mut self, rule: Rule, evidence: Evidence) {
-        self.spared_by.get_or_insert(Verdict { rule, evidence: vec![evidence] });
+        self.spared_by.get_or_insert(Verdict::of(rule, evidence));
     }
 
     pub fn states(&self) -> impl Iterator<Item = &'a ProcessState> + Clone {
@@ -118,5 +144,5 @@ fn protected(host: &Host, root: ProcessId) -> Option<Verdict> {
     } else {
         Evidence::ProtectedProcess { pid: found.pid }
     };
-    Some(Verdict { rule: Rule::Protected, evidence: vec![evidence] })
+    Some(Verdict::of(Rule::Protected, evidence))
 }

@@ -5,9 +5,10 @@ mod forecast;
 mod hand_offs;
 mod members;
 mod table;
+mod verdicts;
 
 pub(crate) use self::case::Case;
-pub(crate) use self::forecast::{as_workload, forecast};
+pub(crate) use self::forecast::forecast;
 pub use self::forecast::{left_by, prospective};
 pub(crate) use self::members::{Members, States, processes_below};
-pub(crate) use self::table::{Ruling, judge_group};
+pub(crate) use self::verdicts::{Judged, judge};

@@ -2,7 +2,7 @@
 
 use crate::catalogue::Role;
 use crate::host::Host;
-use crate::messages::{End, ProcessState};
+use crate::messages::ProcessState;
 use crate::orphans::{Effort, GRACE, Outcome, adopter_of, ended_harness, ended_starter, hand_off_by};
 use crate::prelude::*;
 use crate::rules::orphans::case::Going;
@@ -23,6 +23,8 @@ pub struct Ruling {
     pub owner: Option<Party>,
     /// Of a job that has had a client.
     pub last_use: Option<Moment>,
+    /// It is pending under a class that would be reaped.
+    pub is_confirming: bool,
 }
 
 impl Ruling {
@@ -32,7 +34,15 @@ impl Ruling {
     }
 
     fn on(class: LeakClass, death: Death, owner: Option<&Party>, (outcome, verdict): (Outcome, Verdict)) -> Ruling {
-        Ruling { outcome, verdict, class: Some(class), death: Some(death), owner: owner.cloned(), last_use: None }
+        Ruling {
+            outcome,
+            verdict,
+            class: Some(class),
+            death: Some(death),
+            owner: owner.cloned(),
+            last_use: None,
+            is_confirming: false,
+        }
     }
 }
 
@@ -47,31 +57,37 @@ pub fn judge_group(cases: &[Case<'_>]) -> Vec<Option<Ruling>> {
             going.processes.extend(case.members.own.iter().map(|(id, _)| *id).filter(|_| *goes));
             going.ends.extend(own.clone().filter(|_| *goes).flat_map(ends));
             let survivors = own.filter(|_| !*goes).chain(case.members.left_out.iter().copied());
-            let written = |end| if let End::Pipe { inode, writes: true } = end { Some(inode) } else { None };
-            going.written_by_survivors.extend(survivors.flat_map(ends).filter_map(written));
+            going.survivors_ends.extend(survivors.flat_map(ends));
         }
-        let rulings: Vec<_> = cases.iter().map(|case| judge(case, &going)).collect();
+        let mut rulings: Vec<_> = cases.iter().map(|case| judge(case, &going)).collect();
         let stays = |it: &Ruling| {
-            it.outcome != Outcome::Abandoned && (it.outcome, it.class) != (Outcome::Pending, Some(LeakClass::Job))
+            !matches!(it.outcome, Outcome::Abandoned | Outcome::Pending) && it.verdict.rule != Rule::Suspected
         };
         let still: Vec<_> =
             rulings.iter().zip(&goes).map(|(it, goes)| *goes && !it.as_ref().is_none_or(stays)).collect();
         if mem::replace(&mut goes, still) == goes {
+            // What was supposed to go may yet stay, so the rest wait for it.
+            if rulings.iter().flatten().any(|it| it.outcome == Outcome::Pending && it.class != Some(LeakClass::Job)) {
+                let is_early = |it: &&mut Ruling| it.outcome == Outcome::Abandoned && it.verdict.rule == Rule::Worker;
+                rulings.iter_mut().flatten().filter(is_early).for_each(|it| it.outcome = Outcome::Pending);
+            }
             return rulings;
         }
     }
 }
 
 fn judge(case: &Case<'_>, going: &Going) -> Option<Ruling> {
-    let rulings = RULES.iter().rev().filter_map(|rule| rule(case, going));
-    let ruling = rulings.max_by_key(|it| (it.reaps(case.host), it.outcome))?;
+    let rulings = RULES.iter().rev().filter_map(|rule| rule(case, going)).collect::<Vec<_>>();
+    let is_wanted = |it: &Ruling| it.class.is_some_and(|class| case.host.policy.also_reap.contains(&class));
+    let is_confirming = rulings.iter().any(|it| it.outcome == Outcome::Pending && is_wanted(it));
+    let ruling = rulings.into_iter().max_by_key(|it| (it.reaps(case.host), it.outcome))?;
     let (outcome, verdict) = match (&case.members.spared_by, case.tree.requested_by) {
         (Some(verdict), _) if verdict.rule == Rule::Protected => (Outcome::Spared, verdict.clone()),
         (_, Some(uid)) if ruling.verdict.rule != Rule::Protected => {
             ruled(Outcome::Abandoned, Rule::Operator, [Evidence::RequestedBy { uid }])
         }
         (Some(verdict), _) => (Outcome::Spared, verdict.clone()),
-        _ => return Some(ruling),
+        _ => return Some(Ruling { is_confirming, ..ruling }),
     };
     Some(Ruling { outcome, verdict, ..ruling })
 }
@@ -93,8 +109,13 @@ fn rule_16_server(case: &Case<'_>, going: &Going) -> Option<Ruling> {
         (Outcome::Spared, hand_offs::daemon())
     } else if is_held {
         ruled(Outcome::Spared, Rule::ClientRemains, [Evidence::Client { pid: None, channel: Text::new("its input") }])
-    } else if inputs().any(|it| it.unread_bytes > 0) {
+    } else if inputs().any(|it| it.unread_bytes > 0)
+        || state.waits_for_a_child
+        || case.members.states().any(|it| it.awaits_a_reply)
+    {
         ruled(Outcome::Spared, Rule::Server, [Evidence::AtWork])
+    } else if case.tree.input_ended.is_none_or(|at| case.host.now < at + GRACE) {
+        ruled(Outcome::Pending, Rule::Server, [Evidence::InputEnded])
     } else {
         when_idle(case, going, LeakClass::Server, Evidence::InputEnded)
     };
@@ -111,16 +132,17 @@ fn rule_17_worker(case: &Case<'_>, going: &Going) -> Option<Ruling> {
             .tree
             .get(**id)
             .is_some_and(|it| it.runs(|it| case.host.policy.catalogue().is_cleaner(it.program())));
-        !is_cleaner && !going.processes.contains(id) && case.members.state_of(**id).is_none()
+        let is_reaped = case.host.workload_of(**id).is_some_and(|it| it.is_reaped());
+        !is_cleaner && !is_reaped && !going.processes.contains(id) && case.members.state_of(**id).is_none()
     };
     let peer = peers.iter().flatten().copied().flatten().find(stays);
-    // With a thread on a timer and no way to be given work, it is a program that schedules its own.
-    let is_scheduler = state.has_timed_thread && state.own_channels().next().is_none();
+    // Its main thread may only be waiting for the one with the timer. A GPU's driver always has such threads.
+    let is_scheduler = |it: &ProcessState| it.has_timer && !it.waits_for_other_processes && it.gpus.is_empty();
     let decision = if let Some(verdict) = hand_offs::of_root(case.host, origin.id, state, &origin.descent) {
         (Outcome::Spared, verdict)
     } else if state.traces.session != origin.descent.baseline.session {
         (Outcome::Spared, hand_offs::daemon())
-    } else if case.tree.waiting_since.is_none() || is_scheduler {
+    } else if case.tree.waiting_since.is_none() || case.members.states().any(is_scheduler) {
         ruled(Outcome::Spared, Rule::Worker, [Evidence::AtWork])
     } else if peer.is_some() || case.members.states().any(|it| it.has_connection) {
         let client = Evidence::Client { pid: peer.map(|id| id.pid), channel: Text::new("a connection with it") };
@@ -136,9 +158,9 @@ fn rule_17_worker(case: &Case<'_>, going: &Going) -> Option<Ruling> {
 /// What servers and workers have in common, once `proof` says that no more work can reach them that way.
 fn when_idle(case: &Case<'_>, going: &Going, class: LeakClass, proof: Evidence) -> (Outcome, Verdict) {
     let (rule, clients) = (class.rule(), case.clients(going));
-    let (span, effort) = match case.tree.effort {
+    let (span, effort) = match case.tree.meter.effort {
         _ if !clients.is_empty() => return ruled(Outcome::Spared, Rule::ClientRemains, clients),
-        _ if case.members.is_incomplete || case.reads_from_a_survivor(going) => {
+        _ if case.members.is_incomplete || case.is_piped_to_a_survivor(going) => {
             return ruled(Outcome::Spared, rule, [Evidence::AtWork]);
         }
         Effort::Unknown => return ruled(Outcome::Pending, rule, [proof]),
@@ -159,15 +181,14 @@ fn rule_18_job(case: &Case<'_>, going: &Going) -> Option<Ruling> {
     let death = ended_harness(&host.tree, job)?;
     let started_by = Evidence::StartedByHarness { name: death.process.known_as().clone() };
     let mut clients = case.clients(going);
-    clients.extend(
-        case.reads_from_a_survivor(going).then(|| Evidence::Client { pid: None, channel: Text::new("a pipe to it") }),
-    );
     let last_use = if clients.is_empty() { case.tree.last_use.max(case.last_visit(going)) } else { Some(now) };
     let unused_for = last_use.map(|at| now.since(at));
     let decision = if let Some(verdict) = hand_offs::of_root(host, case.root, case.root_state, &job.descent) {
         (Outcome::Spared, verdict)
     } else if hand_offs::is_daemon_job(host, case.root, case.root_state, job) {
         (Outcome::Spared, hand_offs::daemon())
+    } else if case.is_piped_to_a_survivor(going) {
+        (Outcome::Spared, hand_offs::piped())
     } else if now < case.tree.found + GRACE {
         // A client that is going with the harness has the grace to do so.
         return Some(Ruling::on(
@@ -204,24 +225,17 @@ fn rule_18_orphaned_owner(case: &Case<'_>, _: &Going) -> Option<Ruling> {
 }
 
 /// A guess, from procfs alone. An init gives each service a session, and a daemon makes one and drops its streams.
-fn rule_13_adopted(case: &Case<'_>, _: &Going) -> Option<Ruling> {
+fn rule_13_adopted(case: &Case<'_>, going: &Going) -> Option<Ruling> {
     let (host, root, state) = (case.host, case.root, case.root_state);
     let adopter = adopter_of(host, root)?;
-    // The wrappers of a workload go when that does.
-    let wraps = |(id, _): &(ProcessId, _)| host.tree.get(*id).is_some_and(|it| it.role().wraps());
-    if case.members.own.iter().all(wraps)
-        && host.tree.descendants(root, |_| true).into_iter().any(|id| host.workload_of(id).is_some())
-    {
-        return None;
-    }
     let (session, is_broken) = (state.traces.session, state.has_broken_stream());
     let is_in_pool =
         state.is_bare_fork && state.waits_for_ever && !state.listens && state.own_channels().next().is_some();
     let may_be_its_own_child = host.tree.get(adopter).is_some_and(|it| it.role() != Role::Init)
         || host.tree.children(adopter).min_by_key(|id| (id.start_ticks, id.pid)) == Some(root);
     let is_service_or_daemon = match host.tree.live_with_pid(session) {
+        Some(leader) if leader == root => !is_broken || state.listens,
         _ if is_broken && !state.has_unix_listener => false,
-        Some(leader) if leader == root => true,
         None if session != 0 => {
             state.is_in_unit_session || (hand_offs::is_second_fork(host, root, state) && !is_in_pool)
         }
@@ -236,6 +250,7 @@ fn rule_13_adopted(case: &Case<'_>, _: &Going) -> Option<Ruling> {
     let (outcome, verdict) = match hand_offs::of_root(host, root, state, &descent) {
         Some(verdict) => (Outcome::Spared, verdict),
         None if is_service_or_daemon => (Outcome::Spared, hand_offs::daemon()),
+        None if case.is_piped_to_a_survivor(going) => (Outcome::Spared, hand_offs::piped()),
         None => {
             let adopted = Evidence::AdoptedBy { name: host.tree.party(adopter).name };
             ruled(
@@ -245,7 +260,7 @@ fn rule_13_adopted(case: &Case<'_>, _: &Going) -> Option<Ruling> {
             )
         }
     };
-    Some(Ruling { outcome, verdict, class: None, death: None, owner: None, last_use: None })
+    Some(Ruling { outcome, verdict, class: None, death: None, owner: None, last_use: None, is_confirming: false })
 }
 
 /// A baseline that is not the real starter's says nothing about cgroups, or about variables that have a value.
