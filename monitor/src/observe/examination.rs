@@ -71,9 +71,7 @@ fn read(id: ProcessId, without_probes: bool) -> io::Result<Examined> {
     let main_object = waits.main.as_ref().map(|it| &it.object);
     let mut state = ProcessState {
         traces: traces::read(&process, &stat, &environment)?,
-        // A shell's `&` leaves SIGQUIT ignored. Node.js and Chromium undo that and `nohup` alike.
-        may_hide_nohup: !traces::has_signal(stat.sigignore, libc::SIGQUIT)
-            || traces::has_signal(stat.sigcatch, libc::SIGHUP),
+        handles_hangup: traces::has_signal(stat.sigcatch, libc::SIGHUP),
         is_bare_fork: stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0,
         is_in_unit_session: variable(&environment, "SYSTEMD_EXEC_PID") == Some(&stat.session.to_string()),
         counters: Counters {

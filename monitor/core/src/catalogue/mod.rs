@@ -48,6 +48,7 @@ pub struct Catalogue {
     pub runtimes: Globs,
     pub relay_args: Globs,
     pub harnesses: Globs,
+    pub signal_resetters: Globs,
     pub cleaner_args: Globs,
     pub virtual_displays: Globs,
     #[serde(deserialize_with = "globs::specific")]
@@ -79,7 +80,8 @@ impl Catalogue {
         }
         append! {
             profiles profiles_in_any_folder shared_profiles generated_profiles bare_profiles singleton_prefixes shells
-            other_shells wrappers detachers inits placeholders supervisors runtimes relay_args harnesses cleaner_args
+            other_shells wrappers detachers inits placeholders supervisors runtimes relay_args harnesses
+            signal_resetters cleaner_args
             virtual_displays crash_handlers crash_handler_fd_args automation_args automation_libraries
             automation_folders package_runners editors
         }

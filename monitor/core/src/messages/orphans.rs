@@ -72,8 +72,7 @@ pub struct Examination {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ProcessState {
     pub traces: Traces,
-    /// It has set its own handling of signals, so it may once have ignored SIGHUP.
-    pub may_hide_nohup: bool,
+    pub handles_hangup: bool,
     /// It has executed nothing since its fork.
     pub is_bare_fork: bool,
     /// Its session is that of the process which systemd started for its unit.

@@ -1,6 +1,6 @@
 //! Which processes have lost their starters, and so head a tree that has to be judged.
 
-use crate::catalogue::Role;
+use crate::catalogue::{Image, Role};
 use crate::host::Host;
 use crate::orphans::{Tracer, hand_off_by};
 use crate::policy::Purpose;
@@ -89,10 +89,11 @@ fn top_of_chain(tree: &Tree, origin: &Origin) -> ProcessId {
     origin.descent.starters.iter().map(|it| it.id).take_while(runs_nothing_else).last().unwrap_or(origin.id)
 }
 
-/// What a line of wrappers waits for, as `vite` is for `npm run dev`.
+/// What a line of wrappers waits for, as `vite` is for `npm run dev`. A script goes by its own name.
 fn end_of_chain(host: &Host, root: ProcessId) -> ProcessId {
     let below = |id: &ProcessId| {
-        host.tree.get(*id).filter(|it| it.role().wraps())?;
+        let is_script = |it: &Image| host.policy.catalogue().shells.matches(it.name()) && !it.runs_command_string;
+        host.tree.get(*id).filter(|it| it.role().wraps() && !it.runs(is_script))?;
         only_child(&host.tree, *id)
             .filter(|child| host.tree.get(*child).is_some_and(|it| it.is_traced && it.workload.is_none()))
     };

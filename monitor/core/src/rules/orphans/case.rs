@@ -21,8 +21,8 @@ pub struct Case<'a> {
 pub struct Going {
     pub processes: BTreeSet<ProcessId>,
     pub ends: BTreeSet<End>,
-    /// What the group's other processes hold.
-    pub survivors_ends: BTreeSet<End>,
+    /// What the group's other processes hold, each with the root of its tree. What was handed off is in none.
+    pub survivors_ends: BTreeSet<(End, Option<ProcessId>)>,
 }
 
 impl<'a> Case<'a> {
@@ -53,7 +53,10 @@ impl<'a> Case<'a> {
         let own = || self.members.states().flat_map(|it| &it.channels).map(|it| it.end);
         let far_end =
             |end| if let End::Pipe { inode, writes } = end { Some(End::Pipe { inode, writes: !writes }) } else { None };
-        own().filter_map(far_end).any(|end| going.survivors_ends.contains(&end))
+        let mut holders = own()
+            .filter_map(far_end)
+            .flat_map(|end| going.survivors_ends.range((end, None)..=(end, Some(ProcessId::MAX))));
+        holders.any(|(_, root)| *root != Some(self.root))
     }
 
     /// When anyone who stays last connected to it, from a minute before it was found.

@@ -16,9 +16,14 @@ pub fn piped() -> Verdict {
 /// All but the session, whose meaning depends on the class.
 pub fn since(host: &Host, id: ProcessId, state: &ProcessState, baseline: &Traces, unseen: bool) -> Option<Verdict> {
     let traces = &state.traces;
+    let may_hide_nohup = state.handles_hangup
+        || host
+            .tree
+            .get(id)
+            .is_some_and(|it| it.runs(|it| host.policy.catalogue().signal_resetters.matches(it.name())));
     let ran_nohup = (traces.ignores_hangup && !baseline.ignores_hangup)
         || (traces.names_nohup && !baseline.names_nohup)
-        || (state.may_hide_nohup
+        || (may_hide_nohup
             && matches!(&host.mode.purpose, Purpose::CleanUp(step) if step.could_be(Detacher::Nohup, id)));
     let is_changed =
         |index: &usize| traces.cookies[*index].is_some() && traces.cookies[*index] != baseline.cookies[*index];

@@ -56,8 +56,8 @@ pub fn judge_group(cases: &[Case<'_>]) -> Vec<Option<Ruling>> {
             let ends = |state: &ProcessState| state.channels.iter().map(|it| it.end).collect::<Vec<_>>();
             going.processes.extend(case.members.own.iter().map(|(id, _)| *id).filter(|_| *goes));
             going.ends.extend(own.clone().filter(|_| *goes).flat_map(ends));
-            let survivors = own.filter(|_| !*goes).chain(case.members.left_out.iter().copied());
-            going.survivors_ends.extend(survivors.flat_map(ends));
+            going.survivors_ends.extend(own.filter(|_| !*goes).flat_map(ends).map(|end| (end, Some(case.root))));
+            going.survivors_ends.extend(case.members.left_out.iter().copied().flat_map(ends).map(|end| (end, None)));
         }
         let mut rulings: Vec<_> = cases.iter().map(|case| judge(case, &going)).collect();
         let stays = |it: &Ruling| {
@@ -187,8 +187,6 @@ fn rule_18_job(case: &Case<'_>, going: &Going) -> Option<Ruling> {
         (Outcome::Spared, verdict)
     } else if hand_offs::is_daemon_job(host, case.root, case.root_state, job) {
         (Outcome::Spared, hand_offs::daemon())
-    } else if case.is_piped_to_a_survivor(going) {
-        (Outcome::Spared, hand_offs::piped())
     } else if now < case.tree.found + GRACE {
         // A client that is going with the harness has the grace to do so.
         return Some(Ruling::on(
@@ -200,6 +198,8 @@ fn rule_18_job(case: &Case<'_>, going: &Going) -> Option<Ruling> {
     } else if let Some(span) = unused_for.filter(|span| *span < host.policy.idle_after) {
         clients.extend(clients.is_empty().then_some(Evidence::IdleFor { seconds: span.as_secs() }));
         ruled(Outcome::Detached, Rule::ClientRemains, clients)
+    } else if case.is_piped_to_a_survivor(going) {
+        (Outcome::Spared, hand_offs::piped())
     } else {
         let unused = unused_for.map_or(Evidence::NoClient, |span| Evidence::IdleFor { seconds: span.as_secs() });
         ruled(Outcome::Abandoned, Rule::Job, [started_by, unused])
