@@ -39,7 +39,7 @@ fn the_nearest_living_agent_inherits_the_jobs_of_one_that_it_started() {
         let twin = Leak::job("sleep 600 &", "sleep 600");
         job.wait_until_known(&daemon);
         process::signal(job.project.find("node claude"), Signal::SIGKILL);
-        kill_owners_and_outlast_the_grace(&daemon, [&twin.project]);
+        twin.abandon(&daemon);
         expect_reaped(&daemon, &twin);
         expect_untouched(&daemon, &[job.main]);
         job.project.kill_owner();
@@ -77,7 +77,7 @@ fn a_recent_request_from_outside_is_use_and_one_from_the_agents_own_command_is_n
         checked.project.go();
         checked.project.wait_to_print("HTTP/1.1");
 
-        kill_owners_and_outlast_the_grace(&daemon, [&visited.project, &checked.project]);
+        [&visited, &checked].iter().for_each(|vite| vite.project.kill_owner());
         expect_reaped(&daemon, &checked);
         assert_eq!(daemon.on_workload("workload-detached", visited.main).rule(), 5);
         expect_untouched(&daemon, &[visited.main]);

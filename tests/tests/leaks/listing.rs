@@ -7,7 +7,7 @@ use procwarden_tests::project::{Leak, Project};
 use procwarden_tests::{Browser, Daemon, Launch, Puppet, isolated, process, procwarden, scene, wait_until};
 use serde_json::{Value, json};
 
-use crate::{DAEMONS, daemons, expect_flagged, expect_untouched};
+use crate::{DAEMONS, daemons, expect_flagged, expect_untouched, size};
 
 fn leaks(flags: &[&str]) -> String {
     process::run(&flags.iter().fold(procwarden().arg("leaks"), Launch::arg))
@@ -73,7 +73,7 @@ fn with_a_daemon_it_lists_each_tree_largest_first_with_who_left_it_and_reap_ends
         for (leak, owner) in left.iter().zip(["node mcp_client.js", "python pool.py", "claude"]) {
             let entry = entry(&listing, leak.main);
             assert_eq!([&entry["class"], &entry["certainty"], &entry["user"]], [leak.class, "abandoned", "root"]);
-            assert_eq!(entry["members"].as_array().unwrap().len(), leak.project.processes().len(), "{entry}");
+            assert_eq!(entry["members"].as_array().unwrap().len(), size(leak), "{entry}");
             assert!(entry["left_by"].as_str().unwrap().contains(owner) && entry["evidence"][0].is_string(), "{entry}");
             assert!(entry["age_ms"].as_u64().unwrap() > 5000);
             assert!(text.contains(entry["name"].as_str().unwrap()) && text.contains(owner), "{text}");

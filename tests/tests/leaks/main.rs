@@ -50,6 +50,11 @@ fn expect_untouched(daemon: &Daemon, pids: &[u32]) {
     }
 }
 
+/// How many processes it has. A pool's resource tracker does not count, since it leaves by itself.
+fn size(leak: &Leak) -> usize {
+    leak.project.processes().len() - usize::from(leak.class == "worker")
+}
+
 /// Kills the owners, and then a guilty server's. That one ignores SIGTERM, so when it is gone two graces have passed.
 #[track_caller]
 fn kill_owners_and_outlast_the_grace<'a>(daemon: &Daemon, projects: impl IntoIterator<Item = &'a Project>) {

@@ -4,7 +4,7 @@ use procwarden_tests::project::{Leak, Project};
 use procwarden_tests::{Daemon, Launch, Signal, isolated, process};
 use serde_json::json;
 
-use crate::{agent_host, expect_flagged, expect_reaped, expect_untouched};
+use crate::{agent_host, expect_flagged, expect_reaped, expect_untouched, size};
 
 #[test]
 fn with_no_config_each_class_is_flagged_with_its_facts_and_nothing_is_killed() {
@@ -15,7 +15,7 @@ fn with_no_config_each_class_is_flagged_with_its_facts_and_nothing_is_killed() {
         leaks.iter().for_each(|leak| leak.abandon(&daemon));
         let names =
             [("node notes_server.js", "node mcp_client.js"), ("python pool.py", "python pool.py"), ("vite", "claude")];
-        for ((leak, members), (name, owner)) in leaks.iter().zip(&members).zip(names) {
+        for (leak, (name, owner)) in leaks.iter().zip(names) {
             let flagged = expect_flagged(&daemon, leak);
             assert_eq!(flagged["procwarden.workload.name"], name);
             assert_eq!(flagged["procwarden.owner.pid"], leak.project.owner);
@@ -23,8 +23,7 @@ fn with_no_config_each_class_is_flagged_with_its_facts_and_nothing_is_killed() {
             assert!(flagged.text("procwarden.owner.program").contains(owner), "{flagged:?}");
             assert!([name, owner, "root"].iter().all(|word| flagged.text("message").contains(word)), "{flagged:?}");
             assert!(flagged["procwarden.death"].is_object() && flagged["procwarden.evidence"][0].is_object());
-            // A pool's resource tracker does not count, since it leaves by itself.
-            assert_eq!(flagged["procwarden.processes"], members.len() - usize::from(leak.class == "worker"));
+            assert_eq!(flagged["procwarden.processes"], size(leak));
             assert!(flagged.number("procwarden.memory_bytes") > 1 << 20);
         }
         assert_eq!(expect_flagged(&daemon, &leaks[2])["procwarden.ports"], json!([5173]));
