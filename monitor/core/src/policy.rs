@@ -4,7 +4,9 @@ use crate::catalogue::{Catalogue, Classifier};
 use crate::prelude::*;
 
 /// On a busy host, from a fork until `procwarden exec` hears of the exec that follows.
-const DETACHER_WITHIN: Duration = Duration::from_millis(500);
+const BEFORE_DETACHER: Duration = Duration::from_millis(400);
+/// From there until a shell that it runs has forked its command.
+const AFTER_DETACHER: Duration = Duration::from_millis(100);
 
 /// A reload replaces it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,7 +91,7 @@ impl Step {
     /// Whether the process started so close to one of these that it could be that one, or its child.
     pub(crate) fn could_be(&self, detacher: Detacher, id: ProcessId) -> bool {
         let is_close = |(which, at): &(Detacher, Moment)| {
-            *which == detacher && at.since(id.started()).max(id.started().since(*at)) < DETACHER_WITHIN
+            *which == detacher && at.since(id.started()) < BEFORE_DETACHER && id.started().since(*at) < AFTER_DETACHER
         };
         self.detacher_starts.as_ref().is_none_or(|it| it.iter().any(is_close))
     }

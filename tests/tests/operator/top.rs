@@ -34,7 +34,10 @@ fn top_follows_a_browser_from_start_to_verdict_at_any_size() {
         screen_with("0 workloads");
         let (owner, browser) = scene(&daemon);
         let screen = screen_with("1 workload, 4 processes");
-        assert_has(&screen, &["healthy", &format!("script (pid {}, root)", owner.pid), "└─ chromium", "owned", "MiB", "█"]);
+        assert_has(
+            &screen,
+            &["healthy", &format!("script (pid {}, root)", owner.pid), "└─ chromium", "owned", "MiB", "█"],
+        );
 
         tmux(&["send-keys", "Enter"]);
         screen_with("the owner");

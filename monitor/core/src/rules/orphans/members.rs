@@ -104,7 +104,6 @@ impl<'a> Members<'a> {
                 && tree.children(*id).filter(|it| tree.is_running(*it)).all(|it| survivors.contains(&it));
             if !is_shell || only_waits {
                 survivors.insert(*id);
-                self.left_out.push(state);
             }
         }
         self.own.retain(|(id, _)| !survivors.contains(id));
