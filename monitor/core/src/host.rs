@@ -36,6 +36,14 @@ impl Host {
         self.workloads.get(workload.launch().link_ids().last()?)
     }
 
+    pub(crate) fn is_harness(&self, id: ProcessId) -> bool {
+        self.tree.get(id).is_some_and(|it| it.runs(|image| self.policy.catalogue().is_harness(image.program())))
+    }
+
+    pub(crate) fn is_cleaner(&self, id: ProcessId) -> bool {
+        self.tree.get(id).is_some_and(|it| it.runs(|image| self.policy.catalogue().is_cleaner(image.program())))
+    }
+
     /// Whether a reap has dealt with it, though it has not exited yet.
     pub(crate) fn is_being_reaped(&self, id: ProcessId) -> bool {
         self.workload_of(id).and_then(Workload::reap).is_some_and(|reap| reap.has_handled(id))

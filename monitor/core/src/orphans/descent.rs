@@ -111,10 +111,7 @@ impl Tracer<'_> {
             Purpose::CleanUp(step) if ancestor == host.mode.own => Some(&step.job),
             _ => host.orphans.origin(ancestor)?.job.as_ref(),
         };
-        let is_harness = |id| {
-            id != host.mode.own
-                && tree.get(id).is_some_and(|it| it.runs(|it| host.policy.catalogue().is_harness(it.program())))
-        };
+        let is_harness = |id| id != host.mode.own && host.is_harness(id);
         let (distance, top) = tree
             .ancestors(id)
             .take(generations)

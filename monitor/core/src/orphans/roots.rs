@@ -60,21 +60,17 @@ pub fn adopter_of(host: &Host, id: ProcessId) -> Option<ProcessId> {
 pub fn orphaned_owners(host: &Host) -> BTreeSet<ProcessId> {
     let tree = &host.tree;
     let orphan_above = |owner: ProcessId| {
-        let mut top = owner;
-        for id in [owner].into_iter().chain(tree.ancestors(owner)).take(MAX_GENERATIONS) {
-            let process = tree.get(id)?;
-            if let Some((_, ending)) = process.end.as_deref() {
-                let was_killed = matches!(ending, Ending::Signalled { .. });
-                let is_direct = || top == owner && !Tracer { host, traces: &BTreeMap::new() }.is_job(owner);
-                return (id != owner && (was_killed || is_direct())).then_some(top);
-            }
-            let is_harness = process.runs(|it| host.policy.catalogue().is_harness(it.program()));
-            if is_harness || process.role() == Role::InteractiveShell || hand_off_by(tree, id).is_some() {
-                return None;
-            }
-            top = if process.role().wraps() { top } else { id };
-        }
-        None
+        let line = || [owner].into_iter().chain(tree.ancestors(owner)).take(MAX_GENERATIONS);
+        let (_, ending) = line().find_map(|id| tree.get(id)?.end.as_deref())?;
+        let living = || line().take_while(|id| tree.is_running(*id));
+        let has_role = |id, test: fn(Role) -> bool| tree.get(id).is_some_and(|it| test(it.role()));
+        let top = living().filter(|id| !has_role(*id, Role::wraps)).last()?;
+        let counts = matches!(ending, Ending::Signalled { .. })
+            || (top == owner && !Tracer { host, traces: &BTreeMap::new() }.is_job(owner));
+        let vouches = |id| {
+            host.is_harness(id) || has_role(id, |it| it == Role::InteractiveShell) || hand_off_by(tree, id).is_some()
+        };
+        (counts && !living().any(vouches)).then_some(top)
     };
     let in_service = host.workloads.iter().filter(|it| it.is_in_service() && !it.is_kept());
     let owners: BTreeSet<_> = in_service.filter_map(|it| it.launch().link_ids().last()).collect();

@@ -1,11 +1,11 @@
-//! Looks at each process that has outlived a second, and keeps the origin of those that could be left behind.
+//! Looks at each process that has outlived a second, for what it could be left behind as.
 
 use core::cell::OnceCell;
 
 use crate::agenda::Timer;
 use crate::catalogue::Role;
 use crate::messages::{Look, LookReport, LookRequest, Request};
-use crate::orphans::{NextLook, Tracer, adopter_of, hand_off_by, may_be_orphaned, orphaned_owners};
+use crate::orphans::{NextLook, Tracer, adopter_of, may_be_orphaned, orphaned_owners};
 use crate::policy::Purpose;
 use crate::prelude::*;
 use crate::steps::Core;
@@ -18,10 +18,6 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 /// A server can take many seconds to start. Until it waits for input, it is looked at after this fraction of its time.
 const PAUSE_DIVISOR: u32 = 8;
 const MAX_ANCESTORS: usize = 24;
-const MAX_ORIGINS: usize = 16_384;
-const MAX_ORIGINS_PER_USER: usize = 4096;
-const MAX_PORTS: usize = 4096;
-const SAVE_DELAY: Duration = Duration::from_secs(2);
 
 impl Core {
     /// A process has come, gone or changed. This runs for every record, so it does next to nothing.
@@ -49,11 +45,7 @@ impl Core {
         let (tree, orphans) = (&self.host.tree, &mut self.host.orphans);
         orphans.origins.retain(|id, _| tree.get_live(*id).is_some());
         orphans.next_looks.retain(|id, _| tree.get_live(*id).is_some());
-        for (port, _) in orphans.ports.extract_if(.., |_, (holder, _)| tree.get_live(*holder).is_none()) {
-            if self.host.workloads.peer_at(port).is_none() {
-                self.agenda.request(Request::WatchPort(port, false));
-            }
-        }
+        self.unwatch_ended_jobs_ports();
     }
 
     /// Returns when the next is due. The answer to one that is under way brings a review of its own.
@@ -86,13 +78,10 @@ impl Core {
             return later.into_values().min().map(|due| due.max(now + SHORTEST_PAUSE));
         }
         // The probes then report each new listener of a job, and a one-off run hears of its exit at once.
-        for job in requests
-            .iter()
-            .filter(|it| it.wants_ports && (self.host.mode.with_probes || self.host.mode.one_off))
-            .map(|it| it.id)
-            .collect::<Vec<_>>()
-        {
-            self.watch(job);
+        if self.host.mode.with_probes || self.host.mode.one_off {
+            for job in requests.iter().filter(|it| it.wants_ports) {
+                self.watch(job.id);
+            }
         }
         self.progress.looks_asked = Some(now);
         self.agenda.request(Request::Look(requests));
@@ -112,18 +101,14 @@ impl Core {
         let is_job = origin.is_some_and(|it| it.job.is_some()) || tracer.is_job(id);
         let has_inputs = process.is_traced && origin.is_some_and(|it| !it.inputs.is_empty());
         let wants_inputs = !host.mode.one_off && !has_inputs && self.may_be_server(process);
-        let wants_traces = is_job || is_orphaned_owner || tracer.may_be_worker(id) || adopter_of(host, id).is_some();
+        let wrappers = tree.ancestors(id).map_while(|it| tree.get(it)).take_while(|it| it.role().wraps());
+        let is_handed_off = wants_inputs && wrappers.chain([process]).any(|it| it.detacher.is_some());
+        let wants_traces =
+            is_job || is_handed_off || is_orphaned_owner || tracer.may_be_worker(id) || adopter_of(host, id).is_some();
         let is_adopted = !is_job && !process.seen_born && !host.mode.one_off && tree.adopter_of(id).is_some();
-        let is_harness = |it: &Process| it.runs(|image| host.policy.catalogue().is_harness(image.program()));
-        let all = || tree.live().filter(|(_, it)| is_harness(it)).map(|(id, _)| id).collect();
-        let could_have_started_it = |it: &ProcessId| *it != id && it.start_ticks <= id.start_ticks;
-        let harnesses: Vec<_> = is_adopted
-            .then(|| harnesses.get_or_init(all))
-            .into_iter()
-            .flatten()
-            .copied()
-            .filter(could_have_started_it)
-            .collect();
+        let all = || tree.live().map(|(id, _)| id).filter(|id| host.is_harness(*id)).collect();
+        let mut harnesses = if is_adopted { harnesses.get_or_init(all).clone() } else { Vec::new() };
+        harnesses.retain(|it| *it != id && it.start_ticks <= id.start_ticks);
         (wants_inputs || wants_traces || origin.is_some() || !harnesses.is_empty()).then(|| LookRequest {
             id,
             ancestors: tree.ancestors(id).filter(|it| tree.is_running(*it)).take(MAX_ANCESTORS).collect(),
@@ -148,10 +133,7 @@ impl Core {
         self.progress.last_looks = self.host.now;
         let traces: BTreeMap<_, _> = report.traces.into_iter().collect();
         let owners = orphaned_owners(&self.host);
-        let mut counts: BTreeMap<Option<u32>, usize> = BTreeMap::new();
-        for id in self.host.orphans.origins.keys() {
-            *counts.entry(self.host.tree.get(*id).map(|it| it.context.uid)).or_default() += 1;
-        }
+        let mut counts = self.count_origins();
         let seen: BTreeSet<_> = report.looks.iter().map(|it| it.id).collect();
         self.host.orphans.next_looks.retain(|id, it| it.due > asked || seen.contains(id));
         let mut looks = report.looks;
@@ -160,17 +142,11 @@ impl Core {
         let mut presumed = Vec::new();
         for look in looks {
             // One that has executed something else meanwhile will be looked at again.
-            let Some(process) = self.host.tree.get_live(look.id).filter(|it| it.is_traced) else { continue };
-            let (count, origins) = (counts.entry(Some(process.context.uid)).or_default(), &self.host.orphans.origins);
-            let is_new = !origins.contains_key(&look.id);
-            let has_room = origins.len() < MAX_ORIGINS && *count < MAX_ORIGINS_PER_USER;
-            match self.origin_after(&look, &traces, owners.contains(&look.id)) {
-                Some(_) if is_new && !has_room => self.host.tree.certainty.note_untracked(),
-                Some(origin) => {
-                    *count += usize::from(is_new);
-                    self.keep_origin(origin);
-                }
-                None => {}
+            if !self.host.tree.get_live(look.id).is_some_and(|it| it.is_traced) {
+                continue;
+            }
+            if let Some(origin) = self.origin_after(&look, &traces, owners.contains(&look.id)) {
+                self.keep_origin_if_room(origin, &mut counts);
             }
             // Only now is it known that it and its descendants are jobs, whose ports matter.
             if look.writes_to.is_some() && self.host.orphans.origin(look.id).is_some() {
@@ -185,48 +161,6 @@ impl Core {
             }
         }
         self.review();
-    }
-
-    /// None if it is of no class. What an earlier look or run knew of its starters stands.
-    fn origin_after(&self, look: &Look, traces: &BTreeMap<ProcessId, Traces>, owns_a_workload: bool) -> Option<Origin> {
-        let (host, known) = (&self.host, self.host.orphans.origin(look.id));
-        // Nothing has been read of its starters, since it has not run or has no channel.
-        if known.is_none()
-            && !host.tree.ancestors(look.id).any(|id| traces.contains_key(&id))
-            && !owns_a_workload
-            && look.writes_to.is_none()
-            && !host.mode.one_off
-        {
-            return None;
-        }
-        let tracer = Tracer { host, traces };
-        let mut origin = tracer.origin(look.id);
-        origin.job = origin.job.or_else(|| Some(tracer.presumed_job(look.id, look.writes_to?)));
-        if host.orphans.marks_unknown_until.is_some_and(|until| look.id.started() <= until) {
-            let unknown = Verdict { rule: Rule::Protected, evidence: vec![Evidence::LedgerDamaged] };
-            origin.job.iter_mut().for_each(|job| job.descent.spared_by = Some(unknown.clone()));
-            origin.descent.spared_by = Some(unknown);
-        }
-        if let Some(known) = known {
-            origin = known.revised_by(origin, hand_off_by(&host.tree, look.id));
-        }
-        origin.inputs.extend(look.inputs.iter().filter(|_| known.is_none_or(|it| it.inputs.is_empty())));
-        origin.owns_a_workload |= owns_a_workload;
-        (origin.class().is_some() || adopter_of(host, look.id).is_some()).then_some(origin)
-    }
-
-    pub(super) fn keep_origin(&mut self, origin: Origin) {
-        if self.host.orphans.origin(origin.id) != Some(&origin) {
-            self.host.orphans.origins.insert(origin.id, Arc::new(origin));
-            self.agenda.no_later_than(self.host.now + SAVE_DELAY, Timer::Save);
-        }
-    }
-
-    /// After an exec it is no longer the program that was seen waiting, but it has the same starters.
-    pub(super) fn forget_behaviour(&mut self, id: ProcessId) {
-        if let Some(origin) = self.host.orphans.origins.get_mut(&id) {
-            *origin = Arc::new(Origin { inputs: Vec::new(), may_be_worker: false, ..Origin::clone(origin) });
-        }
     }
 
     fn plan_next_look(&mut self, look: &Look, asked: Moment) {
@@ -248,33 +182,5 @@ impl Core {
             self.host.orphans.next_looks.insert(id, NextLook { due: now + SHORTEST_PAUSE, first: now, cpu: None });
             self.review_soon();
         }
-    }
-
-    pub(super) fn watch_job_ports(&mut self, holder: ProcessId, ports: &[Port]) {
-        for port in ports {
-            if !self.host.orphans.ports.contains_key(port) && self.host.orphans.ports.len() < MAX_PORTS {
-                self.host
-                    .orphans
-                    .ports
-                    .entry(*port)
-                    .or_insert((holder, Default::default()))
-                    .1
-                    .note_new_port(self.host.now);
-                self.agenda.request(Request::WatchPort(*port, true));
-            }
-        }
-    }
-
-    /// A caller that the job's harness started counts only while it, or one that ran it, lives.
-    pub(super) fn job_dialled(&mut self, at: Moment, caller: ProcessId, port: Port) {
-        let (tree, orphans) = (&self.host.tree, &mut self.host.orphans);
-        let Some((holder, visits)) = orphans.ports.get_mut(&port) else { return };
-        let harness_of = |id: &ProcessId| Some(orphans.origins.get(id)?.job.as_ref()?.descent.starters.last()?.id);
-        let harness = harness_of(holder);
-        let mut line: Vec<_> = [caller].into_iter().chain(tree.ancestors(caller)).take(MAX_ANCESTORS).collect();
-        let is_inside = |id: &ProcessId| harness.is_some() && (Some(*id) == harness || harness_of(id) == harness);
-        line.truncate(line.iter().rposition(is_inside).map_or(0, |last| last + 1));
-        visits.forget_insiders_unless(|id| tree.is_running(id));
-        visits.note_local_caller(at, caller, &line);
     }
 }

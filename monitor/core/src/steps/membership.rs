@@ -2,11 +2,10 @@
 
 use crate::agenda::Timer;
 use crate::detectors::{self, News};
-use crate::host::Host;
 use crate::journal::{IDLE, SUSPECTED};
 use crate::messages::Request;
-use crate::policy::{Detacher, Purpose};
 use crate::prelude::*;
+use crate::rules::orphans::hand_off_of_workload;
 use crate::rules::protection;
 use crate::steps::Core;
 use crate::tree::Process;
@@ -33,7 +32,7 @@ impl Core {
         }
         launch.unseen |= launch.incomplete;
         if launch.adopted_by.is_some() && traits.removable_profile().is_none() && traits.control_fds.is_empty() {
-            launch.on_purpose = launch.on_purpose.or_else(|| hand_off_in_step(host, id, process.session));
+            launch.on_purpose = launch.on_purpose.or_else(|| hand_off_of_workload(host, id, process.session));
         }
         if launch.service.is_some() {
             launch.links.retain(|link| tree.is_running(link.process.id));
@@ -146,7 +145,7 @@ impl Core {
         }
         let Some(workload) = workload.and_then(|workload| self.host.workloads.get_mut(workload)) else { return };
         let stays = if workload.id() == id { workload.reclassify(&image) } else { workload.takes(&image) };
-        if !stays || (workload.is_orphan() && self.host.policy.catalogue().is_cleaner(image.program())) {
+        if !stays || (workload.is_orphan() && self.host.is_cleaner(id)) {
             self.release(id);
         }
     }
@@ -255,17 +254,5 @@ impl Core {
         if is_catalogued || workload.is_reaped() {
             self.host.workloads.remember(workload);
         }
-    }
-}
-
-/// `procwarden exec` has no probes, and a browser leaves no trace of `nohup`.
-fn hand_off_in_step(host: &Host, id: ProcessId, session: u32) -> Option<Text> {
-    let Purpose::CleanUp(step) = &host.mode.purpose else { return None };
-    let may_be_shells =
-        step.ran_a_harness && host.tree.live_with_pid(session).is_none() && !step.could_be(Detacher::Setsid, id);
-    match session == step.job.descent.baseline.session || step.job.given_sessions.contains(&session) || may_be_shells {
-        _ if step.job.descent.spared_by.is_some() => Some(Text::new("an interactive shell")),
-        true => step.could_be(Detacher::Nohup, id).then(|| Text::new("nohup")),
-        false => Some(Text::new("a session of its own")),
     }
 }

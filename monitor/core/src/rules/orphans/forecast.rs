@@ -40,8 +40,7 @@ pub fn forecast(host: &Host, workload: &Workload) -> Vec<Forecast> {
     };
     let foresee = |condition, class: LeakClass, descent: &Descent| {
         let protection = protection::of(host, workload).or(descent.baseline.keep_mark.then_some(Evidence::KeepMark));
-        let spared_by =
-            protection.map(|it| Verdict { rule: Rule::Protected, evidence: vec![it] }).or(descent.spared_by.clone());
+        let spared_by = protection.map(|it| Verdict::of(Rule::Protected, it)).or(descent.spared_by.clone());
         let reaps = spared_by.is_none() && host.policy.also_reap.contains(&class);
         Forecast {
             condition,
@@ -70,13 +69,12 @@ pub fn left_by(host: &Host, id: ProcessId) -> (Option<Death>, Option<Verdict>) {
     let traced = Tracer { host, traces: &BTreeMap::new() }.origin(id);
     let origin = host.orphans.origin(id).unwrap_or(&traced);
     let death = ended_starter(&host.tree, origin);
-    let spare = |rule, evidence| Verdict { rule, evidence: vec![evidence] };
     let protected = protection::protected_among(host, vec![id])
-        .map(|it| spare(Rule::Protected, Evidence::ProtectedProcess { pid: it.pid }));
+        .map(|it| Verdict::of(Rule::Protected, Evidence::ProtectedProcess { pid: it.pid }));
     let mut harnesses =
         origin.job.iter().flat_map(|job| &job.descent.starters).filter(|it| host.tree.is_running(it.id));
     let inherited =
-        harnesses.next().map(|it| spare(Rule::Job, Evidence::StartedByHarness { name: it.known_as().clone() }));
+        harnesses.next().map(|it| Verdict::of(Rule::Job, Evidence::StartedByHarness { name: it.known_as().clone() }));
     // One that was first seen as an init's child only looks like a service.
     let was_seen = death.is_some() || host.tree.get(id).is_some_and(|it| it.seen_born);
     (death, protected.or(inherited).or(origin.descent.spared_by.clone().filter(|_| was_seen)))

@@ -38,8 +38,7 @@ pub fn since(host: &Host, id: ProcessId, state: &ProcessState, baseline: &Traces
 
 /// For the root of a tree, which has to be held against a starter that has ended.
 pub fn of_root(host: &Host, id: ProcessId, state: &ProcessState, descent: &Descent) -> Option<Verdict> {
-    let kept =
-        descent.baseline.keep_mark.then(|| Verdict { rule: Rule::Protected, evidence: vec![Evidence::KeepMark] });
+    let kept = descent.baseline.keep_mark.then(|| Verdict::of(Rule::Protected, Evidence::KeepMark));
     kept.or_else(|| descent.spared_by.clone()).or_else(|| since(host, id, state, &descent.baseline, descent.unseen))
 }
 
@@ -76,4 +75,16 @@ pub fn is_daemon_job(host: &Host, id: ProcessId, state: &ProcessState, job: &Job
 /// The survivor of a double fork has mostly executed nothing. Neither has a subshell, which is no daemon.
 pub fn is_second_fork(host: &Host, id: ProcessId, state: &ProcessState) -> bool {
     state.is_set_up_as_daemon || (state.is_bare_fork && !host.tree.get(id).is_some_and(|it| it.role().wraps()))
+}
+
+/// `procwarden exec` has no probes, and a browser leaves no trace of `nohup`.
+pub fn hand_off_of_workload(host: &Host, id: ProcessId, session: u32) -> Option<Text> {
+    let Purpose::CleanUp(step) = &host.mode.purpose else { return None };
+    let may_be_shells =
+        step.ran_a_harness && host.tree.live_with_pid(session).is_none() && !step.could_be(Detacher::Setsid, id);
+    match session == step.job.descent.baseline.session || step.job.given_sessions.contains(&session) || may_be_shells {
+        _ if step.job.descent.spared_by.is_some() => Some(Text::new("an interactive shell")),
+        true => step.could_be(Detacher::Nohup, id).then(|| Text::new("nohup")),
+        false => Some(Text::new("a session of its own")),
+    }
 }

@@ -1,98 +1,19 @@
-//! One function for each class. A tree can be of several, and the one that goes furthest decides.
+//! One function for each class. None if the tree is not of that class, or has not lost those who count for it.
 
 use crate::catalogue::Role;
-use crate::host::Host;
 use crate::messages::ProcessState;
 use crate::orphans::{Effort, GRACE, Outcome, adopter_of, ended_harness, ended_starter, hand_off_by};
 use crate::prelude::*;
 use crate::rules::orphans::case::Going;
+use crate::rules::orphans::rulings::Ruling;
 use crate::rules::orphans::{Case, hand_offs};
 
-const RULES: &[fn(&Case<'_>, &Going) -> Option<Ruling>] =
+pub const RULES: &[fn(&Case<'_>, &Going) -> Option<Ruling>] =
     &[rule_16_server, rule_17_worker, rule_18_job, rule_18_orphaned_owner, rule_13_adopted];
 /// A short burst of work could hide in the average over a longer time, so that is no ground for a signal.
 const LONGEST_SAMPLE: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Debug)]
-pub struct Ruling {
-    pub outcome: Outcome,
-    pub verdict: Verdict,
-    pub class: Option<LeakClass>,
-    pub death: Option<Death>,
-    /// The owner, or the harness.
-    pub owner: Option<Party>,
-    /// Of a job that has had a client.
-    pub last_use: Option<Moment>,
-    /// It is pending under a class that would be reaped.
-    pub is_confirming: bool,
-}
-
-impl Ruling {
-    pub fn reaps(&self, host: &Host) -> bool {
-        let is_wanted = self.class.is_some_and(|class| host.policy.also_reap.contains(&class));
-        self.outcome == Outcome::Abandoned && (is_wanted || self.verdict.rule == Rule::Operator)
-    }
-
-    fn on(class: LeakClass, death: Death, owner: Option<&Party>, (outcome, verdict): (Outcome, Verdict)) -> Ruling {
-        Ruling {
-            outcome,
-            verdict,
-            class: Some(class),
-            death: Some(death),
-            owner: owner.cloned(),
-            last_use: None,
-            is_confirming: false,
-        }
-    }
-}
-
-/// Supposes that every tree goes, and takes out those that do not until the rest agree.
-pub fn judge_group(cases: &[Case<'_>]) -> Vec<Option<Ruling>> {
-    let mut goes = vec![true; cases.len()];
-    loop {
-        let mut going = Going::default();
-        for (case, goes) in cases.iter().zip(&goes) {
-            let own = case.members.states().chain(case.members.owned.iter().copied());
-            let ends = |state: &ProcessState| state.channels.iter().map(|it| it.end).collect::<Vec<_>>();
-            going.processes.extend(case.members.own.iter().map(|(id, _)| *id).filter(|_| *goes));
-            going.ends.extend(own.clone().filter(|_| *goes).flat_map(ends));
-            going.survivors_ends.extend(own.filter(|_| !*goes).flat_map(ends).map(|end| (end, Some(case.root))));
-            going.survivors_ends.extend(case.members.left_out.iter().copied().flat_map(ends).map(|end| (end, None)));
-        }
-        let mut rulings: Vec<_> = cases.iter().map(|case| judge(case, &going)).collect();
-        let stays = |it: &Ruling| {
-            !matches!(it.outcome, Outcome::Abandoned | Outcome::Pending) && it.verdict.rule != Rule::Suspected
-        };
-        let still: Vec<_> =
-            rulings.iter().zip(&goes).map(|(it, goes)| *goes && !it.as_ref().is_none_or(stays)).collect();
-        if mem::replace(&mut goes, still) == goes {
-            // What was supposed to go may yet stay, so the rest wait for it.
-            if rulings.iter().flatten().any(|it| it.outcome == Outcome::Pending && it.class != Some(LeakClass::Job)) {
-                let is_early = |it: &&mut Ruling| it.outcome == Outcome::Abandoned && it.verdict.rule == Rule::Worker;
-                rulings.iter_mut().flatten().filter(is_early).for_each(|it| it.outcome = Outcome::Pending);
-            }
-            return rulings;
-        }
-    }
-}
-
-fn judge(case: &Case<'_>, going: &Going) -> Option<Ruling> {
-    let rulings = RULES.iter().rev().filter_map(|rule| rule(case, going)).collect::<Vec<_>>();
-    let is_wanted = |it: &Ruling| it.class.is_some_and(|class| case.host.policy.also_reap.contains(&class));
-    let is_confirming = rulings.iter().any(|it| it.outcome == Outcome::Pending && is_wanted(it));
-    let ruling = rulings.into_iter().max_by_key(|it| (it.reaps(case.host), it.outcome))?;
-    let (outcome, verdict) = match (&case.members.spared_by, case.tree.requested_by) {
-        (Some(verdict), _) if verdict.rule == Rule::Protected => (Outcome::Spared, verdict.clone()),
-        (_, Some(uid)) if ruling.verdict.rule != Rule::Protected => {
-            ruled(Outcome::Abandoned, Rule::Operator, [Evidence::RequestedBy { uid }])
-        }
-        (Some(verdict), _) => (Outcome::Spared, verdict.clone()),
-        _ => return Some(Ruling { is_confirming, ..ruling }),
-    };
-    Some(Ruling { outcome, verdict, ..ruling })
-}
-
-fn ruled(outcome: Outcome, rule: Rule, evidence: impl Into<Vec<Evidence>>) -> (Outcome, Verdict) {
+pub fn ruled(outcome: Outcome, rule: Rule, evidence: impl Into<Vec<Evidence>>) -> (Outcome, Verdict) {
     (outcome, Verdict { rule, evidence: evidence.into() })
 }
 
@@ -127,13 +48,11 @@ fn rule_17_worker(case: &Case<'_>, going: &Going) -> Option<Ruling> {
     let (death, state) = (ended_starter(&case.host.tree, origin)?, case.members.state_of(origin.id)?);
     let peers: Option<Vec<_>> = case.members.states().map(|it| it.peers.as_deref()).collect();
     let stays = |id: &&ProcessId| {
-        let is_cleaner = case
-            .host
-            .tree
-            .get(**id)
-            .is_some_and(|it| it.runs(|it| case.host.policy.catalogue().is_cleaner(it.program())));
         let is_reaped = case.host.workload_of(**id).is_some_and(|it| it.is_reaped());
-        !is_cleaner && !is_reaped && !going.processes.contains(id) && case.members.state_of(**id).is_none()
+        !case.host.is_cleaner(**id)
+            && !is_reaped
+            && !going.processes.contains(id)
+            && case.members.state_of(**id).is_none()
     };
     let peer = peers.iter().flatten().copied().flatten().find(stays);
     // Its main thread may only be waiting for the one with the timer. A GPU's driver always has such threads.
@@ -181,7 +100,7 @@ fn rule_18_job(case: &Case<'_>, going: &Going) -> Option<Ruling> {
     let death = ended_harness(&host.tree, job)?;
     let started_by = Evidence::StartedByHarness { name: death.process.known_as().clone() };
     let mut clients = case.clients(going);
-    let last_use = if clients.is_empty() { case.tree.last_use.max(case.last_visit(going)) } else { Some(now) };
+    let mut last_use = if clients.is_empty() { case.tree.last_use.max(case.last_visit(going)) } else { Some(now) };
     let unused_for = last_use.map(|at| now.since(at));
     let decision = if let Some(verdict) = hand_offs::of_root(host, case.root, case.root_state, &job.descent) {
         (Outcome::Spared, verdict)
@@ -189,12 +108,8 @@ fn rule_18_job(case: &Case<'_>, going: &Going) -> Option<Ruling> {
         (Outcome::Spared, hand_offs::daemon())
     } else if now < case.tree.found + GRACE {
         // A client that is going with the harness has the grace to do so.
-        return Some(Ruling::on(
-            LeakClass::Job,
-            death,
-            job.descent.starters.first(),
-            ruled(Outcome::Pending, Rule::Job, [started_by]),
-        ));
+        last_use = None;
+        ruled(Outcome::Pending, Rule::Job, [started_by])
     } else if let Some(span) = unused_for.filter(|span| *span < host.policy.idle_after) {
         clients.extend(clients.is_empty().then_some(Evidence::IdleFor { seconds: span.as_secs() }));
         ruled(Outcome::Detached, Rule::ClientRemains, clients)

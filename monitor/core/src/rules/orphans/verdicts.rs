@@ -2,10 +2,10 @@
 
 use crate::host::Host;
 use crate::messages::End;
-use crate::orphans::{Group, Orphan, Outcome, Sample};
+use crate::orphans::{Group, Orphan, Outcome, Sample, ended_starter};
 use crate::prelude::*;
 use crate::rules::orphans::forecast::as_workload;
-use crate::rules::orphans::table::{Ruling, judge_group};
+use crate::rules::orphans::rulings::{Ruling, judge_group};
 use crate::rules::orphans::{Case, Members, States};
 use crate::workload::Workload;
 
@@ -58,7 +58,8 @@ fn note_examination(host: &Host, root: ProcessId, tree: &mut Orphan, members: &M
     let inputs = host.orphans.origin(tree.main).map_or(&[][..], |it| &it.inputs);
     let mut channels = members.state_of(tree.main).into_iter().flat_map(|it| &it.channels);
     let is_held = channels.any(|it| inputs.contains(&it.end.inode()) && !it.peer_gone);
-    tree.input_ended = tree.input_ended.or(Some(host.now)).filter(|_| !is_held);
+    let is_left = host.orphans.origin(tree.main).is_some_and(|it| ended_starter(&host.tree, it).is_some());
+    tree.input_ended = tree.input_ended.or(Some(host.now)).filter(|_| is_left && !is_held);
     let closed: BTreeSet<_> = members.states().flat_map(|it| &it.closed_connections).copied().collect();
     let was_used = host.orphans.origin(root).is_some_and(|it| it.job.as_ref().is_some_and(|job| job.was_used));
     if tree.closed_connections.as_ref().map_or(was_used, |earlier| !closed.is_subset(earlier)) {
