@@ -24,6 +24,7 @@ const PACKAGES: &[&str] = &[
     "curl",
     "e2fsprogs",
     "firefox-esr",
+    "git",
     "iproute2",
     "openssh-client",
     "openssl",

@@ -6,9 +6,18 @@ use std::process::ExitStatus;
 
 use procwarden_tests::paths::{self, NOBODY};
 use procwarden_tests::project::Project;
-use procwarden_tests::{Launch, Signal, chromium, isolated, process, procwarden, wait_until};
+use procwarden_tests::{Launch, Signal, chromium, process, procwarden, wait_until};
 
 use crate::{DAEMONS, daemons, open_page};
+
+/// `exec` watches the files `nohup` and `setsid`, which tests that run at the same time must therefore not share.
+fn isolated(body: impl FnOnce()) {
+    procwarden_tests::isolated(|| {
+        let copy = "for name in nohup setsid; do cp /usr/bin/$name /run; mount --bind /run/$name /usr/bin/$name; done";
+        process::run(&Launch::new(["sh", "-ec", copy]));
+        body();
+    });
+}
 
 /// Runs the lines of a step. Once told to go on, the step fails with status 3.
 fn step(flags: &[&str], lines: &[&str]) -> Launch {
@@ -144,6 +153,55 @@ fn a_step_that_itself_runs_under_nohup_still_has_its_jobs_ended() {
         let job = step.find("sleep 600");
         end(&step);
         assert!(!process::is_alive(job));
+    });
+}
+
+/// Node restores SIGHUP, which leaves no trace of `nohup` in the process.
+#[test]
+fn it_spares_node_under_nohup_and_ends_the_same_without() {
+    isolated(|| {
+        let server = "node notes_server.js </dev/null >log 2>&1 &";
+        // A process that starts right beside a `nohup` has the benefit of the doubt.
+        let step = Project::spawn(&step(&[], &[server, "sleep 2", &format!("sh -c 'nohup {server}'"), "sleep 2"]));
+        let guilty = step.find("node notes_server.js");
+        end(&step);
+        assert!(!process::is_alive(guilty));
+        assert_eq!(step.processes(), [step.find("node notes_server.js")]);
+    });
+}
+
+#[test]
+fn the_session_that_an_agent_gives_its_shell_saves_no_job() {
+    isolated(|| {
+        let exec = procwarden().arg("exec").arg("--").arg("node").arg("claude");
+        let agent = Project::spawn(&exec.arg("node notes_server.js --listen >log 2>&1 &")).ready();
+        let job = agent.find("node notes_server.js");
+        process::wait_to_age(job, std::time::Duration::from_secs(1));
+        process::signal(agent.find("node claude"), Signal::SIGUSR2);
+        assert!(agent.wait_for_owner().success() && !process::is_alive(job));
+    });
+}
+
+#[test]
+fn it_leaves_alone_the_children_that_it_had_before_the_command() {
+    isolated(|| {
+        let script = r#"sleep 600 & exec "$0" exec -- sh -c 'sleep 601 & seq 1000' > >(gzip >out.gz)"#;
+        let shell = Project::spawn(&Launch::new(["bash", "-c", script, &procwarden().argv[0]]));
+        assert!(shell.wait_for_owner().success());
+        let earlier = shell.find("sleep 600");
+        wait_until("only the earlier child to be left", || shell.processes() == [earlier]);
+        let written = process::run(&Launch::new(["zcat"]).arg(shell.directory.join("out.gz").display()));
+        assert_eq!(written.lines().count(), 1000);
+    });
+}
+
+#[test]
+fn the_command_does_not_outlive_its_sigkill() {
+    isolated(|| {
+        let step = Project::spawn(&procwarden().arg("exec").arg("--").arg("sleep").arg(600));
+        step.find("sleep 600");
+        step.kill_owner();
+        step.wait_all_gone();
     });
 }
 

@@ -1,6 +1,7 @@
 //! What must live under `agent-host`. Each test also abandons something guilty, whose end shows that time has passed.
 
 use std::fs;
+use std::net::TcpListener;
 use std::path::Path;
 
 use procwarden_tests::project::{Leak, Project, known_as};
@@ -143,5 +144,45 @@ fn what_listens_or_can_still_be_spoken_to_goes_on_serving() {
         // Once the client's copy has had its answer and gone, nobody can speak to the server.
         shared.project.finish();
         assert_eq!(daemon.on_workload("workload-reaped", shared.main).rule(), 16);
+    });
+}
+
+#[test]
+fn what_waits_for_a_timer_a_reply_or_a_child_is_still_at_work() {
+    isolated(|| {
+        let daemon = agent_host().start();
+        let _slow_site = TcpListener::bind("127.0.0.1:7003").unwrap();
+        let scenes = [
+            ("python timer.py", "python timer.py"),
+            ("python pool.py forkserver", "python -c from multiprocessing.forkserver"),
+            ("node owner.js sh -c 'echo ready; exec curl -s --data-binary @- 127.0.0.1:7003'", "curl"),
+            ("node owner.js sh -c 'echo ready; exec xargs sh -c \"sleep 600\"'", "xargs"),
+            ("bash -c 'echo ready; exec > >(exec python child.py read sleep); read -t 600 <> <(:)'", "python child.py"),
+        ];
+        let projects = scenes.map(|(line, _)| Project::start(line));
+        let innocents: Vec<u32> = projects.iter().zip(scenes).map(|(project, (_, main))| project.find(main)).collect();
+        kill_owners_and_outlast_the_grace(&daemon, &projects);
+        expect_untouched(&daemon, &innocents);
+    });
+}
+
+#[test]
+fn what_serves_a_handed_off_command_stays_and_a_folders_name_makes_no_agent() {
+    isolated(|| {
+        let daemon = agent_host().start();
+        let agent = Project::agent(&[
+            "nohup sleep 601 >/dev/null 2>&1 && touch done &",
+            "mkfifo fifo; gzip <fifo >out.gz & nohup sleep 602 >fifo &",
+            "tail -f claude | nohup wc >count 2>&1 &",
+            r"printf 'protocol=https\nhost=x\nusername=u\npassword=p\n' | git credential-cache store",
+        ]);
+        let script = "mkdir claude-code; cp claude claude-code/start.js; exec node claude-code/start.js";
+        let namesake = Project::start(&format!("sh -c '{script} \"sleep 603 &\"'"));
+        let mut innocents = ["gzip", "tail", "wc"].map(|name| agent.find(name)).to_vec();
+        let is_cache = |pid| process::words(pid).iter().any(|word| word.ends_with("credential-cache--daemon"));
+        innocents.extend([process::find(is_cache)[0], namesake.find("sleep 603")]);
+        innocents.push(process::parent(agent.find("sleep 601")).unwrap());
+        kill_owners_and_outlast_the_grace(&daemon, [&agent, &namesake]);
+        expect_untouched(&daemon, &innocents);
     });
 }
