@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use monitor_core::catalogue::{Catalogue, Classifier, Globs, base_name};
+use monitor_core::catalogue::{Catalogue, Classifier, Globs};
 use monitor_core::domain::{Event, LedgerContents, Moment, ProcessId, Signal};
 use monitor_core::messages::{HeldProcess, Removal, RemovalRequest, Request, SignalResult, Victim};
 use monitor_core::{Core, Inheritance, Input, Mode, Outputs, Policy};
@@ -33,6 +33,9 @@ pub fn with_preset() -> Policy {
 pub trait Observer {
     fn input(&mut self, _: Moment, _: &Input) {}
     fn outputs(&mut self, _: &Outputs) {}
+    fn event(&mut self, _: &World, _: &Event) {}
+    /// A worker is about to do it.
+    fn request(&mut self, _: &World, _: &Request) {}
     fn signal(&mut self, _: &World, _: ProcessId, _: Signal) {}
     fn removal(&mut self, _: &World, _: &RemovalRequest) {}
 }
@@ -112,8 +115,11 @@ impl<O: Observer> Runner<O> {
     }
 
     pub fn start(&mut self) {
+        self.start_with(Inheritance { contents: self.ledger.clone(), marks_unknown_until: None });
+    }
+
+    pub fn start_with(&mut self, inheritance: Inheritance) {
         self.world.ring.clear();
-        let inheritance = Inheritance { contents: self.ledger.clone(), marks_unknown_until: None };
         self.core = Some(Core::new(self.policy.clone(), self.mode.clone(), inheritance, self.world.now));
     }
 
@@ -143,6 +149,9 @@ impl<O: Observer> Runner<O> {
         self.observer.input(at, &input);
         let mut outputs = core.step(at, input);
         self.observer.outputs(&outputs);
+        for event in &outputs.events {
+            self.observer.event(&self.world, event);
+        }
         self.events.append(&mut outputs.events);
         for request in outputs.requests.drain(..) {
             if let Request::Remove(removal) = &request {
@@ -180,8 +189,7 @@ impl<O: Observer> Runner<O> {
             return;
         }
         let hold = |victim: Victim| {
-            let executable = &self.world.tasks[&victim.id].invocation.executable;
-            let name = victim.expected_name.as_ref().map(|_| base_name(executable).to_vec());
+            let name = victim.expected_name.as_ref().map(|_| self.world.name(victim.id).to_vec());
             let held = self.world.is_alive(victim.id).then_some(HeldProcess { memory_bytes: 1, name });
             (victim, held)
         };
@@ -206,6 +214,7 @@ impl<O: Observer> Runner<O> {
     /// A worker does one job. The core hears of it at a later turn.
     pub fn work(&mut self) {
         let Some((asked, request)) = self.requests.pop_front() else { return };
+        self.observer.request(&self.world, &request);
         self.answers.push_back(match request {
             Request::Sweep(_) => Input::Swept(Some(self.world.snapshot())),
             Request::Inspect(request) => {
@@ -213,8 +222,8 @@ impl<O: Observer> Runner<O> {
                 Input::Inspected(Box::new(self.world.inspect(&request)))
             }
             Request::Check(request) => Input::Checked(Box::new(self.world.check(&request))),
-            Request::Look(_) => Input::Looked(Default::default()),
-            Request::Examine(_) => Input::Examined(Default::default()),
+            Request::Look(requests) => Input::Looked(self.world.look(&requests)),
+            Request::Examine(request) => Input::Examined(self.world.examine(&request)),
             Request::Remove(request) => {
                 self.removed.push(request.workload);
                 Input::Removed { workload: request.workload, outcome: self.removal.clone() }

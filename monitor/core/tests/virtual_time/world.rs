@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use monitor_core::Input;
+use monitor_core::catalogue::base_name;
 use monitor_core::domain::{Moment, Port, ProcessId};
 use monitor_core::messages::{Activity, Context, Invocation, Sender};
+
+use crate::conduct::{Conduct, Pipe};
 
 pub const KILLED: u16 = 9;
 pub const FAILED: u16 = 1 << 8;
@@ -13,14 +16,14 @@ pub const UID: u32 = 1000;
 pub const INIT: ProcessId = ProcessId { pid: 1, start_ticks: 1 };
 pub const THROWAWAY: &str = "chromium --headless --user-data-dir=/tmp/puppeteer_dev_chrome_profile-1";
 
-/// Leading `NAME=value` words are the environment.
+/// Leading `NAME=value` words are the environment, and `~` is a space within an argument.
 fn invocation(line: &str) -> Invocation {
     let words: Vec<_> = line.split(' ').collect();
     let (environment, words) = words.split_at(words.iter().take_while(|word| word.contains('=')).count());
     let folder = if words[0].starts_with('/') { "" } else { "/usr/bin/" };
     Invocation {
         executable: [folder, words[0]].concat().into(),
-        args: (words.join("\0") + "\0").into(),
+        args: (words.join("\0").replace('~', " ") + "\0").into(),
         args_cut: false,
         environment: environment.join("\0").into(),
         environment_is_whole: true,
@@ -35,6 +38,7 @@ pub struct Task {
     pub ignores_hangup: bool,
     pub is_namespace_init: bool,
     pub invocation: Invocation,
+    pub conduct: Conduct,
     /// Set once it is bound to end, which can be before it has exited.
     pub end: Option<End>,
 }
@@ -72,6 +76,8 @@ pub struct World {
     pub ports: BTreeMap<ProcessId, Port>,
     pub watched_ports: BTreeSet<Port>,
     pub channels: Vec<Channel>,
+    /// By inode. A browser's control pipe is among the channels instead.
+    pub pipes: Vec<Pipe>,
     /// What a check finds for these workloads, whatever their channels are.
     pub activity: BTreeMap<ProcessId, Activity>,
     /// Inspections of these workloads time out.
@@ -94,6 +100,7 @@ impl World {
             ignores_hangup: false,
             is_namespace_init: true,
             invocation: invocation("tini"),
+            conduct: Conduct::default(),
             end: None,
         };
         World {
@@ -103,6 +110,7 @@ impl World {
             ports: BTreeMap::new(),
             watched_ports: BTreeSet::new(),
             channels: Vec::new(),
+            pipes: Vec::new(),
             activity: BTreeMap::new(),
             hung: BTreeSet::new(),
             with_unheld_end: BTreeSet::new(),
@@ -119,6 +127,10 @@ impl World {
 
     pub fn task(&mut self, id: ProcessId) -> &mut Task {
         self.tasks.get_mut(&id).unwrap()
+    }
+
+    pub fn name(&self, id: ProcessId) -> &[u8] {
+        base_name(&self.tasks[&id].invocation.executable)
     }
 
     /// It is in procfs, though it may be dying.
@@ -147,12 +159,18 @@ impl World {
     pub fn free_id(&self) -> Option<ProcessId> {
         let pids = (self.last_pid + 1..self.pid_max).chain(2..self.last_pid);
         let mut ids = pids.map(|pid| ProcessId::from_boot_nanos(pid, self.now.0));
-        ids.find(|id| !self.live.contains_key(&id.pid) && !self.tasks.contains_key(id))
+        // A pid stays taken for as long as its session has a member.
+        let names_a_session = |pid| {
+            let mut earlier = self.tasks.range(ProcessId { pid, start_ticks: 0 }..ProcessId { pid, ..ProcessId::MAX });
+            earlier.any(|(_, it)| it.session == pid) && self.live.values().any(|it| self.tasks[it].session == pid)
+        };
+        ids.find(|id| !self.live.contains_key(&id.pid) && !self.tasks.contains_key(id) && !names_a_session(id.pid))
     }
 
-    /// The child shares its creator's channels.
+    /// The child shares its creator's channels and pipes.
     pub fn fork(&mut self, creator: ProcessId) -> ProcessId {
         let child = self.fork_to_exec(creator);
+        self.conduct(child).pipe_ends = self.conduct(creator).pipe_ends.clone();
         for channel in self.channels.iter_mut().filter(|it| it.holders.contains(&creator)) {
             channel.holders.push(child);
             channel.all_holders.push(child);
@@ -163,7 +181,9 @@ impl World {
     /// The child gets no channels, since its exec is about to close them.
     pub fn fork_to_exec(&mut self, creator: ProcessId) -> ProcessId {
         let child = self.free_id().expect("no pid is free");
-        let inherited = self.tasks[&creator].clone();
+        let mut inherited = self.tasks[&creator].clone();
+        inherited.conduct =
+            Conduct { has_dropped_streams: inherited.conduct.has_dropped_streams, ..Conduct::default() };
         let creator = Some(creator);
         self.tasks.insert(child, Task { creator, parent: creator, is_namespace_init: false, end: None, ..inherited });
         self.live.insert(child.pid, child);
@@ -176,6 +196,7 @@ impl World {
         let invocation = invocation(line);
         self.task(id).invocation = invocation.clone();
         self.task(id).ignores_hangup |= line.starts_with("nohup");
+        self.conduct(id).has_executed = true;
         self.close_descriptors(id);
         self.record(Input::Executed { id, parent: self.tasks[&id].parent, context: self.context(id), invocation });
     }
@@ -197,6 +218,7 @@ impl World {
     pub fn exit(&mut self, id: ProcessId, status: u16) {
         let status = self.tasks[&id].end.map_or(status, |end| end.status);
         self.live.remove(&id.pid);
+        self.close_pipes(id);
         self.close_descriptors(id);
         self.record(Input::Exited { id, status: Some(status), context: Some(self.context(id)) });
         let end = End { at: self.now, status, was_dropped: self.is_full };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use monitor_core::Input;
-use monitor_core::domain::{Moment, Port, ProcessId};
+use monitor_core::domain::{Moment, ProcessId};
 
 use super::episodes::Action;
 use super::history::History;
@@ -246,8 +246,7 @@ impl History {
             pipe.holders.retain(|_| is_running);
         } else if program.is_main() {
             self.last_port += 1;
-            world.ports.insert(id, Port { namespace: 1, number: self.last_port });
-            world.record(Input::Listening(id));
+            world.listen(id, self.last_port);
         }
         self.tell("execs", id, &line);
         if self.program_of(creator).drives() || (self.runner.world.is_running(creator) && self.random.u8(..3) == 0) {

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use monitor_core::domain::{Moment, ProcessId};
+use monitor_core::domain::ProcessId;
 
 use super::episodes::{Action, EPISODES, WEIGHTS};
-use super::liveness;
 use super::programs::*;
 use super::truth::Truth;
+use super::{Story, liveness};
 use crate::runner::{MINUTE, Runner};
 use crate::world::INIT;
 
@@ -20,8 +20,7 @@ const PID_MAX: u32 = 24;
 
 pub struct History {
     pub runner: Runner<Truth>,
-    /// When, what, to whom, and a detail.
-    pub story: Vec<(Moment, &'static str, ProcessId, String)>,
+    pub story: Story,
     is_told: bool,
     pub(super) random: Rng,
     /// Each history dwells on one program and one setting, so that rare combinations come up.
@@ -49,6 +48,7 @@ impl History {
             preset: random.u8(..5) == 0,
             protects_valued: random.bool(),
             lists_custom: random.u8(..8) > 0,
+            also_reaps: seed % 2 == 1,
         };
         let favourite = match setting {
             4.. => PROGRAMS.iter().find(|it| it.is(Fact::Custom)).unwrap(),

@@ -7,11 +7,14 @@ mod episodes;
 mod history;
 mod liveness;
 mod oracle;
+mod orphans;
 mod programs;
 mod truth;
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use monitor_core::domain::{Event, Moment, ProcessId};
 
 use self::history::History;
 
@@ -21,12 +24,22 @@ const FEATURES: &str = "removals, reused profiles, reused pids, losses of record
     reloads of the preset, reloads of protect, reloads of the catalogue, logged: would reap, logged: idle by rule 12, \
     logged: spared by rule 1, logged: spared by rule 5, logged: spared by rule 6";
 
-/// Runs it again, and prints what happened beside what the core logged.
-fn print_story(seed: u64) {
-    let mut history = History::new(seed, true);
-    let _ = catch_unwind(AssertUnwindSafe(|| history.run()));
-    let acts = history.story.iter().map(|(at, what, id, detail)| (*at, format!("{id} {what}: {detail}")));
-    let logged = history.runner.events.iter().map(|event| (event.at, format!("    log: {}", event.message)));
+/// When, what, to whom, and a detail.
+type Story = Vec<(Moment, &'static str, ProcessId, String)>;
+type Counts = BTreeMap<&'static str, u64>;
+
+/// What a history leaves, whether or not it fails.
+struct Outcome {
+    has_failed: bool,
+    counts: Counts,
+    story: Story,
+    events: Vec<Event>,
+}
+
+/// Prints what happened beside what the core logged.
+fn print_story(Outcome { story, events, .. }: Outcome) {
+    let acts = story.iter().map(|(at, what, id, detail)| (*at, format!("{id} {what}: {detail}")));
+    let logged = events.iter().map(|event| (event.at, format!("    log: {}", event.message)));
     let mut lines: Vec<_> = acts.chain(logged).collect();
     lines.sort_by_key(|(at, _)| *at);
     for (at, line) in lines {
@@ -34,19 +47,23 @@ fn print_story(seed: u64) {
     }
 }
 
-#[test]
-fn the_simulation_finds_no_wrong_kill_no_wrong_removal_and_no_missed_duty() {
+fn fails(run: impl FnOnce()) -> bool {
+    catch_unwind(AssertUnwindSafe(run)).is_err()
+}
+
+/// `run` takes a seed, and whether to keep the story.
+fn simulate(run: fn(u64, bool) -> Outcome, by_default: u64, features: impl Iterator<Item = &'static str>) {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
-    let (first, histories) = (number("PROCWARDEN_FIRST_SEED", 0), number("PROCWARDEN_HISTORIES", DEFAULT_HISTORIES));
-    let mut counts = BTreeMap::<_, u64>::new();
+    let (first, histories) = (number("PROCWARDEN_FIRST_SEED", 0), number("PROCWARDEN_HISTORIES", by_default));
+    let mut counts = Counts::new();
     let mut failed = Vec::new();
     for seed in first..first + histories {
-        let mut history = History::new(seed, false);
-        if catch_unwind(AssertUnwindSafe(|| history.run())).is_err() {
+        let outcome = run(seed, false);
+        if outcome.has_failed {
             eprintln!("seed {seed} fails");
             failed.push(seed);
         }
-        for (what, count) in history.runner.observer.counts {
+        for (what, count) in outcome.counts {
             *counts.entry(what).or_default() += count;
         }
     }
@@ -54,10 +71,21 @@ fn the_simulation_finds_no_wrong_kill_no_wrong_removal_and_no_missed_duty() {
         println!("{count:10} {what}");
     }
     if let Some(seed) = failed.first() {
-        print_story(*seed);
+        print_story(run(*seed, true));
         panic!("{} of {histories} histories fail, first seed {seed}", failed.len());
     }
-    for what in FEATURES.split(", ").chain(oracle::CAUSES).chain(liveness::DUTIES) {
-        assert!(histories < DEFAULT_HISTORIES || counts.contains_key(what), "no history has exercised {what:?}");
+    for what in features {
+        assert!(histories < by_default || counts.contains_key(what), "no history has exercised {what:?}");
     }
+}
+
+#[test]
+fn the_simulation_finds_no_wrong_kill_no_wrong_removal_and_no_missed_duty() {
+    let run = |seed, is_told| {
+        let mut history = History::new(seed, is_told);
+        let has_failed = fails(|| history.run());
+        let History { runner, story, .. } = history;
+        Outcome { has_failed, counts: runner.observer.counts, story, events: runner.events }
+    };
+    simulate(run, DEFAULT_HISTORIES, FEATURES.split(", ").chain(oracle::CAUSES).chain(liveness::DUTIES));
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use monitor_core::Policy;
 use monitor_core::catalogue::{Catalogue, Classifier};
+use monitor_core::domain::LeakClass;
 
 use crate::runner::{classifier, defaults};
 
@@ -131,6 +132,8 @@ pub struct Config {
     pub preset: bool,
     pub protects_valued: bool,
     pub lists_custom: bool,
+    /// No program here is a server, a worker or a job, so this must change nothing.
+    pub also_reaps: bool,
 }
 
 impl Config {
@@ -161,6 +164,7 @@ impl Config {
             reconcile_every: IDLE_AFTER,
             max_age: self.max_age.then_some(MAX_AGE),
             dry_run: self.dry_run,
+            also_reap: LeakClass::ALL.into_iter().filter(|_| self.also_reaps).collect(),
             classifier: Arc::clone(&CLASSIFIERS[bits]),
             ..defaults()
         }
