@@ -1,4 +1,4 @@
-//! Kills orphaned automated browsers the instant their owner dies.
+//! Ends the browsers, servers, workers and jobs that agents, scrapers and CI leave behind.
 
 mod act;
 mod cli;

@@ -5,8 +5,8 @@ set -euo pipefail
 
 mount -t tmpfs tmpfs /tmp
 ip link set lo up
-export HOME=/tmp TMPDIR=/tmp
-log=/tmp/events.jsonl socket=/tmp/control.sock profile=/tmp/puppeteer_dev_chrome_profile-demo00
+export HOME=/tmp TMPDIR=/tmp PROCWARDEN_SOCKET=/tmp/control.sock
+log=/tmp/events.jsonl profile=/tmp/puppeteer_dev_chrome_profile-demo00
 
 step() { printf '\n== %s\n' "$1"; }
 logged() { grep -qs "\"$1\"" "$log"; }
@@ -19,29 +19,29 @@ wait_for() {
 }
 
 step "Starting procwarden in a private PID namespace; it sees nothing outside"
-./procwarden run --config /dev/null --log "$log" --state-dir /tmp/state --socket "$socket" &
+./procwarden run --config /dev/null --log "$log" --state-dir /tmp/state --socket "$PROCWARDEN_SOCKET" &
 wait_for logged monitor-started
 
-step "A Python script starts headless Chromium"
+step "A Python script starts a pool of workers and headless Chromium"
 mkdir "$profile"
 cat >/tmp/scraper.py <<PYTHON
-import subprocess
+import concurrent.futures, multiprocessing, subprocess
+pool = concurrent.futures.ProcessPoolExecutor(4, multiprocessing.get_context("fork"))
+pool.submit(int).result()
 subprocess.run(["chromium", "--headless", "--no-sandbox", "--disable-background-networking",
                 "--remote-debugging-port=0", "--user-data-dir=$profile", "about:blank"])
 PYTHON
 /usr/bin/python3 /tmp/scraper.py >/dev/null 2>&1 &
-owner=$!
-disown "$owner"
+owner=$! && disown "$owner"
 wait_for test -s "$profile/DevToolsActivePort"
 wait_for pgrep --full -- --type=renderer
-./procwarden tree --socket "$socket"
+./procwarden tree
 
 step "kill -9 $owner"
 kill -9 "$owner"
-wait_for logged workload-reaped
-wait_for logged profile-removed
-jq --raw-output '"\(."@timestamp"[11:23])  \(.event.action)  \(.message)"[:160]' "$log"
+for action in workload-reaped profile-removed workload-abandoned; do wait_for logged "$action"; done
+jq -r 'select(.event.action != "process-killed") | "\(."@timestamp"[11:23])  \(.event.action)  \(.message)"[:160]' "$log"
 
-step "What is left"
-ps -e -o pid,stat,comm
+step "procwarden leaks: the pool is only flagged, and --preset agent-host would have reaped it too"
+./procwarden leaks
 ! pgrep --runstates D,R,S,T chrom >/dev/null && test ! -e "$profile"

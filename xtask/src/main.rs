@@ -29,7 +29,7 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
-    /// Start Chromium in a private namespace, kill its owner, and show what happens
+    /// Start Chromium and a pool of workers in a private namespace, kill their owner, and show what happens
     Demo,
     /// Install what the tests need and run them
     Test {
