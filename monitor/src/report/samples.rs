@@ -119,13 +119,16 @@ pub fn all() -> Vec<Event> {
         ),
         Event {
             subject: Some(owner()),
-            ..orphaned(Detail::OwnerDied {}, "node (pid 4100) was killed by the OOM killer")
+            ..orphaned(Detail::OwnerDied {}, "node scrape.js (pid 4100, alice) was killed by the OOM killer")
         },
         orphaned(
             Detail::ProcessKilled { signal: Text::new("SIGKILL"), age_ms: 58_500, memory_bytes: 48_234_496 },
             "killed chromium (pid 4112)",
         ),
-        orphaned(reaped, "reaped chromium (pid 4112): its owner node (pid 4100) was killed by the OOM killer"),
+        orphaned(
+            reaped,
+            "reaped chromium (pid 4112): its owner node scrape.js (pid 4100, alice) was killed by the OOM killer",
+        ),
         after_death(
             clean.clone(),
             Rule::CleanExit,
@@ -154,17 +157,21 @@ pub fn all() -> Vec<Event> {
             Detail::BrowserWedged { symptom: Symptom::Stopped, executable_replaced: false },
             "chromium (pid 4112) is stopped",
         ),
-        about(owner(), Detail::CrashLoop { count: 5 }, "the browsers of node (pid 4100) keep crashing"),
+        about(
+            owner(),
+            Detail::CrashLoop { count: 5 },
+            "the browsers of node scrape.js (pid 4100, alice) keep crashing",
+        ),
         about(
             owner(),
             Detail::ReconnectLoop { count: 40, peer: peer.clone() },
-            "node (pid 4100) keeps calling a dead browser",
+            "node scrape.js (pid 4100, alice) keeps calling a dead browser",
         ),
-        about(owner(), zombies, "node (pid 4100) has 12 zombies"),
+        about(owner(), zombies, "node scrape.js (pid 4100, alice) has 12 zombies"),
         about(
             owner(),
             Detail::CloseWaitFound { count: 3, descriptor_headroom: Some(998), peers: vec![peer] },
-            "node (pid 4100) holds 3 sockets in CLOSE_WAIT",
+            "node scrape.js (pid 4100, alice) holds 3 sockets in CLOSE_WAIT",
         ),
         about(owner(), Detail::FindingCleared { finding: "zombie-found", count: Some(12) }, "the zombies are gone"),
         on_workload(Detail::WorkloadStarted {}, "chromium (pid 4112) started"),

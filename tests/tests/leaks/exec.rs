@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 
 use procwarden_tests::paths::{self, NOBODY};
 use procwarden_tests::project::Project;
-use procwarden_tests::{Launch, Signal, chromium, process, procwarden, wait_until};
+use procwarden_tests::{Group, Launch, Signal, chromium, process, procwarden, wait_until};
 
 use crate::{DAEMONS, daemons, open_page};
 
@@ -73,6 +73,21 @@ fn it_passes_on_signals_and_cleans_up_after_a_cancelled_step() {
         process::signal(step.owner, Signal::SIGTERM);
         assert_eq!(code(step.wait_for_owner()), 143);
         assert_eq!(step.processes(), [0; 0]);
+    });
+}
+
+#[test]
+fn a_signal_to_the_whole_group_reaches_the_command_once() {
+    isolated(|| {
+        // The second signal comes after any copy of the first, and the wake-up descriptor shows every delivery.
+        let count = "import os, signal
+r, w = os.pipe(); os.set_blocking(w, False); signal.set_wakeup_fd(w)
+for s in signal.SIGUSR1, signal.SIGUSR2: signal.signal(s, lambda *_: None)
+os.killpg(0, signal.SIGUSR1); seen = os.read(r, 1); os.kill(os.getppid(), signal.SIGUSR2)
+while signal.SIGUSR2 not in seen: seen += os.read(r, 1)
+print(seen.count(signal.SIGUSR1))";
+        let exec = ["exec", "--", "/usr/bin/python3", "-c", count].iter().fold(procwarden(), Launch::arg);
+        assert_eq!(process::run(&exec.group(Group::Own)), "1\n");
     });
 }
 

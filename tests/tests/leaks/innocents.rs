@@ -162,6 +162,7 @@ fn what_waits_for_a_timer_a_reply_or_a_child_is_still_at_work() {
         let projects = scenes.map(|(line, _)| Project::start(line));
         let innocents: Vec<u32> = projects.iter().zip(scenes).map(|(project, (_, main))| project.find(main)).collect();
         kill_owners_and_outlast_the_grace(&daemon, &projects);
+        daemon.about("workload-abandoned", innocents[1]).evidence("listens");
         expect_untouched(&daemon, &innocents);
     });
 }

@@ -1,9 +1,10 @@
 //! Rule 18: what a coding agent or a cancelled CI step leaves.
 
 use std::net::TcpListener;
+use std::time::Duration;
 
 use procwarden_tests::project::{Leak, Project, known_as};
-use procwarden_tests::{Signal, chromium, isolated, process};
+use procwarden_tests::{Browser, Daemon, Puppet, Signal, chromium, isolated, paths, process, scene};
 
 use crate::{
     HUNG_STEP, agent_host, expect_reaped, expect_untouched, fetch, kill_owners_and_outlast_the_grace, open_page,
@@ -103,6 +104,25 @@ fn the_hung_test_of_a_cancelled_step_is_flagged_and_listed_but_not_killed_for_th
         daemon.ask(&["reap", &pytest.to_string()]);
         step.wait_all_gone();
         chromium::wait_all_gone();
+    });
+}
+
+#[test]
+fn an_owner_whose_script_is_killed_is_flagged_even_at_a_prompt_and_not_if_the_script_exits() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let [left, killed] = ["left", "killed"].map(|name| {
+            let line = format!(r#"sh -c 'trap "exit 0" USR1; {} & wait'"#, paths::stand_in(name));
+            let mut owner = Puppet::started_by(|| scene::type_at_prompt(&["bash", "--norc"], &line));
+            owner.open(&Browser::new());
+            (process::parent(owner.pid).unwrap(), owner)
+        });
+        process::signal(left.0, Signal::SIGUSR1);
+        process::wait_gone(&[left.0]);
+        process::wait_to_age(left.1.pid, Duration::from_secs(2));
+        process::signal(killed.0, Signal::SIGKILL);
+        assert_eq!(daemon.about("workload-abandoned", killed.1.pid).rule(), 18);
+        assert_eq!(daemon.subjects("workload-abandoned"), [killed.1.pid]);
     });
 }
 

@@ -229,6 +229,10 @@ pub enum Evidence {
     RequestedBy {
         uid: u32,
     },
+    /// Of a job that has no client now.
+    LastUsed {
+        seconds: u64,
+    },
     InputEnded,
     WaitsForEver,
     DidNothingFor {
@@ -287,6 +291,7 @@ impl fmt::Display for Evidence {
             Evidence::ActivityUnknown => write!(formatter, "its commands cannot be observed"),
             Evidence::MainProcessEnded { ending } => write!(formatter, "its main process {ending}"),
             Evidence::RequestedBy { uid } => write!(formatter, "uid {uid} asked for it"),
+            Evidence::LastUsed { seconds } => write!(formatter, "it had a client {seconds} s ago"),
             Evidence::InputEnded => write!(formatter, "the input that it served has ended"),
             Evidence::WaitsForEver => write!(formatter, "it waits with no timeout for work that nobody can send"),
             Evidence::DidNothingFor { seconds } => write!(formatter, "it has done nothing for {seconds} s"),

@@ -14,8 +14,7 @@ const SPIN_CPU_PER_CALL: Duration = Duration::from_millis(2);
 /// An idle Node.js collects its garbage now and then, and its threads wake each other with many writes to an eventfd.
 const WAKE_UP_BYTES: u64 = 8;
 const FEWEST_WAKE_UPS: u64 = 16;
-/// Steady small writes to a file would look the same over a longer step, or in more steps than this.
-const LONGEST_COLLECTION: Duration = Duration::from_secs(2);
+/// Steady small writes to a file would look the same, but in more steps than this.
 const MAX_COLLECTIONS: u8 = 3;
 
 #[derive(Clone, Debug)]
@@ -87,7 +86,7 @@ impl Stretch {
                 return None;
             } else if spins(&step, span) {
                 self.has_spun = true;
-            } else if span <= LONGEST_COLLECTION && only_wakes_its_threads(&step) {
+            } else if only_wakes_its_threads(&step) {
                 is_collection = true;
             } else if step.written_bytes > 0 {
                 return None;
@@ -113,4 +112,64 @@ fn spins(step: &Counters, span: Duration) -> bool {
 /// What is written to an eventfd is also read back.
 fn only_wakes_its_threads(step: &Counters) -> bool {
     step.write_calls >= FEWEST_WAKE_UPS && step.written_bytes == WAKE_UP_BYTES * step.write_calls && step.read_calls > 0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const QUIET: Counters = Counters {
+        cpu: Duration::ZERO,
+        read_calls: 0,
+        write_calls: 0,
+        read_bytes: 0,
+        written_bytes: 0,
+        dirtied_bytes: 0,
+        network_bytes: 0,
+    };
+    /// As measured of an idle MCP server on Node.js 20.
+    const COLLECTION: Counters = Counters {
+        cpu: Duration::from_millis(39),
+        read_calls: 69,
+        write_calls: 69,
+        read_bytes: 552,
+        written_bytes: 552,
+        ..QUIET
+    };
+
+    /// After each step, which is its seconds and what it adds.
+    fn efforts(steps: &[(u64, Counters)]) -> Vec<Effort> {
+        let (mut meter, mut now, mut total) = (Meter::default(), Moment(0), QUIET);
+        let mut take = |&(seconds, step): &(u64, Counters)| {
+            now = now + Duration::from_secs(seconds);
+            total.cpu += step.cpu;
+            total.read_calls += step.read_calls;
+            total.write_calls += step.write_calls;
+            total.read_bytes += step.read_bytes;
+            total.written_bytes += step.written_bytes;
+            meter.take(Sample { asked: now, answered: now, counters: [(ProcessId::MIN, total)].into() });
+            meter.effort
+        };
+        take(&(0, QUIET));
+        steps.iter().map(take).collect()
+    }
+
+    #[test]
+    fn a_collection_of_garbage_puts_off_the_end_of_the_grace_and_clears_no_finding() {
+        let found = efforts(&[(4, QUIET), (1, COLLECTION), (1, COLLECTION), (1, QUIET), (60, COLLECTION)]);
+        assert_eq!(
+            found,
+            [Effort::Unknown, Effort::Unknown, Effort::Unknown, Effort::Idle(GRACE), Effort::Idle(GRACE)]
+        );
+    }
+
+    #[test]
+    fn a_writer_of_eight_byte_lines_is_at_work_however_much_it_looks_like_that() {
+        let one_line = Counters { write_calls: 1, written_bytes: 8, read_calls: 1, ..QUIET };
+        for (step, at_work_after) in [(COLLECTION, 4), (Counters { read_calls: 0, ..COLLECTION }, 1), (one_line, 1)] {
+            let found = efforts(&[(1, step); 20]);
+            assert_eq!(found[at_work_after - 1], Effort::AtWork);
+            assert!(found.iter().all(|it| matches!(it, Effort::AtWork | Effort::Unknown)));
+        }
+    }
 }

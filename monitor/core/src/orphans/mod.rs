@@ -13,7 +13,7 @@ pub(crate) use self::effort::{Effort, GRACE, Meter, Sample};
 pub(crate) use self::groups::{Group, Orphan, Outcome};
 pub(crate) use self::roots::{adopter_of, ended_harness, ended_starter, find_roots, orphaned_owners};
 use crate::prelude::*;
-use crate::workload::{Visits, Workload};
+use crate::workload::{Standing, Visits, Workload};
 
 #[derive(Default)]
 pub struct Orphans {
@@ -45,8 +45,17 @@ impl Orphans {
         self.groups.values().flat_map(|group| &group.judged)
     }
 
-    /// Those of them that are flagged, detached or kept by an operator.
+    /// Those of them that are leaks, or kept by an operator.
     pub fn listed(&self) -> impl Iterator<Item = &Workload> {
-        self.judged().filter(|it| it.state(false) != State::Owned || it.is_kept_by_operator())
+        self.judged().filter(|it| is_leak(it) || it.is_kept_by_operator())
     }
+}
+
+/// Of a judged tree: it is flagged, or stays only for its clients. The others were handed off, or may be at work.
+pub(crate) fn is_leak(tree: &Workload) -> bool {
+    tree.standing() == Standing::Abandoned || is_job_in_use(tree)
+}
+
+pub(crate) fn is_job_in_use(tree: &Workload) -> bool {
+    tree.class() == Some(LeakClass::Job) && tree.verdict().is_some_and(|it| it.rule == Rule::ClientRemains)
 }

@@ -20,8 +20,8 @@ pub fn find_roots(host: &Host) -> BTreeMap<ProcessId, BTreeMap<ProcessId, Proces
         }
         let job = origin.job.as_ref().filter(|job| ended_harness(tree, job).is_some());
         let harness = job.and_then(|job| job.descent.starters.last()).map(|it| it.id);
-        let has_own_class = !origin.inputs.is_empty() || origin.may_be_worker || origin.owns_a_workload;
-        if has_own_class && origin.descent.spared_by.is_none() && ended_starter(tree, origin).is_some() {
+        let may_be_reaped = (!origin.inputs.is_empty() || origin.may_be_worker) && origin.descent.spared_by.is_none();
+        if (may_be_reaped || origin.owns_a_workload) && ended_starter(tree, origin).is_some() {
             let owner = origin.descent.starters.last().map_or(id, |it| it.id);
             found.entry(harness.unwrap_or(owner)).or_default().insert(top_of_chain(tree, origin), id);
         } else if let Some(key) = harness.filter(|_| !is_below_same_job(host, origin)).or_else(|| adopter_of(host, id))

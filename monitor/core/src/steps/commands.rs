@@ -115,6 +115,9 @@ impl Core {
             self.progress.classifier_changed = now;
             self.host.tree.mark_all_untraced();
         }
+        if old.also_reap != self.host.policy.also_reap {
+            self.measure_all_anew();
+        }
         self.examine_all_again();
         self.host.tree.certainty.doubt(now, classifier_changed);
         self.sweep_by(now);

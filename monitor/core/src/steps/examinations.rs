@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 
 use crate::journal::ABANDONED;
 use crate::messages::{Examination, ExaminationRequest, Request};
-use crate::orphans::{GRACE, Group, Outcome, find_roots};
+use crate::orphans::{GRACE, Group, Outcome, find_roots, is_job_in_use, is_leak};
 use crate::prelude::*;
 use crate::rules::orphans::{Judged, States, judge, processes_below};
 use crate::steps::Core;
@@ -99,7 +99,7 @@ impl Core {
     /// So that a restart does not take a detached job for one that never had a client.
     fn remember_use(&mut self, group: &Group) {
         // Any member can come to be a root.
-        for id in group.judged.iter().filter(|it| it.standing() == Standing::Detached).flat_map(Workload::members) {
+        for id in group.judged.iter().filter(|it| is_job_in_use(it)).flat_map(Workload::members) {
             if let Some(mut origin) = self.host.orphans.origin(*id).cloned() {
                 origin.job.iter_mut().for_each(|job| job.was_used = true);
                 self.keep_origin(origin);
@@ -150,7 +150,7 @@ impl Core {
                     let what = format!("is left running after a death, since {what} could not be read");
                     self.journal.log(workload.gave_up(now, Obstacle::ClientsUnknown, what));
                 }
-                workload.spare_as(Standing::Owned, verdict);
+                workload.spare_as(Standing::Detached, verdict);
             }
         }
         Some(workload)
@@ -160,7 +160,7 @@ impl Core {
     pub(super) fn request_reap(&mut self, id: ProcessId, uid: u32) -> bool {
         let now = self.host.now;
         for group in self.host.orphans.groups.values_mut() {
-            let is_listed = |it: &&Workload| it.id() == id && it.standing() != Standing::Owned;
+            let is_listed = |it: &&Workload| it.id() == id && is_leak(it);
             let Some(workload) = group.judged.iter().find(is_listed) else { continue };
             for (_, tree) in group
                 .trees
@@ -174,6 +174,13 @@ impl Core {
             return true;
         }
         false
+    }
+
+    /// What was idle while it could only be flagged gets a grace of its own before it is reaped.
+    pub(super) fn measure_all_anew(&mut self) {
+        for tree in self.host.orphans.groups.values_mut().flat_map(|group| group.trees.values_mut()) {
+            tree.meter = Default::default();
+        }
     }
 
     /// A keep mark or a reload can change any verdict.

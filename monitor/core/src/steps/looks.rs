@@ -17,6 +17,7 @@ const MIN_AGE: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 /// A server can take many seconds to start. Until it waits for input, it is looked at after this fraction of its time.
 const PAUSE_DIVISOR: u32 = 8;
+const PAUSE_DIVISOR_ASLEEP: u32 = 3;
 const MAX_ANCESTORS: usize = 24;
 
 impl Core {
@@ -171,7 +172,9 @@ impl Core {
         if let Some(next) = earlier.filter(|it| it.cpu.is_none() && it.due > asked) {
             next_looks.insert(look.id, next);
         } else if look.may_get_input && look.inputs.is_empty() {
-            let due = asked + MIN_AGE.max(now.since(first) / PAUSE_DIVISOR);
+            let has_run = earlier.is_none_or(|it| it.cpu != Some(look.cpu));
+            let due =
+                asked + MIN_AGE.max(now.since(first) / if has_run { PAUSE_DIVISOR } else { PAUSE_DIVISOR_ASLEEP });
             next_looks.insert(look.id, NextLook { due, first, cpu: Some(look.cpu) });
         }
     }

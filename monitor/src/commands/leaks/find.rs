@@ -24,7 +24,7 @@ use crate::{clock, users};
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Certainty {
-    /// A rule has found that nobody can still want it.
+    /// A rule has found it so.
     Abandoned,
     /// Whoever started it is known to have ended.
     Orphaned,

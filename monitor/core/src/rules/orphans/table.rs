@@ -111,7 +111,7 @@ fn rule_18_job(case: &Case<'_>, going: &Going) -> Option<Ruling> {
         last_use = None;
         ruled(Outcome::Pending, Rule::Job, [started_by])
     } else if let Some(span) = unused_for.filter(|span| *span < host.policy.idle_after) {
-        clients.extend(clients.is_empty().then_some(Evidence::IdleFor { seconds: span.as_secs() }));
+        clients.extend(clients.is_empty().then_some(Evidence::LastUsed { seconds: span.as_secs() }));
         ruled(Outcome::Detached, Rule::ClientRemains, clients)
     } else if case.is_piped_to_a_survivor(going) {
         (Outcome::Spared, hand_offs::piped())
@@ -127,7 +127,9 @@ fn rule_18_orphaned_owner(case: &Case<'_>, _: &Going) -> Option<Ruling> {
     let origin = case.origin.filter(|it| it.owns_a_workload)?;
     let (death, state) = (ended_starter(&case.host.tree, origin)?, case.members.state_of(origin.id)?);
     let owns = Evidence::OwnsWorkload { pid: case.owned_workload()?.pid };
-    let descent = Descent { baseline: like(state, origin.descent.baseline), ..origin.descent.clone() };
+    // As for a browser, a killed script is not excused by the init or the prompt that ran it.
+    let spared_by = origin.descent.spared_by.clone().filter(|_| !matches!(death.ending, Ending::Signalled { .. }));
+    let descent = Descent { baseline: like(state, origin.descent.baseline), spared_by, ..origin.descent.clone() };
     let decision = match hand_offs::of_root(case.host, origin.id, state, &descent) {
         Some(verdict) => (Outcome::Spared, verdict),
         None if state.traces.session == origin.id.pid || hand_offs::is_second_fork(case.host, origin.id, state) => {

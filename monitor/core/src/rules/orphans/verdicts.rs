@@ -38,13 +38,21 @@ pub fn judge(host: &Host, group: &mut Group, states: &States, asked: Moment) -> 
     let cases: Vec<_> = group.trees.iter().filter_map(case).collect();
     let rulings: Vec<_> = cases.iter().map(|it| it.root).zip(judge_group(&cases)).collect();
 
+    let mut readers = BTreeMap::new();
+    for queue in all.values().flat_map(|members| queues_of(host, members)) {
+        *readers.entry(queue).or_default() += 1;
+    }
     let mut pools: BTreeMap<_, Pool> = BTreeMap::new();
     for (root, ruling) in rulings {
         let Some(tree) = group.trees.get_mut(&root) else { continue };
         let is_news = tree.note_ruling(ruling.as_ref().map(|it| (it.outcome, it.verdict.rule, it.last_use)));
         tree.is_confirming = ruling.as_ref().is_some_and(|it| it.is_confirming);
         let Some(ruling) = ruling else { continue };
-        let key = (pool_of(host, &ruling, &all[&root]).ok_or(root), ruling.outcome, ruling.verdict.rule);
+        let key = (
+            pool_of(&ruling, &queues_of(host, &all[&root]), &readers).ok_or(root),
+            ruling.outcome,
+            ruling.verdict.rule,
+        );
         let (_, roots, has_news) = pools.entry(key).or_insert((ruling, Vec::new(), false));
         roots.push(root);
         *has_news |= is_news;
@@ -53,7 +61,10 @@ pub fn judge(host: &Host, group: &mut Group, states: &States, asked: Moment) -> 
 }
 
 fn note_examination(host: &Host, root: ProcessId, tree: &mut Orphan, members: &Members<'_>, asked: Moment) {
-    let counters = members.own.iter().map(|(id, it)| (*id, it.counters)).collect();
+    // The wrappers above it only wait, whatever npm writes to its log meanwhile.
+    let starters = host.orphans.origin(tree.main).map_or(&[][..], |it| &it.descent.starters);
+    let counted = members.own.iter().filter(|(id, _)| starters.iter().all(|it| it.id != *id));
+    let counters = counted.map(|(id, it)| (*id, it.counters)).collect();
     tree.take_sample(Sample { asked, answered: host.now, counters }, members.states().all(|it| it.waits_for_ever));
     let inputs = host.orphans.origin(tree.main).map_or(&[][..], |it| &it.inputs);
     let mut channels = members.state_of(tree.main).into_iter().flat_map(|it| &it.channels);
@@ -97,17 +108,25 @@ fn as_judged(
     Some(Judged { workload, ruling, memory_bytes: own.iter().map(|(_, it)| it.memory_bytes).sum(), is_news })
 }
 
-/// What the trees of one pool have in common: their owner or, where that is not known, a runtime and a queue that all read.
-fn pool_of(host: &Host, ruling: &Ruling, members: &Members<'_>) -> Option<(Option<ProcessId>, Option<End>)> {
+/// What the trees of one pool have in common: their owner or, where that is not known, the queue that most of them read.
+fn pool_of(
+    ruling: &Ruling,
+    queues: &[End],
+    readers: &BTreeMap<End, usize>,
+) -> Option<(Option<ProcessId>, Option<End>)> {
     match ruling.class {
         Some(LeakClass::Worker) => Some((Some(ruling.owner.as_ref()?.id), None)),
-        None | Some(LeakClass::Job) => {
-            let (id, state) = members.own.first().filter(|(_, it)| it.waits_for_ever)?;
-            host.tree.get(*id).filter(|it| it.runs(|image| host.policy.catalogue().runtimes.matches(image.name())))?;
-            let queues =
-                state.own_channels().map(|it| it.end).filter(|end| matches!(end, End::Pipe { writes: false, .. }));
-            Some((None, Some(queues.min()?)))
-        }
+        None | Some(LeakClass::Job) => Some((None, Some(*queues.iter().max_by_key(|it| (readers.get(it), **it))?))),
         Some(LeakClass::Server) => None,
     }
+}
+
+/// The pipes that the root could take work from, if it is a runtime.
+fn queues_of(host: &Host, members: &Members<'_>) -> Vec<End> {
+    let is_runtime = |id| {
+        host.tree.get(id).is_some_and(|it| it.runs(|image| host.policy.catalogue().runtimes.matches(image.name())))
+    };
+    let root = members.own.first().filter(|(id, state)| state.waits_for_ever && is_runtime(*id));
+    let ends = root.into_iter().flat_map(|(_, state)| state.own_channels()).map(|it| it.end);
+    ends.filter(|end| matches!(end, End::Pipe { writes: false, .. })).collect()
 }
