@@ -63,7 +63,13 @@ fn read(id: ProcessId, without_probes: bool) -> io::Result<Examined> {
     if is_zombie(&stat) {
         return Err(io::ErrorKind::NotFound.into());
     }
-    let (waits, Io { rchar, wchar, syscr, syscw, write_bytes, .. }) = (waits::read(&leader)?, leader.parse("io")?);
+    let waits = waits::read(&leader)?;
+    let Io { rchar, wchar, syscr, syscw, write_bytes, .. } = match leader.parse("io") {
+        Err(error) if is_gone(&error) && leader.stat().is_ok() => {
+            return Err(io::Error::other("the kernel lacks CONFIG_TASK_IO_ACCOUNTING"));
+        }
+        other => other?,
+    };
     let process = leader.living_thread()?;
     let environment = process.environment()?;
     let children_ticks = u64::try_from(stat.cutime + stat.cstime).unwrap_or(0);

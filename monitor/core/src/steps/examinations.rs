@@ -14,8 +14,7 @@ use crate::workload::{Standing, Workload};
 const MAX_PROCESSES: usize = 4096;
 
 impl Core {
-    /// Brings the groups up to date. Returns when the next is due, unless an examination is under way.
-    pub(super) fn ask_for_examinations(&mut self) -> Option<Moment> {
+    fn update_groups(&mut self) {
         let (now, found) = (self.host.now, find_roots(&self.host));
         let (tree, groups) = (&self.host.tree, &mut self.host.orphans.groups);
         let mut gone: Vec<_> =
@@ -42,6 +41,12 @@ impl Core {
             }
         }
         self.host.orphans.groups = groups;
+    }
+
+    /// Returns when the next is due, unless one is under way.
+    pub(super) fn ask_for_examinations(&mut self) -> Option<Moment> {
+        self.update_groups();
+        let now = self.host.now;
         if self.progress.examination.is_some() || self.host.tree.certainty.awaits_sweep() {
             return None;
         }
@@ -162,12 +167,10 @@ impl Core {
         for group in self.host.orphans.groups.values_mut() {
             let is_listed = |it: &&Workload| it.id() == id && is_leak(it);
             let Some(workload) = group.judged.iter().find(is_listed) else { continue };
-            for (_, tree) in group
-                .trees
-                .iter_mut()
-                .filter(|(root, it)| [root, &&it.main].iter().any(|id| workload.members().contains(id)))
-            {
-                tree.requested_by = Some(uid);
+            for (root, tree) in &mut group.trees {
+                if workload.members().contains(root) || workload.members().contains(&tree.main) {
+                    tree.requested_by = Some(uid);
+                }
             }
             group.due = now;
             self.review();

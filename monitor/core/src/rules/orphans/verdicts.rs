@@ -2,7 +2,7 @@
 
 use crate::host::Host;
 use crate::messages::End;
-use crate::orphans::{Group, Orphan, Outcome, Sample, ended_starter};
+use crate::orphans::{GRACE, Group, Orphan, Outcome, Sample, ended_starter};
 use crate::prelude::*;
 use crate::rules::orphans::forecast::as_workload;
 use crate::rules::orphans::rulings::{Ruling, judge_group};
@@ -37,6 +37,12 @@ pub fn judge(host: &Host, group: &mut Group, states: &States, asked: Moment) -> 
     };
     let cases: Vec<_> = group.trees.iter().filter_map(case).collect();
     let rulings: Vec<_> = cases.iter().map(|it| it.root).zip(judge_group(&cases)).collect();
+
+    // One that finds no room in examination after examination must not bring the next each second.
+    for (_, tree) in group.trees.iter_mut().filter(|(root, it)| !states.contains_key(root) && it.found + GRACE < asked)
+    {
+        tree.note_ruling(None);
+    }
 
     let mut readers = BTreeMap::new();
     for queue in all.values().flat_map(|members| queues_of(host, members)) {
