@@ -40,7 +40,9 @@ pub fn authorize(describer: &Describer<'_>, request: Request) -> Result<Option<(
 
 /// The reply to such a request, once the core has taken it.
 pub fn confirm(describer: &Describer<'_>, id: ProcessId) -> Result<Reply> {
-    let workload = describer.workload(describer.listed(id).context("the workload has just ended")?);
+    // A pool that a dry run had condemned falls apart when it is kept, and the worker that was named stands for it.
+    let workload =
+        describer.workload(describer.listed(id).or(describer.named.as_ref()).context("the workload has just ended")?);
     Ok(Reply::Order(Box::new(Order { dry_run: describer.host.policy.dry_run, workload })))
 }
 

@@ -23,8 +23,10 @@ const MAX_GENERATIONS: usize = 32;
 pub struct Describer<'a> {
     pub core: &'a Core,
     pub host: &'a Host,
-    /// What the preset will take once it is old enough, and a server, a worker or a job that is asked about by name.
+    /// What the preset will take once it is old enough.
     upcoming: Vec<Workload>,
+    /// A server, a worker or a job that is in no list, and that the request names.
+    pub named: Option<Workload>,
     pub history: &'a History,
     pub peer: Peer,
     pub now: Moment,
@@ -49,28 +51,28 @@ impl<'a> Describer<'a> {
     pub fn new(core: &'a Core, history: &'a History, peer: Peer, request: Request, now: Moment) -> Describer<'a> {
         let lists_workloads = !matches!(request, Request::Status | Request::Processes { .. } | Request::Marks { .. });
         let upcoming = if lists_workloads { rules::upcoming(core.host()) } else { Vec::new() };
-        let mut describer = Describer { core, host: core.host(), upcoming, history, peer, now };
+        let mut describer = Describer { core, host: core.host(), upcoming, named: None, history, peer, now };
         if let Request::Explain { target } | Request::Keep { target, .. } | Request::Reap { target } = request
             && describer.live_workload(target).is_none()
             && let Some(id) = describer.live_process(target)
         {
             let judged = core.host().orphans.judged().find(|it| it.members().contains(&id)).cloned();
             let unlisted = judged.or_else(|| rules::prospective(core.host(), id));
-            describer.upcoming.extend(unlisted.filter(|_| !matches!(request, Request::Reap { .. })));
+            describer.named = unlisted.filter(|_| !matches!(request, Request::Reap { .. }));
         }
         describer
     }
 
     /// Whoever's they are.
     pub fn all_workloads(&self) -> impl Iterator<Item = &Workload> {
-        self.host.workloads.iter().chain(self.host.orphans.listed()).chain(&self.upcoming)
+        self.host.workloads.iter().chain(self.host.orphans.listed()).chain(&self.upcoming).chain(&self.named)
     }
 
     pub fn listed(&self, id: ProcessId) -> Option<&Workload> {
         self.host
             .workloads
             .get(id)
-            .or_else(|| self.host.orphans.listed().chain(&self.upcoming).find(|it| it.id() == id))
+            .or_else(|| self.host.orphans.listed().chain(&self.upcoming).chain(&self.named).find(|it| it.id() == id))
     }
 
     fn may_see(&self, id: ProcessId) -> bool {

@@ -78,6 +78,7 @@ fn read(id: ProcessId, without_probes: bool) -> io::Result<Examined> {
     let mut state = ProcessState {
         traces: traces::read(&process, &stat, &environment)?,
         handles_hangup: traces::has_signal(stat.sigcatch, libc::SIGHUP),
+        ignores_quit: traces::has_signal(stat.sigignore, libc::SIGQUIT),
         is_bare_fork: stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0,
         is_in_unit_session: variable(&environment, "SYSTEMD_EXEC_PID") == Some(&stat.session.to_string()),
         counters: Counters {

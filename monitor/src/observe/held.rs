@@ -35,6 +35,9 @@ pub fn read(process: &ProcDir, waits: &Waits, state: &mut ProcessState) -> io::R
             let is_gpu = |prefix: &&str| target.strip_prefix(prefix).is_some_and(|rest| rest.parse::<u32>().is_ok());
             state.gpus.extend(GPU_FILES.iter().any(is_gpu).then(|| Text::new(target)));
             has_terminal |= is_output && TERMINALS.iter().any(|it| target.starts_with(it));
+            let is_file =
+                number > 2 && target.starts_with('/') && !target.starts_with("/dev/") && !target.starts_with("/proc/");
+            state.has_unfinished_file |= is_file && is_open_to_fill(process, number);
             // A terminal, a timer or a watch on files can still wake it. Its own threads write to an eventfd.
             state.waits_for_ever &= !is_waited_on || target == "anon_inode:[eventfd]";
             continue;
@@ -65,6 +68,7 @@ pub fn read(process: &ProcDir, waits: &Waits, state: &mut ProcessState) -> io::R
                 // Anyone can send to it, and nothing shows who does.
                 protocol => {
                     state.listens |= protocol.starts_with("UDP");
+                    state.awaits_a_reply |= protocol.starts_with("TCP") && is_blocked_on(waits, number);
                     None
                 }
             },
@@ -73,7 +77,6 @@ pub fn read(process: &ProcDir, waits: &Waits, state: &mut ProcessState) -> io::R
     }
     state.channels = channels.values().map(|(channel, _)| *channel).collect();
     state.has_dropped_streams = !has_terminal && !channels.contains_key(&1) && !channels.contains_key(&2);
-    state.has_lost_both_streams = [0, 1].iter().all(|number| channels.get(number).is_some_and(|(it, _)| it.peer_gone));
     let has_daemons_input = descriptors.is_writable(0).unwrap_or(true) && !channels.contains_key(&0);
     state.is_set_up_as_daemon = state.has_dropped_streams && (has_daemons_input || process.link("cwd")? == b"/");
     if let Some(Wait { object: Object::Descriptors(numbers), .. }) = &waits.main {
@@ -101,4 +104,16 @@ fn read_unix_socket(
         state.awaits_a_reply |= is_waited_on;
     }
     Ok(Some(End::Socket(peer)))
+}
+
+/// Unlike an event loop, which also has its listeners and its own channels. curl adds one to wake itself.
+fn is_blocked_on(waits: &Waits, number: u32) -> bool {
+    matches!(&waits.main, Some(Wait { object: Object::Descriptors(all), .. }) if all.len() <= 2 && all.contains(&number))
+}
+
+/// Its `fdinfo` has a line such as `flags: 0100001`, in octal.
+fn is_open_to_fill(process: &ProcDir, number: u32) -> bool {
+    let info = process.text(&format!("fdinfo/{number}")).unwrap_or_default();
+    let flags = info.lines().find_map(|line| i32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
+    flags.is_some_and(|flags| flags & (libc::O_ACCMODE | libc::O_APPEND) == libc::O_WRONLY)
 }

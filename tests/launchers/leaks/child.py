@@ -1,6 +1,7 @@
 """child.py TASK...: work that is worth finishing. It goes on until the file `go` exists, then creates `done`."""
 
 import os
+import subprocess
 import sys
 import time
 
@@ -24,9 +25,14 @@ def write():
 
 
 def run(*tasks):
+    held = []
     for task in tasks:
         if task == "read":
             sys.stdin.read()
+        elif task == "fill":
+            held.append(open("encoded", "wb"))
+        elif task == "delegate":
+            subprocess.check_output(["sleep", "600"])
         else:
             until_told({"compute": compute, "write": write, "sleep": lambda: time.sleep(1)}[task])
     open("done", "w").close()

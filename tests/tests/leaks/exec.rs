@@ -186,6 +186,16 @@ fn it_spares_node_under_nohup_and_ends_the_same_without() {
 }
 
 #[test]
+fn a_nohup_on_the_last_line_counts_although_it_runs_after_the_command_has_ended() {
+    isolated(|| {
+        let line = "nohup node notes_server.js </dev/null >log 2>&1 &";
+        let step = Project::spawn(&["exec", "--", "dash", "-c", line].iter().fold(procwarden(), Launch::arg));
+        assert!(step.wait_for_owner().success());
+        assert_eq!((lines(&step, "left").len(), step.processes().len()), (1, 1));
+    });
+}
+
+#[test]
 fn the_session_that_an_agent_gives_its_shell_saves_no_job() {
     isolated(|| {
         let exec = procwarden().arg("exec").arg("--").arg("node").arg("claude");

@@ -157,6 +157,8 @@ fn what_waits_for_a_timer_a_reply_or_a_child_is_still_at_work() {
             ("python pool.py forkserver", "python -c from multiprocessing.forkserver"),
             ("node owner.js sh -c 'echo ready; exec curl -s --data-binary @- 127.0.0.1:7003'", "curl"),
             ("node owner.js sh -c 'echo ready; exec xargs sh -c \"sleep 600\"'", "xargs"),
+            ("node owner.js python child.py fill read sleep", "python child.py"),
+            ("node owner.js python child.py read delegate", "python child.py"),
             ("bash -c 'echo ready; exec > >(exec python child.py read sleep); read -t 600 <> <(:)'", "python child.py"),
         ];
         let projects = scenes.map(|(line, _)| Project::start(line));
@@ -164,6 +166,20 @@ fn what_waits_for_a_timer_a_reply_or_a_child_is_still_at_work() {
         kill_owners_and_outlast_the_grace(&daemon, &projects);
         daemon.about("workload-abandoned", innocents[1]).evidence("listens");
         expect_untouched(&daemon, &innocents);
+    });
+}
+
+#[test]
+fn a_shell_that_waited_for_a_handed_off_command_runs_its_next_step_too() {
+    isolated(|| {
+        let daemon = agent_host().start();
+        let agent = Project::agent(&["exec >log 2>&1; nohup sleep 601 || (sleep 602; :) &"]);
+        let first = agent.find("sleep 601");
+        kill_owners_and_outlast_the_grace(&daemon, [&agent]);
+        process::signal(first, Signal::SIGTERM);
+        let next = agent.find("sleep 602");
+        kill_owners_and_outlast_the_grace(&daemon, []);
+        expect_untouched(&daemon, &[next]);
     });
 }
 

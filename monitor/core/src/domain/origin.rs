@@ -79,6 +79,8 @@ pub struct Origin {
     pub descent: Descent,
     /// The inodes of the channels from its starters on which it was seen waiting. With any, it is a server.
     pub inputs: Vec<u64>,
+    /// When that was.
+    pub seen_waiting: Option<Moment>,
     /// A runtime forked it, or spawned it as another of its kind.
     pub may_be_worker: bool,
     /// It or a descendant owned a workload when it lost its starter.

@@ -73,6 +73,8 @@ pub struct Examination {
 pub struct ProcessState {
     pub traces: Traces,
     pub handles_hangup: bool,
+    /// As the `&` of a script leaves it.
+    pub ignores_quit: bool,
     /// It has executed nothing since its fork.
     pub is_bare_fork: bool,
     /// Its session is that of the process which systemd started for its unit.
@@ -91,10 +93,10 @@ pub struct ProcessState {
     pub waits_for_other_processes: bool,
     /// Its main thread does.
     pub waits_for_a_child: bool,
-    /// It was the last to send on a TCP connection, or waits on a connection to a Unix listener.
+    /// It was the last to send on a TCP connection, is blocked on one alone, or waits on a connection to a Unix listener.
     pub awaits_a_reply: bool,
-    /// Its input and its output are both channels whose other ends are closed.
-    pub has_lost_both_streams: bool,
+    /// Beyond its streams it has a file open to write only, and not to append as to a log. It may be holding output back.
+    pub has_unfinished_file: bool,
     /// Its pipes and sockets.
     pub channels: Vec<Channel>,
     /// On any kind of socket.

@@ -34,6 +34,10 @@ pub fn hand_off_by(tree: &Tree, id: ProcessId) -> Option<Verdict> {
         _ if may_have_missed_an_exec && process.creator.is_some() && tree.may_run_under_nohup(process) => {
             Some(Verdict::left_through("nohup"))
         }
+        // As in `timeout 99 nohup node …`, where the wrapper's arguments are the only trace that is left.
+        Role::Wrapper if !process.seen_born && process.runs(|it| it.program().has_argument(tree.detachers())) => {
+            Some(Verdict::left_through("its command line"))
+        }
         _ => (process.may_lack_an_exec || process.skips_generations).then(unseen),
     }
 }
@@ -56,6 +60,7 @@ impl Tracer<'_> {
             name: self.host.tree.party(id).name,
             descent: self.descent_from_owner(id),
             inputs: Vec::new(),
+            seen_waiting: None,
             may_be_worker: self.may_be_worker(id),
             owns_a_workload: false,
             job: self.job(id, MAX_GENERATIONS),

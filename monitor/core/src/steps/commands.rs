@@ -50,7 +50,7 @@ impl Core {
         Ok(())
     }
 
-    /// The mark stays with the main process, and covers its tree.
+    /// The mark stays with the main process, and covers its tree. Each worker of a pool has a tree of its own.
     fn keep_orphan(&mut self, mut workload: Workload, keep: bool) {
         let (id, now) = (workload.id(), self.host.now);
         if keep {
@@ -58,8 +58,15 @@ impl Core {
             self.journal.clear(now, ABANDONED, id);
         }
         workload.set_kept(keep);
-        self.host.marks.forget(id);
-        self.hold_marks(SavedWorkload { state: State::Owned, ..workload.saved(false) });
+        let is_pool = workload.class() == Some(LeakClass::Worker);
+        for marked in workload.members().iter().filter(|it| is_pool || **it == id) {
+            self.host.marks.forget(*marked);
+            self.hold_marks(SavedWorkload {
+                main: self.host.tree.party(*marked),
+                state: State::Owned,
+                ..workload.saved(false)
+            });
+        }
         let groups = self.host.orphans.groups.values_mut();
         for judged in groups.flat_map(|group| &mut group.judged).filter(|it| it.id() == id) {
             judged.set_kept(keep);

@@ -6,7 +6,7 @@ use crate::journal::ABANDONED;
 use crate::messages::{Examination, ExaminationRequest, Request};
 use crate::orphans::{GRACE, Group, Outcome, find_roots, is_job_in_use, is_leak};
 use crate::prelude::*;
-use crate::rules::orphans::{Judged, States, judge, processes_below};
+use crate::rules::orphans::{Judged, States, by_its_command, judge, processes_below};
 use crate::steps::Core;
 use crate::workload::{Standing, Workload};
 
@@ -105,15 +105,18 @@ impl Core {
     fn remember_use(&mut self, group: &Group) {
         // Any member can come to be a root.
         for id in group.judged.iter().filter(|it| is_job_in_use(it)).flat_map(Workload::members) {
-            if let Some(mut origin) = self.host.orphans.origin(*id).cloned() {
-                origin.job.iter_mut().for_each(|job| job.was_used = true);
-                self.keep_origin(origin);
-            }
+            self.revise_job(*id, |job| job.was_used = true);
         }
     }
 
     /// Returns the workload, unless its reap has begun.
-    fn act_on(&mut self, Judged { mut workload, ruling, memory_bytes, is_news }: Judged) -> Option<Workload> {
+    fn act_on(
+        &mut self,
+        Judged { mut workload, ruling, memory_bytes, waiting_shells, is_news }: Judged,
+    ) -> Option<Workload> {
+        for shell in waiting_shells {
+            self.revise_job(shell, |job| _ = job.descent.spared_by.get_or_insert_with(by_its_command));
+        }
         let (now, id, verdict) = (self.host.now, workload.id(), ruling.verdict.clone());
         let label = workload.label();
         if ruling.reaps(&self.host) && self.install(workload.clone()) {

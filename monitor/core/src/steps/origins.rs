@@ -43,7 +43,10 @@ impl Core {
         if let Some(known) = known {
             origin = known.revised_by(origin, hand_off_by(&host.tree, look.id));
         }
-        origin.inputs.extend(look.inputs.iter().filter(|_| known.is_none_or(|it| it.inputs.is_empty())));
+        if origin.inputs.is_empty() && !look.inputs.is_empty() {
+            origin.inputs.clone_from(&look.inputs);
+            origin.seen_waiting = Some(host.now);
+        }
         origin.owns_a_workload |= owns_a_workload;
         // It may begin to wait for its input only after a restart, when the tree has forgotten the hand-off.
         let is_handed_off = look.may_get_input && origin.descent.spared_by.is_some();
@@ -54,6 +57,14 @@ impl Core {
         if self.host.orphans.origin(origin.id) != Some(&origin) {
             self.host.orphans.origins.insert(origin.id, Arc::new(origin));
             self.agenda.no_later_than(self.host.now + SAVE_DELAY, Timer::Save);
+        }
+    }
+
+    pub(super) fn revise_job(&mut self, id: ProcessId, change: impl FnOnce(&mut JobOrigin)) {
+        let Some(mut origin) = self.host.orphans.origin(id).cloned() else { return };
+        if let Some(job) = &mut origin.job {
+            change(job);
+            self.keep_origin(origin);
         }
     }
 

@@ -9,7 +9,7 @@ pub use self::certainty::Certainty;
 pub(crate) use self::launch::note_owner_role;
 pub use self::process::Process;
 pub(crate) use self::updates::Seen;
-use crate::catalogue::Classifier;
+use crate::catalogue::{Classifier, Globs};
 use crate::policy::Policy;
 use crate::prelude::*;
 
@@ -26,7 +26,7 @@ pub struct Tree {
     live: usize,
     dead_after_compaction: usize,
     pub(crate) certainty: Certainty,
-    /// These two are the policy's, and only name programs and users here.
+    /// These two are the policy's.
     classifier: Arc<Classifier>,
     user_names: Arc<BTreeMap<u32, Text>>,
 }
@@ -47,6 +47,10 @@ impl Tree {
     pub(crate) fn take_names_from(&mut self, policy: &Policy) {
         self.classifier = Arc::clone(&policy.classifier);
         self.user_names = Arc::clone(&policy.user_names);
+    }
+
+    pub(crate) fn detachers(&self) -> &Globs {
+        &self.classifier.catalogue.detachers
     }
 
     pub fn get(&self, id: ProcessId) -> Option<&Process> {

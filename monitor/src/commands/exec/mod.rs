@@ -77,6 +77,7 @@ fn run_and_clean_up(options: &Options, mask: SigSet) -> Result<WaitStatus> {
     })?;
     let pid = command.pid;
     let status = command.wait(Some(&mut observer))?;
+    observer.follow_last_forks();
     if has_children() {
         // A person can give up waiting. A runner's SIGTERM is the very reason to go on.
         SigSet::from(Signal::SIGINT).thread_unblock()?;

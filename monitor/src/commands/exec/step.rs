@@ -7,6 +7,8 @@ use std::io::{self, IsTerminal};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use monitor_core::catalogue::{Classifier, Program, Role};
@@ -16,10 +18,12 @@ use nix::unistd::Pid;
 use rustix::fs::inotify::{self, CreateFlags, Reader, WatchFlags};
 
 use crate::clock;
+use crate::commands::exec::supervise::has_children;
 use crate::observe::family::Family;
 use crate::observe::process::own_id;
 use crate::observe::{look, sweep};
 
+const LAST_FORKS: Duration = Duration::from_millis(400);
 const MAX_STARTS: usize = 65_536;
 
 pub struct Observer {
@@ -74,6 +78,15 @@ impl Observer {
             );
         }
         self.detachers.take_if(|it| it.seen.len() > MAX_STARTS);
+    }
+
+    /// The last line of a script can be `nohup server &`, whose fork gets to run only after the script has ended.
+    pub fn follow_last_forks(&mut self) {
+        let until = Instant::now() + LAST_FORKS;
+        while Instant::now() < until && has_children() {
+            sleep(Duration::from_millis(5));
+            self.take_news();
+        }
     }
 
     /// Notes the sessions that a harness has made for its own children. What is missed here is spared.

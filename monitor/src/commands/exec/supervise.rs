@@ -15,14 +15,14 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl::{set_dumpable, set_pdeathsig};
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, raise, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, dup2_stdin, dup2_stdout, getpgid, getpgrp};
+use nix::unistd::{Pid, dup2_stdin, dup2_stdout, getpgid, getpgrp, tcgetpgrp};
 use rustix::process::{WaitOptions, WaitStatus, wait};
 
 use crate::commands::exec::step::Observer;
 use crate::commands::exec::witness::Witness;
 
 /// Those of job control reach the whole process group, and stop or wake this process too.
-const PASSED_ON: [Signal; 8] = [
+const PASSED_ON: [Signal; 10] = [
     Signal::SIGHUP,
     Signal::SIGINT,
     Signal::SIGQUIT,
@@ -31,6 +31,8 @@ const PASSED_ON: [Signal; 8] = [
     Signal::SIGUSR2,
     Signal::SIGALRM,
     Signal::SIGWINCH,
+    Signal::SIGXCPU,
+    Signal::SIGPWR,
 ];
 const OBSERVE_EVERY: Duration = Duration::from_millis(500);
 /// A signal to a group reaches its processes one after another.
@@ -122,8 +124,8 @@ impl Supervised {
             match status.stopping_signal().map(Signal::try_from) {
                 _ if pid.as_raw_pid() != self.pid.as_raw() => {}
                 None => return Some(status),
-                // Whoever sends SIGSTOP elsewhere than at a terminal would wake only the command.
-                Some(Ok(stop)) if stop != Signal::SIGSTOP || io::stdin().is_terminal() => {
+                // Only a terminal's shell would wake this process. Anyone else wakes the command alone.
+                Some(Ok(stop)) if tcgetpgrp(io::stdin()) == Ok(getpgrp()) => {
                     let _ = raise(stop).and_then(|()| kill(self.pid, Signal::SIGCONT));
                 }
                 Some(_) => {}

@@ -68,6 +68,20 @@ impl<'a> Case<'a> {
         ports.flat_map(|(_, visits)| visits.recent(self.tree.found, stays)).map(|visit| visit.at).max()
     }
 
+    /// Of a server that uses no CPU. A child that it has started since it was seen waiting is a task, unless that is a
+    /// server too.
+    pub fn has_a_task_in_hand(&self, server: &Origin) -> bool {
+        let is_task = |id: ProcessId| {
+            server.seen_waiting.is_some_and(|at| id.started() > at)
+                && self.host.tree.get(id).is_some_and(|it| !it.role().wraps())
+                && self.host.orphans.origin(id).is_none_or(|it| it.inputs.is_empty())
+        };
+        // A listener's thread is blocked on a TCP socket too.
+        self.members.own.iter().any(|(id, it)| {
+            is_task(*id) || it.has_unfinished_file || (it.awaits_a_reply && (it.has_connection || !it.listens))
+        })
+    }
+
     pub fn listens(&self) -> bool {
         self.members.states().any(|it| it.listens)
     }

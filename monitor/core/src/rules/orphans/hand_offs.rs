@@ -9,6 +9,10 @@ pub fn daemon() -> Verdict {
     Verdict::left_through("a session of its own")
 }
 
+pub fn by_its_command() -> Verdict {
+    Verdict::left_through("the command that it waits for")
+}
+
 pub fn piped() -> Verdict {
     Verdict::left_through("a pipe with a process that stays")
 }
@@ -16,11 +20,7 @@ pub fn piped() -> Verdict {
 /// All but the session, whose meaning depends on the class.
 pub fn since(host: &Host, id: ProcessId, state: &ProcessState, baseline: &Traces, unseen: bool) -> Option<Verdict> {
     let traces = &state.traces;
-    let may_hide_nohup = state.handles_hangup
-        || host
-            .tree
-            .get(id)
-            .is_some_and(|it| it.runs(|it| host.policy.catalogue().signal_resetters.matches(it.name())));
+    let may_hide_nohup = state.handles_hangup || baseline.ignores_hangup || resets_signals(host, id);
     let ran_nohup = (traces.ignores_hangup && !baseline.ignores_hangup)
         || (traces.names_nohup && !baseline.names_nohup)
         || (may_hide_nohup
@@ -34,6 +34,10 @@ pub fn since(host: &Host, id: ProcessId, state: &ProcessState, baseline: &Traces
     } else {
         (0..COOKIES.len()).find(is_changed).map(|index| Verdict::left_through(COOKIES[index]))
     }
+}
+
+fn resets_signals(host: &Host, id: ProcessId) -> bool {
+    host.tree.get(id).is_some_and(|it| it.runs(|image| host.policy.catalogue().signal_resetters.matches(image.name())))
 }
 
 /// For the root of a tree, which has to be held against a starter that has ended.
@@ -64,9 +68,8 @@ pub fn is_daemon_job(host: &Host, id: ProcessId, state: &ProcessState, job: &Job
         _ if session == job.descent.baseline.session => false,
         _ if job.given_sessions.contains(&session) && job.is_presumed => !may_be_shells,
         _ if job.given_sessions.contains(&session) => state.has_dropped_streams && !job.through_shell,
-        Purpose::CleanUp(step) if !step.could_be(Detacher::Setsid, id) => {
-            let is_stdio_server = state.has_lost_both_streams && !state.listens;
-            !(is_stdio_server || (step.ran_a_harness && may_be_shells))
+        Purpose::CleanUp(step) if step.ran_a_harness && !step.could_be(Detacher::Setsid, id) => {
+            !may_be_shells || (state.has_dropped_streams && !state.ignores_quit && !resets_signals(host, id))
         }
         _ => true,
     }

@@ -18,6 +18,8 @@ pub struct Members<'a> {
     pub owned: Vec<&'a ProcessState>,
     /// Descendants that were handed off.
     pub left_out: Vec<&'a ProcessState>,
+    /// Shells that only wait for one of those, and so have later steps to run.
+    pub waiting_shells: Vec<ProcessId>,
     /// Why none of it may be signalled.
     pub spared_by: Option<Verdict>,
     /// One of them is too new to have been examined, and is not among `own`.
@@ -100,15 +102,18 @@ impl<'a> Members<'a> {
         for (id, state) in self.own.iter().rev().filter(|(id, _)| above.contains(id)) {
             let Some(wrapper) = tree.get(*id).filter(|it| it.role().wraps()) else { continue };
             let is_shell = wrapper.runs(|it| host.policy.catalogue().shells.matches(it.program().applet().name()));
-            let only_waits = state.waits_for_a_child
-                && tree.children(*id).filter(|it| tree.is_running(*it)).all(|it| survivors.contains(&it));
+            let below = || tree.descendants(*id, |_| true).into_iter().filter(|it| tree.is_running(*it));
+            let only_waits = is_shell && state.waits_for_a_child && below().all(|it| survivors.contains(&it));
             if !is_shell || only_waits {
                 survivors.insert(*id);
+            }
+            if only_waits && below().all(|it| tree.get(it).is_some_and(|it| may_be_orphaned(host, it))) {
+                self.waiting_shells.push(*id);
             }
         }
         self.own.retain(|(id, _)| !survivors.contains(id));
         if self.own.is_empty() && !survivors.is_empty() {
-            self.spared_by.get_or_insert(Verdict::left_through("the command that it waits for"));
+            self.spared_by.get_or_insert(hand_offs::by_its_command());
         }
     }
 

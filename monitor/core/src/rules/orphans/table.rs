@@ -30,10 +30,7 @@ fn rule_16_server(case: &Case<'_>, going: &Going) -> Option<Ruling> {
         (Outcome::Spared, hand_offs::daemon())
     } else if is_held {
         ruled(Outcome::Spared, Rule::ClientRemains, [Evidence::Client { pid: None, channel: Text::new("its input") }])
-    } else if inputs().any(|it| it.unread_bytes > 0)
-        || state.waits_for_a_child
-        || case.members.states().any(|it| it.awaits_a_reply)
-    {
+    } else if inputs().any(|it| it.unread_bytes > 0) || state.waits_for_a_child || case.has_a_task_in_hand(origin) {
         ruled(Outcome::Spared, Rule::Server, [Evidence::AtWork])
     } else if case.tree.input_ended.is_none_or(|at| case.host.now < at + GRACE) {
         ruled(Outcome::Pending, Rule::Server, [Evidence::InputEnded])

@@ -14,6 +14,8 @@ pub struct Judged {
     pub workload: Workload,
     pub ruling: Ruling,
     pub memory_bytes: u64,
+    /// To be spared from now on.
+    pub waiting_shells: Vec<ProcessId>,
     /// Its outcome or its rule is not what it was.
     pub is_news: bool,
 }
@@ -111,7 +113,14 @@ fn as_judged(
     if let Some(death) = &ruling.death {
         workload.note_death(death.clone());
     }
-    Some(Judged { workload, ruling, memory_bytes: own.iter().map(|(_, it)| it.memory_bytes).sum(), is_news })
+    let waiting_shells = roots.iter().flat_map(|root| &all[root].waiting_shells).copied().collect();
+    Some(Judged {
+        workload,
+        ruling,
+        waiting_shells,
+        memory_bytes: own.iter().map(|(_, it)| it.memory_bytes).sum(),
+        is_news,
+    })
 }
 
 /// What the trees of one pool have in common: their owner or, where that is not known, the queue that most of them read.

@@ -65,6 +65,8 @@ fn is_in_sight(truth: &Truth, world: &World, class: LeakClass, id: ProcessId) ->
             task.conduct.spells.first().is_none_or(|(at, _)| *at > seen)
                 && !truth.processes[&furthest].closes.iter().any(|at| (born..seen).contains(at))
                 && descendants(world, id).all(|it| is_at_rest(world, it) && peers(world, it).next().is_none())
+                // A child that it starts after it was seen waiting is a task in hand.
+                && descendants(world, id).all(|it| truth.processes[&it].born.since(born).as_secs() < 1)
                 && (has_session_of(furthest) || !world.ports.contains_key(&id))
                 && !task.conduct.has_dropped_streams
         }
