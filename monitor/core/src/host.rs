@@ -40,6 +40,14 @@ impl Host {
         self.tree.get(id).is_some_and(|it| it.runs(|image| self.policy.catalogue().is_harness(image.program())))
     }
 
+    /// A wrapper other than a shell, such as `timeout` or `npm`.
+    pub(crate) fn passes_signals_on(&self, id: ProcessId) -> bool {
+        let is_shell = |name: &[u8]| self.policy.catalogue().shells.matches(name);
+        self.tree
+            .get(id)
+            .is_some_and(|it| it.role().wraps() && !it.runs(|image| is_shell(image.program().applet().name())))
+    }
+
     pub(crate) fn is_cleaner(&self, id: ProcessId) -> bool {
         self.tree.get(id).is_some_and(|it| it.runs(|image| self.policy.catalogue().is_cleaner(image.program())))
     }

@@ -28,7 +28,8 @@ impl Classifier {
         let entry = if may_be_main { self.entry_for(program) } else { None };
         let traits = entry.and_then(|entry| self.traits(entry, program, environment));
         let closing = if may_be_main { self.closing(name) } else { None };
-        let role = role::role(catalogue, program);
+        let input = role::shell_input(catalogue, program);
+        let role = role::role(catalogue, program, input);
         let is_protected = self.matches_protect(program, is_catalogued)
             || (self.headless_server && preset::is_exempt(catalogue, program, role));
         let is_crash_handler = catalogue.crash_handlers.matches(name);
@@ -41,7 +42,7 @@ impl Classifier {
             args_cut: program.args_cut || program.args.len() > kept,
             command: Default::default(),
             role,
-            runs_command_string: role::shell_input(catalogue, program) == Some(ShellInput::CommandString),
+            runs_command_string: input == Some(ShellInput::CommandString),
             is_relay: role == Role::Wrapper && role::is_relay(catalogue, program),
             is_placeholder: catalogue.placeholders.matches(program.applet().name()),
             is_virtual_display: catalogue.virtual_displays.matches(name),

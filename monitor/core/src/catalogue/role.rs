@@ -28,7 +28,8 @@ impl Role {
     }
 }
 
-pub fn role(catalogue: &Catalogue, program: Program<'_>) -> Role {
+/// `input` is its [`shell_input`].
+pub fn role(catalogue: &Catalogue, program: Program<'_>, input: Option<ShellInput>) -> Role {
     let name = program.applet().name();
     if goes_by(catalogue, program, &catalogue.inits) {
         Role::Init
@@ -36,7 +37,7 @@ pub fn role(catalogue: &Catalogue, program: Program<'_>) -> Role {
         Role::Supervisor
     } else if catalogue.detachers.matches(name) {
         Role::Detacher
-    } else if shell_input(catalogue, program) == Some(ShellInput::Interactive) {
+    } else if input == Some(ShellInput::Interactive) {
         Role::InteractiveShell
     } else if catalogue.shells.matches(name) || is_listed_wrapper(catalogue, program) || is_relay(catalogue, program) {
         Role::Wrapper
@@ -132,7 +133,8 @@ mod tests {
         let (executable, words) = line.split_once('|').unwrap();
         let args = words.replace('|', "\0") + "\0";
         let program = Program { executable: executable.as_bytes(), args: args.as_bytes(), args_cut: false };
-        (role(&catalogue, program), shell_input(&catalogue, program))
+        let input = shell_input(&catalogue, program);
+        (role(&catalogue, program, input), input)
     }
 
     #[test]

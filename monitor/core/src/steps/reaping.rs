@@ -70,7 +70,8 @@ impl Core {
         Some(self.host.now + (self.host.now.since(youngest) / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
     }
 
-    /// Each workload's main process comes first. In a job it is the eldest, or a script could go on to its next command.
+    /// Each workload's main process comes first. In an orphan it is the eldest, or a script could go on to its next
+    /// command, and what would pass the signal on comes last.
     pub(super) fn victims(&self) -> Vec<Victim> {
         let mut victims = Vec::new();
         for workload in self.reaping() {
@@ -78,7 +79,8 @@ impl Core {
             let first = victims.len();
             victims.extend(workload.members().iter().filter_map(|id| self.as_victim(*id)));
             match workload.is_orphan() {
-                true => victims[first..].sort_by_key(|it| (it.id.start_ticks, it.id.pid)),
+                true => victims[first..]
+                    .sort_by_key(|it| (self.host.passes_signals_on(it.id), it.id.start_ticks, it.id.pid)),
                 false => victims[first..].sort_by_key(|it| it.id != main),
             }
         }
@@ -124,8 +126,14 @@ impl Core {
     }
 
     pub(super) fn signal_tried(&mut self, victim: ProcessId, signal: Signal, memory_bytes: u64, result: SignalResult) {
-        let sent = (result != SignalResult::Withheld).then_some(signal);
-        self.handled(victim, sent, (result != SignalResult::Missed).then_some(memory_bytes));
+        match result {
+            SignalResult::Sent => self.handled(victim, Some(signal), Some(memory_bytes)),
+            // An orphan's members end each other: one that was held a moment ago has gone with an earlier victim.
+            SignalResult::Missed if !self.host.workload_of(victim).is_some_and(Workload::is_orphan) => {
+                self.handled(victim, Some(signal), None)
+            }
+            SignalResult::Withheld | SignalResult::Missed => self.handled(victim, None, Some(memory_bytes)),
+        }
         // Without probes nothing else tells the tree who sent the signal.
         if result == SignalResult::Sent && !self.host.mode.with_probes {
             self.signalled(

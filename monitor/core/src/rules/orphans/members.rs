@@ -100,8 +100,10 @@ impl<'a> Members<'a> {
         let above: BTreeSet<_> =
             survivors.iter().flat_map(|id| tree.ancestors(*id).take_while(|it| tree.is_running(*it))).collect();
         for (id, state) in self.own.iter().rev().filter(|(id, _)| above.contains(id)) {
-            let Some(wrapper) = tree.get(*id).filter(|it| it.role().wraps()) else { continue };
-            let is_shell = wrapper.runs(|it| host.policy.catalogue().shells.matches(it.program().applet().name()));
+            if !tree.get(*id).is_some_and(|it| it.role().wraps()) {
+                continue;
+            }
+            let is_shell = !host.passes_signals_on(*id);
             let below = || tree.descendants(*id, |_| true).into_iter().filter(|it| tree.is_running(*it));
             let only_waits = is_shell && state.waits_for_a_child && below().all(|it| survivors.contains(&it));
             if !is_shell || only_waits {
