@@ -10,6 +10,7 @@ use procfs::process::Status;
 use rustix::process::{Signal, pidfd_send_signal};
 
 use crate::observe::process::ProcDir;
+use crate::observe::traces::has_signal;
 
 pub struct Verified {
     id: ProcessId,
@@ -54,7 +55,7 @@ impl Verified {
     /// for SIGTERM, so that a second SIGINT would kill it in the middle of saving.
     fn was_interrupted(&self) -> io::Result<bool> {
         let status: Status = self.process.parse("status")?;
-        let has = |mask: u64, signal: Signal| mask & (1 << (signal.as_raw() - 1)) != 0;
+        let has = |mask, signal: Signal| has_signal(mask, signal.as_raw());
         Ok(has(status.shdpnd, Signal::INT) || (has(status.sigcgt, Signal::TERM) && !has(status.sigcgt, Signal::INT)))
     }
 }

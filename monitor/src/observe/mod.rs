@@ -23,5 +23,5 @@ mod record;
 pub mod roots;
 pub mod sock_diag;
 pub mod sweep;
-mod traces;
+pub mod traces;
 mod waits;

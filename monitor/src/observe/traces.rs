@@ -10,7 +10,7 @@ use procfs::process::Stat;
 
 use crate::observe::process::ProcDir;
 
-/// Of one of the masks in `stat`.
+/// Of one of the masks in `stat` or `status`.
 pub fn has_signal(mask: u64, signal: i32) -> bool {
     mask & (1 << (signal - 1)) != 0
 }

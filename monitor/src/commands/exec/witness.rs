@@ -8,6 +8,7 @@ use nix::sys::signal::Signal;
 use procfs::process::Status;
 
 use crate::observe::process::ProcDir;
+use crate::observe::traces::has_signal;
 
 /// A child in the same group that blocks the signals, so that they stay pending. It ends when its input does.
 pub struct Witness(Child);
@@ -20,7 +21,7 @@ impl Witness {
 
     pub fn has_had(&self, signal: Signal) -> bool {
         let status = ProcDir::of_pid(self.0.id()).and_then(|it| it.parse::<Status>("status"));
-        status.is_ok_and(|it| it.shdpnd & (1 << (signal as i32 - 1)) != 0)
+        status.is_ok_and(|it| has_signal(it.shdpnd, signal as i32))
     }
 }
 
