@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use crate::cross::Architecture;
 use crate::host::{self, Run};
 use crate::{debian, qemu, suite, vm};
 
@@ -12,7 +13,7 @@ const KERNELS: &str = "kernels";
 
 pub fn table(rows: &[String]) -> Result<()> {
     suite::install()?;
-    debian::install(&["busybox-static", "cpio", "libbpf-tools", "qemu-system-x86"])?;
+    debian::install(&["libbpf-tools"])?;
     host::cargo().args(["build", "--locked", "--release", "--package", "monitor"]).run()?;
     host::cargo().args(["build", "--locked", "--workspace", "--bin", "bench", "--bin", "stand-in"]).run()?;
     let target = host::target_dir()?;
@@ -36,13 +37,13 @@ pub fn table(rows: &[String]) -> Result<()> {
 fn on_other_kernels(target: &Path) -> Result<()> {
     for series in ["6.1", "6.12"] {
         let scratch = tempfile::tempdir()?;
-        let root = vm::bare_root(scratch.path())?;
+        let root = vm::bare_root(scratch.path(), Architecture::HOST)?;
         host::place(&host::script("vm-bench.sh"), &root.join("opt/tests/bench"))?;
         for program in ["release/procwarden", "debug/stand-in", "debug/bench"] {
             let name = program.rsplit('/').next().unwrap_or(program);
-            host::place_program(&target.join(program), &root, &format!("opt/{name}"))?;
+            host::place(&target.join(program), &root.join("opt").join(name))?;
         }
-        let console = vm::machine(series, &qemu::kernel(series)?, &root, "")?.read()?;
+        let console = vm::machine(series, &qemu::kernel(series, Architecture::HOST)?, &root, "")?.read()?;
         let row = console.lines().find(|line| line.starts_with("| "));
         println!("{}", row.with_context(|| format!("nothing was measured on {series}:\n{console}"))?.trim_end());
     }

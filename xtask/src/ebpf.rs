@@ -92,8 +92,8 @@ fn cargo_for_probes(subcommand: &str) -> Result<Command> {
     Ok(cargo)
 }
 
-/// Puts the source of `core` where cargo looks for it, and returns that folder.
-fn install_library_source() -> Result<PathBuf> {
+/// Puts the source of the standard library where cargo looks for it, and returns that folder.
+pub fn install_library_source() -> Result<PathBuf> {
     const PLACE: &str = "lib/rustlib/src/rust";
     let source = Path::new(&Command::new("rustc").args(["--print", "sysroot"]).read()?).join(PLACE);
     if source.exists() || Command::new("rustup").args(["component", "add", "rust-src"]).run().is_ok() {

@@ -92,16 +92,6 @@ pub fn place(source: &Path, destination: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Copies a program to `place_in_root` below `root`, and the shared libraries that it loads to their usual places.
-pub fn place_program(program: &Path, root: &Path, place_in_root: &str) -> Result<()> {
-    place(program, &root.join(place_in_root))?;
-    let libraries = Command::new("ldd").arg(program).read()?;
-    for library in libraries.split_whitespace().filter_map(|word| word.strip_prefix('/')) {
-        place(&Path::new("/").join(library), &root.join(library))?;
-    }
-    Ok(())
-}
-
 /// Installing mostly waits for the network and the disk, so a build can go on meanwhile.
 pub fn while_installing(install: impl FnOnce() -> Result<()> + Send, work: impl FnOnce() -> Result<()>) -> Result<()> {
     thread::scope(|scope| {

@@ -1,6 +1,8 @@
 //! Builds, tests and packages procwarden. Each task installs the tools that it needs.
 
+mod archive;
 mod bench;
+mod cross;
 mod debian;
 mod ebpf;
 mod host;

@@ -7,6 +7,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::archive::{Archive, CURRENT_RELEASE};
+use crate::cross::Architecture;
 use crate::debian;
 use crate::host::{self, Run};
 
@@ -16,38 +18,41 @@ const TIME_LIMIT: &str = "15m";
 /// On a busy host the kernel's check of its timer would fail. QEMU translates a program anew for each address it gets.
 const FOR_EMULATION: &str = "no_timer_check mitigations=off norandmaps init_on_alloc=0";
 /// The modules' names sort in the order that they have to be loaded in. Newer kernels compress them.
-const UNPACK_KERNEL: &str = r"set -e
-    dpkg-deb --extract *.deb all
+const KEEP_KERNEL: &str = r"set -e
     mkdir -p kept/modules
     mv all/boot/vmlinuz-* kept/vmlinuz
     find all -regextype egrep -regex '.*/(inet|tcp|unix)_diag\.ko.*' -exec mv -t kept/modules {} +
     find kept -name '*.xz' -exec unxz {} +";
 
-/// A folder with Debian's newest kernel in `series` as `vmlinuz`, and its socket table `modules`. Downloaded once.
-pub fn kernel(series: &str) -> Result<PathBuf> {
-    let folder = host::cache_dir()?.join(format!("linux-{series}"));
-    if folder.exists() {
-        return Ok(folder);
-    }
-    debian::install(&["xz-utils"])?;
-    debian::update_lists()?;
-    let pattern = format!(r"^linux-image-{}\.[0-9].*-cloud-amd64-unsigned$", series.replace('.', r"\."));
-    let listing = Command::new("apt-cache").args(["search", "--names-only", &pattern]).read()?;
-    let package = listing
-        .lines()
-        .filter_map(|line| line.split(' ').next())
-        .max_by_key(|name| numbers_in(name))
-        .with_context(|| format!("apt knows no cloud kernel of series {series}; add a suite that has one"))?;
-
-    let scratch = tempfile::tempdir_in(host::cache_dir()?)?;
-    Command::new("apt-get").args(["-qq", "download", package]).current_dir(&scratch).run()?;
-    host::shell(UNPACK_KERNEL, &scratch)?;
-    fs::rename(scratch.path().join("kept"), &folder)?;
-    Ok(folder)
+pub struct Kernel {
+    pub architecture: Architecture,
+    /// Holds `vmlinuz`, and the socket table `modules`.
+    pub folder: PathBuf,
 }
 
-pub fn place_modules(kernel: &Path, directory: &Path) -> Result<()> {
-    Command::new("cp").arg("--recursive").arg(kernel.join("modules")).arg(directory).run()
+/// Debian's newest cloud kernel in `series`. Downloaded once.
+pub fn kernel(series: &str, architecture: Architecture) -> Result<Kernel> {
+    let folder = host::cache_dir()?.join(format!("linux-{series}-{architecture}"));
+    if folder.exists() {
+        return Ok(Kernel { architecture, folder });
+    }
+    debian::install(&["xz-utils"])?;
+    let release = if series == "5.10" { "bullseye" } else { CURRENT_RELEASE };
+    let archive = Archive::open(release, architecture)?;
+    let pattern = format!(r"^linux-image-{}\.[0-9].*-cloud-{architecture}-unsigned$", series.replace('.', r"\."));
+    let package = (archive.names_matching(&pattern)?.into_iter())
+        .max_by_key(|name| numbers_in(name))
+        .with_context(|| format!("Debian {release} has no cloud kernel of series {series} for {architecture}"))?;
+
+    let scratch = tempfile::tempdir_in(host::cache_dir()?)?;
+    archive.unpack(&[&package], &scratch.path().join("all"))?;
+    host::shell(KEEP_KERNEL, &scratch)?;
+    fs::rename(scratch.path().join("kept"), &folder)?;
+    Ok(Kernel { architecture, folder })
+}
+
+pub fn place_modules(kernel: &Kernel, directory: &Path) -> Result<()> {
+    Command::new("cp").arg("--recursive").arg(kernel.folder.join("modules")).arg(directory).run()
 }
 
 /// Orders `6.1.0-9` before `6.1.0-47`.
@@ -55,14 +60,22 @@ fn numbers_in(name: &str) -> Vec<u32> {
     name.split(|letter: char| !letter.is_ascii_digit()).filter_map(|digits: &str| digits.parse().ok()).collect()
 }
 
-/// A machine that lacks only its root file system.
-pub fn machine(kernel: &Path, kernel_arguments: &str) -> Command {
+/// A machine that lacks only its root file system. Its serial port is `/dev/console`. Installs the emulator.
+pub fn machine(kernel: &Kernel, kernel_arguments: &str) -> Result<Command> {
+    let (package, board, console): (&str, &[&str], &str) = match kernel.architecture {
+        Architecture::Amd64 => ("qemu-system-x86", &[], "ttyS0"),
+        // The core of Graviton 2 and Ampere Altra.
+        Architecture::Arm64 => ("qemu-system-arm", &["-machine", "virt", "-cpu", "neoverse-n1"], "ttyAMA0"),
+    };
+    debian::install(&[package])?;
     let mut qemu = Command::new("timeout");
-    qemu.args(["--foreground", TIME_LIMIT, "qemu-system-x86_64", "-accel", "tcg", "-smp", "2", "-m", "2G"])
+    qemu.args(["--foreground", TIME_LIMIT, &format!("qemu-system-{}", kernel.architecture.machine())])
+        .args(board)
+        .args(["-accel", "tcg", "-smp", "2", "-m", "2G"])
         .args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot", "-kernel"])
-        .arg(kernel.join("vmlinuz"))
-        .args(["-append", &format!("console=ttyS0 quiet panic=-1 {FOR_EMULATION} {kernel_arguments}")]);
-    qemu
+        .arg(kernel.folder.join("vmlinuz"))
+        .args(["-append", &format!("console={console} quiet panic=-1 {FOR_EMULATION} {kernel_arguments}")]);
+    Ok(qemu)
 }
 
 /// Shows the console until the machine is off.

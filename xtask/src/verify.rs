@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::cross::Architecture;
 use crate::host::{self, Run};
 use crate::package::Packages;
 use crate::{debian, qemu};
@@ -25,11 +26,11 @@ pub fn installations(packages: &Packages) -> Result<()> {
     host::place(&host::script("verify-guest.sh"), &payload.join("verify-guest.sh"))?;
     fs::write(payload.join("accepted.json"), submit_manifest()?)?;
     install_from_git(&payload.join("cargo"))?;
-    let kernel = qemu::kernel("6.1")?;
+    let kernel = qemu::kernel("6.1", Architecture::HOST)?;
     qemu::place_modules(&kernel, &payload)?;
     host::shell("tar --create --owner=0 --group=0 --file ../payload.tar *", &payload)?;
 
-    let mut machine = qemu::machine(&kernel, GUEST_ARGUMENTS);
+    let mut machine = qemu::machine(&kernel, GUEST_ARGUMENTS)?;
     // Debian's cloud kernels have NVMe built in, so they need no initramfs.
     machine.args(["-snapshot", "-device", "nvme,serial=disks"]);
     for (name, disk) in [("root", guest_image()?), ("payload", scratch.path().join("payload.tar"))] {
