@@ -7,6 +7,9 @@ use serde::Serialize;
 use super::{CommandLine, Encoder, OwnFields, PRODUCT, Shown, VERSION, exit_code, is_alert, message, placement};
 
 const ECS_VERSION: &str = "9.4.0";
+/// "Low" on Elastic's scale, as in OCSF. Its External Alerts rule knows only 21, 47, 73 and 99, and takes any other
+/// alert for a medium one with a risk score of 47.
+const LOW: u8 = 21;
 
 #[derive(Serialize)]
 pub struct Document<'a> {
@@ -41,6 +44,10 @@ struct Categorization {
     kind: &'static str,
     category: [&'static str; 1],
     r#type: [&'static str; 1],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    severity: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    risk_score: Option<f32>,
 }
 
 #[derive(Serialize)]
@@ -105,6 +112,7 @@ struct Schema {
 pub fn document<'a>(encoder: &'a Encoder, event: &'a Event) -> Document<'a> {
     let (category, r#type) = category_and_type(event);
     let placement = placement(event);
+    let severity = is_alert(&event.detail).then_some(LOW);
     Document {
         timestamp: Shown(format_rfc3339_micros(encoder.wall_time(event.at))),
         message: message(event),
@@ -115,6 +123,8 @@ pub fn document<'a>(encoder: &'a Encoder, event: &'a Event) -> Document<'a> {
             kind: if is_alert(&event.detail) { "alert" } else { "event" },
             category: [category],
             r#type: [r#type],
+            severity,
+            risk_score: severity.map(f32::from),
         },
         process: event.subject.as_ref().map(|subject| process(encoder, event, subject)),
         user: event.subject.as_ref().map(|subject| Id { id: Shown(subject.uid) }),

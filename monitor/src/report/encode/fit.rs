@@ -5,6 +5,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::MAX_LINE;
+use super::order::{LONG_LINE, short_fields_first};
 
 /// Ids, times and the schemas' keywords are shorter, so they are never cut.
 const SHORTEST_STRING: usize = 80;
@@ -14,20 +15,30 @@ const ALWAYS_ENCODES: &str = "an event has only string keys, and memory takes ev
 pub fn append(document: &impl Serialize, own_fields: &str, lines: &mut Vec<u8>) {
     let start = lines.len();
     serde_json::to_writer(&mut *lines, document).expect(ALWAYS_ENCODES);
-    if lines.len() - start >= MAX_LINE {
+    let length = lines.len() - start;
+    if length >= LONG_LINE {
         let mut value = serde_json::to_value(document).expect(ALWAYS_ENCODES);
-        if let Some(own) = value.pointer_mut(own_fields) {
-            own["truncated"] = Value::Bool(true);
+        if length >= MAX_LINE {
+            cut(&mut value, own_fields);
         }
-        let mut allowance = MAX_LINE / 2;
-        while lines.len() - start >= MAX_LINE && allowance > 0 {
-            allowance = allowance * 3 / 4;
-            shorten(&mut value, allowance);
-            lines.truncate(start);
-            serde_json::to_writer(&mut *lines, &value).expect(ALWAYS_ENCODES);
-        }
+        lines.truncate(start);
+        lines.extend(short_fields_first(&value, own_fields).as_bytes());
     }
     lines.push(b'\n');
+}
+
+fn cut(value: &mut Value, own_fields: &str) {
+    if let Some(own) = value.pointer_mut(own_fields) {
+        own["truncated"] = Value::Bool(true);
+    }
+    let mut allowance = MAX_LINE / 2;
+    while allowance > 0 {
+        allowance = allowance * 3 / 4;
+        shorten(value, allowance);
+        if value.to_string().len() < MAX_LINE {
+            break;
+        }
+    }
 }
 
 /// Cuts every string and array in `value` to about `allowance` bytes, so that only the longest suffer.

@@ -3,6 +3,7 @@
 mod ecs;
 mod fit;
 mod ocsf;
+mod order;
 #[cfg(test)]
 mod schemas;
 #[cfg(test)]

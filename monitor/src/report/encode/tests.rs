@@ -80,6 +80,89 @@ fn a_dry_run_claims_no_kill() {
     assert_eq!(parsed(&event, Format::Ocsf)["status"], "Dry Run");
 }
 
+#[test]
+fn an_alert_is_low_in_both_schemas_and_has_what_elastics_rule_maps() {
+    for event in samples::exhaustive() {
+        let (ecs, ocsf) = (parsed(&event, Format::Ecs), parsed(&event, Format::Ocsf));
+        let rating = json!([ecs["event"]["severity"], ecs["event"]["risk_score"], ocsf["severity_id"]]);
+        let is_alert = ecs["event"]["kind"] == "alert";
+        assert_eq!(rating, if is_alert { json!([21, 21.0, 2]) } else { json!([null, null, 1]) }, "{ecs}");
+        assert!(!is_alert || ecs["message"].is_string(), "{ecs}");
+    }
+}
+
+/// The fields that do not end within the 5,000 bytes from which Splunk extracts.
+fn missed_by_splunk(event: &Event, format: Format) -> Vec<String> {
+    let line = line(&mut encoder(), event, format);
+    let start = &line[..line.floor_char_boundary(5000)];
+    let is_missed = |(name, value): &(String, Value)| {
+        let key = name.rsplit('.').next().unwrap();
+        !start.contains(&format!("\"{key}\":{value}")) && !value[0].is_object()
+    };
+    let whole: Value = serde_json::from_str(&line).unwrap();
+    // An OCSF finding has its process in an array.
+    let fields = [leaves("", &whole, false), leaves("process", &whole["evidences"][0]["process"], false)].concat();
+    fields.into_iter().filter(|(_, value)| !value.is_null()).filter(is_missed).map(|(name, _)| name).collect()
+}
+
+fn with_arguments(mut event: Event, executable: &str, count: usize) -> Event {
+    let args = std::iter::repeat_n(&b"--disable-background-timer-throttling"[..], count);
+    let command = Arc::new(Command::new(executable.as_bytes(), args, false));
+    event.subject.iter_mut().for_each(|subject| subject.command = command.clone());
+    event
+}
+
+#[test]
+fn arguments_push_no_other_field_out_of_what_splunk_extracts() {
+    // From Playwright's number to more than a line holds.
+    for count in [60, 130, 1000] {
+        for event in samples::exhaustive() {
+            let event = with_arguments(event, "/usr/bin/chromium", count);
+            for format in [Format::Ecs, Format::Ocsf] {
+                let mut missed = missed_by_splunk(&event, format);
+                missed.retain(|name| !["process.args", "process.command_line", "process.cmd_line"].contains(&&**name));
+                assert_eq!(missed, [""; 0], "{count} arguments in {}", event.detail.action());
+            }
+        }
+    }
+}
+
+#[test]
+fn splunk_extracts_the_action_the_rule_and_the_host_even_if_every_text_is_long() {
+    for length in [500, 1500, 4096, 20_000] {
+        let long = Text::new("x".repeat(length));
+        for event in samples::exhaustive() {
+            let mut event = Event { message: long.clone(), ..with_arguments(event, long.as_str(), length / 40) };
+            for subject in event.subject.iter_mut().filter(|subject| subject.placement.is_some()) {
+                let place = Arc::make_mut(subject.placement.as_mut().unwrap());
+                (place.cgroup, place.unit) = (long.clone(), Some(long.clone()));
+            }
+            event.workload.iter_mut().for_each(|facts| facts.profile = Some(long.clone()));
+            if let Some(verdict) = &mut event.verdict {
+                verdict.evidence = vec![Evidence::Unreadable { what: long.clone() }; 3];
+            }
+            let wanted = "@timestamp time event. metadata. rule. host. device. user. container. severity_id \
+                          procwarden.rule procwarden.dry_run procwarden.scope procwarden.truncated procwarden.count";
+            for format in [Format::Ecs, Format::Ocsf] {
+                let mut missed = missed_by_splunk(&event, format);
+                missed
+                    .retain(|name| wanted.split(' ').any(|one| name.trim_start_matches("unmapped.").starts_with(one)));
+                assert_eq!(missed, [""; 0], "texts of {length} bytes in {}", event.detail.action());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_long_line_has_the_same_fields_in_another_order() {
+    for event in samples::exhaustive() {
+        let event = with_arguments(event, "/usr/bin/\"é", 130);
+        let encoder = Encoder { sequence: 1, ..encoder() };
+        assert_eq!(parsed(&event, Format::Ecs), json!(ecs::document(&encoder, &event)));
+        assert_eq!(parsed(&event, Format::Ocsf), json!(ocsf::document(&encoder, &event)));
+    }
+}
+
 /// Elasticsearch refuses an event whose field has another type than the first that it saw.
 #[test]
 fn each_field_has_one_type_and_is_documented() {

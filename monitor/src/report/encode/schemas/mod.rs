@@ -39,6 +39,7 @@ pub fn ecs_faults(line: &Value) -> Vec<String> {
         let conforms = rows(include_str!("ecs.tsv")).find(|row| row[0] == name).is_some_and(|row| {
             let has_type = |item: &Value| match row[1] {
                 "long" => item.is_i64(),
+                "float" => item.is_number(),
                 "date" => item.as_str().is_some_and(|text| humantime::parse_rfc3339(text).is_ok()),
                 "keyword" | "wildcard" | "match_only_text" => item.is_string(),
                 _ => false,
