@@ -45,6 +45,8 @@ pub struct State {
     pub is_down: bool,
     /// Events with this action are invalid.
     pub refused_action: &'static str,
+    /// The bulk API then takes them with status 201, as Elasticsearch 9.2 does for `logs-*-*`.
+    pub has_failure_store: bool,
     pub requests: usize,
     pub stored: Vec<Event>,
     /// The index that each stored event was meant for.
@@ -178,6 +180,8 @@ impl State {
             let failure = |status: u16, kind: &str| json!({"status": status, "error": {"type": kind, "reason": "no"}});
             let outcome = if is_half_busy && number % 2 == 0 {
                 failure(429, "es_rejected_execution_exception")
+            } else if action(&event) == self.refused_action && self.has_failure_store {
+                json!({"status": 201, "result": "created", "failure_store": "used"})
             } else if action(&event) == self.refused_action || !event["@timestamp"].is_string() {
                 failure(400, "document_parsing_exception")
             } else if self.stored.iter().any(|stored| create["_id"] == id(stored)) {

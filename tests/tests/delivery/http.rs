@@ -1,6 +1,9 @@
 //! Splunk HEC and the bulk API.
 
-use procwarden_tests::{Signal, isolated, wait_until};
+use std::fs;
+
+use procwarden_tests::script::{Script, launcher};
+use procwarden_tests::{Event, Signal, isolated, process, wait_for, wait_until};
 
 use crate::certificates::Certificates;
 use crate::collector::{Collector, Kind, Mishap, TOKEN, section};
@@ -58,8 +61,9 @@ fn bulk_gets_every_event_through_errors_drops_rotation_and_a_kill_of_the_daemon(
     });
 }
 
-fn refuse_one(kind: Kind) {
+fn refuse_one(kind: Kind, has_failure_store: bool) {
     let collector = Collector::start(kind, None);
+    collector.state().has_failure_store = has_failure_store;
     collector.state().refused_action = "owner-died";
     let warden = Warden::start(&format!("[log]\nformat = 'ocsf'\n{}index = 'browsers'", section(kind, "http")));
     warden.reap();
@@ -72,12 +76,17 @@ fn refuse_one(kind: Kind) {
 
 #[test]
 fn an_event_that_hec_refuses_does_not_block_the_rest() {
-    isolated(|| refuse_one(Kind::Hec));
+    isolated(|| refuse_one(Kind::Hec, false));
 }
 
 #[test]
 fn an_event_that_bulk_refuses_does_not_block_the_rest() {
-    isolated(|| refuse_one(Kind::Bulk));
+    isolated(|| refuse_one(Kind::Bulk, false));
+}
+
+#[test]
+fn an_event_that_goes_to_the_failure_store_counts_as_refused() {
+    isolated(|| refuse_one(Kind::Bulk, true));
 }
 
 #[test]
@@ -140,5 +149,24 @@ fn a_forwarder_added_later_sends_the_past_and_an_orderly_stop_sends_the_rest() {
         let stored = collector.stored();
         assert_eq!(stored.iter().map(id).collect::<Vec<_>>(), warden.events().iter().map(id).collect::<Vec<_>>());
         assert_eq!(action(stored.last().unwrap()), "monitor-stopped");
+    });
+}
+
+#[test]
+fn a_reap_of_playwrights_chromium_has_all_but_its_arguments_where_splunk_extracts_fields() {
+    isolated(|| {
+        let warden = Warden::start("");
+        let script = Script::start(&launcher("playwright.js", "launch"));
+        process::signal(script.owner, Signal::SIGKILL);
+        let line = wait_for("the reap", || {
+            let log = fs::read_to_string(&warden.log).unwrap();
+            let mut lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+            lines.find(|line| Event::parse(line).action() == "workload-reaped").map(str::to_owned)
+        });
+        let arguments = line.find(r#""args":"#).unwrap();
+        assert!(line.len() > 5000 && arguments < 5000, "{line}");
+        let mut whole = Event::parse(&line).0.as_ref().clone();
+        whole["process"]["args"].take();
+        assert_eq!(*Event::parse(&format!(r#"{}"args":null}}}}"#, &line[..arguments])).0, whole);
     });
 }

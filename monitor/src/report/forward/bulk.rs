@@ -1,5 +1,6 @@
 //! The bulk API of Elasticsearch and OpenSearch.
 
+use monitor_core::domain::Text;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -35,6 +36,8 @@ struct Outcome {
     status: u16,
     #[serde(default)]
     error: Cause,
+    /// `used` comes with status 201. `not_enabled` and `failed` come with the status and the error of the rejection.
+    failure_store: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -47,8 +50,17 @@ struct Cause {
 impl Bulk {
     pub fn new(settings: &ForwardSettings, url: &Endpoint) -> anyhow::Result<Bulk> {
         let index = settings.index.clone().unwrap_or_else(|| DEFAULT_INDEX.to_owned());
-        Ok(Bulk { client: Client::new(settings, complete(url, "/_bulk", "/_bulk")?, "ApiKey")?, index })
+        let url = complete(&without_filter(url)?, "/_bulk", "/_bulk")?;
+        Ok(Bulk { client: Client::new(settings, url, "ApiKey")?, index })
     }
+}
+
+/// `filter_path` takes fields out of the reply, and could hide a refusal.
+fn without_filter(url: &Endpoint) -> anyhow::Result<Endpoint> {
+    let pairs = url.0.query().into_iter().flat_map(|query| query.split('&'));
+    let kept: Vec<_> = pairs.filter(|pair| !pair.starts_with("filter_path=")).collect();
+    let separator = if kept.is_empty() { "" } else { "?" };
+    format!("{}{}{separator}{}", url.origin(), url.0.path(), kept.join("&")).try_into()
 }
 
 impl Sink for Bulk {
@@ -82,14 +94,22 @@ fn fates(reply: &Reply, count: usize) -> Result<Vec<Fate>, Fault> {
 }
 
 impl Outcome {
+    /// It was rejected, and is kept where no search of the data stream finds it.
+    fn is_in_failure_store(&self) -> bool {
+        self.failure_store.as_deref() == Some("used")
+    }
+
     /// 409: an earlier attempt got through, and its reply did not.
     fn is_stored(&self) -> bool {
-        matches!(self.status, 200..=299 | 409)
+        matches!(self.status, 200..=299 | 409) && !self.is_in_failure_store()
     }
 
     fn fate(&self, index_works: bool) -> Fate {
         if self.is_stored() {
             return Fate::Taken;
+        }
+        if self.is_in_failure_store() {
+            return Fate::Refused(Text::new("it went to the failure store; search INDEX::failures for the cause"));
         }
         let detail = format!("{} ({})", self.error.r#type, self.error.reason.as_deref().unwrap_or_default());
         let fault = Fault::of_status(self.status, None, &detail[..detail.floor_char_boundary(LONGEST_REASON)]);
@@ -135,6 +155,34 @@ mod tests {
             ));
         }
         assert!(matches!(fates(&reply(&[(400, "mapper_parsing_exception")]), 1).unwrap()[..], [Fate::Refused(_)]));
+    }
+
+    #[test]
+    fn an_event_in_the_failure_store_is_refused_and_does_not_show_that_the_index_works() {
+        let failure =
+            |status: u16, kind, store| json!({"status": status, "error": {"type": kind}, "failure_store": store});
+        let items = [
+            json!({"status": 201, "result": "created", "failure_store": "used"}),
+            failure(400, "document_parsing_exception", "not_enabled"),
+            failure(400, "document_parsing_exception", "failed"),
+            failure(400, "illegal_argument_exception", "failed"),
+        ];
+        let body = json!({"items": items.map(|item| json!({"create": item}))}).to_string().into();
+        let fates = fates(&Reply { status: 200, retry_after: None, body }, 4).unwrap();
+        assert!(
+            matches!(fates[..], [Fate::Refused(_), Fate::Refused(_), Fate::Refused(_), Fate::Failed(_)]),
+            "{fates:?}"
+        );
+    }
+
+    #[test]
+    fn a_query_is_kept_but_for_a_filter_on_the_reply() {
+        for (given, wanted) in
+            [("?filter_path=items.*.status", ""), ("?a=b&filter_path=took&c=d", "?a=b&c=d"), ("", "")]
+        {
+            let url = without_filter(&Endpoint(format!("https://a/es{given}").parse().unwrap())).unwrap();
+            assert_eq!(url.0.to_string(), format!("https://a/es{wanted}"));
+        }
     }
 
     #[test]
