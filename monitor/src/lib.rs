@@ -7,6 +7,7 @@ mod commands;
 mod config;
 mod control;
 mod daemon;
+mod host_name;
 mod ledger;
 mod observe;
 mod report;

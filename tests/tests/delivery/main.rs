@@ -3,6 +3,7 @@
 mod certificates;
 mod collector;
 mod file;
+mod host_name;
 mod http;
 mod metrics;
 mod receiver;

@@ -6,7 +6,7 @@ use monitor_core::domain::{Party, Text};
 use serde::Serialize;
 
 use crate::commands::report::record::Record;
-use crate::users;
+use crate::{host_name, users};
 
 const SCRIPT_ENDINGS: [&str; 10] = [".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".php", ".pl", ".sh", ".jar"];
 /// What the daemon logs before the number, for a user who is not in /etc/passwd.
@@ -113,7 +113,7 @@ impl UserNames {
 
     fn of(&mut self, host: &str, uid: u32) -> Text {
         // An owner may start a workload as another user, so this host's own answer is the better one.
-        if uid == 0 || nix::unistd::gethostname().is_ok_and(|here| here == host) {
+        if uid == 0 || host_name::is_this_host(host) {
             let name = self.local.entry(uid).or_insert_with(|| users::name(uid));
             if name.as_str() != uid.to_string() {
                 return name.clone();

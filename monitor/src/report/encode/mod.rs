@@ -41,7 +41,7 @@ pub struct Encoder {
 impl Encoder {
     pub fn for_this_host() -> Encoder {
         Encoder {
-            host: Text::new(nix::unistd::gethostname().unwrap_or_default().as_encoded_bytes()),
+            host: crate::host_name::get(),
             boot_id: procfs::sys::kernel::random::boot_id().ok().map(|id| Text::new(id.trim())),
             booted: clock::wall_time(Moment(0)),
             run: format!("{:016x}", fastrand::u64(..)),
