@@ -67,6 +67,17 @@ impl Cgroup {
         Cgroup::at(self.directory.join(name))
     }
 
+    /// The same, with a limit of its own.
+    pub fn child_with_pid_limit(&self, name: &str, count: u64) -> Cgroup {
+        let controllers = self.directory.join("cgroup.subtree_control");
+        if controllers.exists() {
+            fs::write(controllers, "+pids").unwrap();
+        }
+        let child = self.child(name);
+        child.write("pids.max", count);
+        child
+    }
+
     /// The last part of its path.
     pub fn name(&self) -> &str {
         self.directory.file_name().unwrap().to_str().unwrap()
@@ -79,6 +90,18 @@ impl Cgroup {
     fn at(directory: PathBuf) -> Cgroup {
         fs::create_dir(&directory).unwrap_or_else(|error| panic!("cannot make {}: {error}", directory.display()));
         Cgroup { directory }
+    }
+
+    /// A wrapper that runs a program as a container runtime does: in this cgroup, which is all that its /sys/fs/cgroup
+    /// shows. `namespaces` are flags of `unshare`, such as `--cgroup`.
+    pub fn as_container(&self, namespaces: &str) -> [&'static str; 4] {
+        let mount = self.directory.ancestors().take_while(|folder| folder.join("cgroup.procs").exists()).last();
+        let (own, mount) = (self.directory.display(), mount.unwrap().display());
+        let script = format!(
+            r#"echo $$ >{own}/cgroup.procs
+            exec unshare --mount {namespaces} sh -ec 'mount --bind {own} {mount}; exec "$@"' sh "$@""#
+        );
+        ["sh", "-ec", script.leak(), "sh"]
     }
 
     pub fn add(&self, pid: u32) {

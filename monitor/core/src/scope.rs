@@ -100,7 +100,7 @@ impl Selectors {
         let tests: [(&Globs, Test); 5] = [
             (&self.users, is_of_user),
             (&self.units, |globs, it| Some(has(globs, &it.placement?.unit))),
-            (&self.cgroups, |globs, it| Some(is_in_cgroup(globs, it.placement?.cgroup.as_str()))),
+            (&self.cgroups, |globs, it| is_in_cgroup(globs, it.placement?.cgroup.as_str())),
             (&self.containers, |globs, it| Some(is_in_container(globs, it.placement?))),
             (&self.workloads, |globs, it| Some(globs.matches(it.workload?.as_bytes()))),
         ];
@@ -123,10 +123,12 @@ fn is_of_user(globs: &Globs, candidate: Candidate<'_>) -> Option<bool> {
     Some(globs.matches(candidate.uid.to_string().as_bytes()) || globs.matches(candidate.user?.as_str().as_bytes()))
 }
 
-/// In it or below it.
-fn is_in_cgroup(globs: &Globs, path: &str) -> bool {
+/// In it or below it. A path that leaves the reader's cgroup namespace lacks its first parts, and so rules nothing out.
+fn is_in_cgroup(globs: &Globs, path: &str) -> Option<bool> {
     let ancestors = path.match_indices('/').flat_map(|(at, _)| [&path[..at], &path[..=at]]);
-    ancestors.chain([path, &format!("{path}/")]).any(|it| globs.matches(it.as_bytes()))
+    let as_folder = format!("{path}/");
+    let matches = ancestors.chain([path, &as_folder]).any(|it| globs.matches(it.as_bytes()));
+    (matches || !as_folder.starts_with("/../")).then_some(matches)
 }
 
 /// Any id in its cgroup counts, so that a container which runs containers of its own is selected whole.

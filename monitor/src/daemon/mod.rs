@@ -32,6 +32,7 @@ use crate::daemon::engine::Engine;
 use crate::daemon::heartbeat::Heartbeat;
 use crate::daemon::source::Source;
 use crate::ledger::{self, Ledger};
+use crate::observe::cgroup;
 use crate::observe::exits::Exits;
 use crate::observe::probes::Probes;
 use crate::observe::process::own_id;
@@ -57,6 +58,7 @@ struct Daemon {
 pub fn run(config_path: Option<PathBuf>, flags: Overrides) -> Result<()> {
     let config = load_config(config_path.as_deref(), &flags)?;
     let own = own_id()?;
+    cgroup::enter_namespace_of_init();
     tuning::raise_limits();
     tuning::end_on_panic();
     runtime()?.block_on(async {

@@ -11,6 +11,7 @@ use crate::clock;
 use crate::daemon::engine::Engine;
 use crate::daemon::source::Source;
 use crate::daemon::{runtime, tuning};
+use crate::observe::cgroup;
 use crate::observe::exits::Exits;
 
 /// The first signal and SIGKILL have five seconds each, for a job, then for its driver and then for that one's browsers.
@@ -23,6 +24,7 @@ pub struct OneOff {
 
 impl OneOff {
     pub fn new(policy: Policy, mode: Mode, marks: Inheritance) -> Result<OneOff> {
+        cgroup::enter_namespace_of_init();
         tuning::raise_limits();
         tuning::end_on_panic();
         let core = Core::new(Policy { log_every_process: false, ..policy }, mode, marks, clock::now());

@@ -1,14 +1,36 @@
 //! What a process's cgroups say: its unit, its container, and its room for more processes.
 
-use std::fs;
-use std::path::PathBuf;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use monitor_core::domain::{CONTAINER_ID_DIGITS, Placement, ProcessId, Text};
 use procfs::process::StatFlags;
+use rustix::fs::OFlags;
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::observe::process::ProcDir;
 
 const UUID_CHARS: usize = 36;
+/// A container has only its own cgroup at the first. If it shares the host's processes, the second is the host's.
+const MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/proc/1/root/sys/fs/cgroup"];
+
+/// procfs gives a cgroup's path from the root of the reader's cgroup namespace, so a pod would read another's as
+/// `/../../kubepods-besteffort.slice/…`. This gives the host's paths to the calling thread and to those that it starts.
+pub fn enter_namespace_of_init() {
+    let enter = || -> io::Result<()> {
+        let init = ProcDir::of_pid(1)?;
+        // The unit forbids the call, and has no need of it.
+        if init.namespace("cgroup")? != ProcDir::of_pid(std::process::id())?.namespace("cgroup")? {
+            let namespace = init.open("ns/cgroup", OFlags::RDONLY)?;
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::ControlGroup))?;
+        }
+        Ok(())
+    };
+    if let Err(error) = enter() {
+        tracing::debug!("staying in this cgroup namespace: {error}");
+    }
+}
 
 /// (controllers, path) of each line, such as `0::/system.slice/docker-4f0c….scope`. Version 2 names no controller.
 fn hierarchies(text: &str) -> impl DoubleEndedIterator<Item = (&str, &str)> {
@@ -49,23 +71,30 @@ fn pod_uid(path: &str) -> Option<String> {
     path.split("pod").skip(1).filter_map(|rest| rest.get(..UUID_CHARS)).find(is_uuid).map(|uid| uid.replace('_', "-"))
 }
 
-/// How many more tasks fit under the tightest of its cgroups' limits and the kernel's.
+/// How many more tasks fit under the tightest of its cgroups' limits and the kernel's. None if some are out of sight.
 pub fn pid_headroom(process: &ProcDir) -> Option<u64> {
     let number = |path: PathBuf| -> Option<u64> { fs::read_to_string(path).ok()?.trim().parse().ok() };
-    let text = process.text("cgroup").ok()?;
-    let (mount, path) = hierarchies(&text)
-        .find_map(|(controllers, path)| (controllers == "pids").then_some(("/sys/fs/cgroup/pids", path)))
-        .or_else(|| {
-            hierarchies(&text)
-                .find_map(|(controllers, path)| controllers.is_empty().then_some(("/sys/fs/cgroup", path)))
-        })?;
-    let group = PathBuf::from(format!("{mount}{path}"));
-    let in_groups = group.ancestors().take_while(|folder| folder.starts_with(mount));
+    let (text, pid) = (process.text("cgroup").ok()?, process.stat().ok()?.pid.to_string());
+    let (hierarchy, path) = hierarchies(&text)
+        .find_map(|(controllers, path)| (controllers == "pids").then_some(("pids", path)))
+        .or_else(|| hierarchies(&text).find(|(controllers, _)| controllers.is_empty()))?;
+    let mount = MOUNTS.iter().map(|mount| Path::new(mount).join(hierarchy)).find(|mount| is_root_cgroup(mount))?;
+    let group = mount.join(path.trim_start_matches('/'));
+    // A path from another cgroup namespace leads to the wrong folder, or to none.
+    fs::read_to_string(group.join("cgroup.procs")).ok()?.lines().find(|member| *member == pid)?;
+
+    let in_groups = group.ancestors().take_while(|folder| folder.starts_with(&mount));
     let in_groups = in_groups.filter_map(|folder| {
         Some(number(folder.join("pids.max"))?.saturating_sub(number(folder.join("pids.current"))?))
     });
     let tasks: u64 = <procfs::LoadAverage as procfs::Current>::current().ok()?.max.into();
     in_groups.chain(number("/proc/sys/kernel/pid_max".into()).map(|limit| limit.saturating_sub(tasks))).min()
+}
+
+/// Every other cgroup has `pids.max` in version 1, and `cgroup.type` in version 2.
+fn is_root_cgroup(folder: &Path) -> bool {
+    let has = |file| folder.join(file).exists();
+    has("cgroup.procs") && !has("pids.max") && !has("cgroup.type")
 }
 
 #[cfg(test)]

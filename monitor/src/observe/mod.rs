@@ -1,7 +1,7 @@
 //! The ring buffer, procfs and the socket tables, read into the core's inputs.
 
 mod btf;
-mod cgroup;
+pub mod cgroup;
 mod channels;
 pub mod checker;
 pub mod descriptors;

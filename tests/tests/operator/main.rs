@@ -8,6 +8,7 @@ mod control;
 mod doctor;
 mod manners;
 mod packaging;
+mod pod;
 mod report;
 mod top;
 mod workloads;
