@@ -7,6 +7,22 @@ metadata:
     # hostPID, hostPath and the capabilities below are all beyond the baseline level.
     pod-security.kubernetes.io/enforce: privileged
 ---
+# GKE admits a pod of this priority class only to a namespace that has a quota for the class.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: procwarden
+  namespace: procwarden
+spec:
+  hard:
+    # More than any cluster has nodes.
+    pods: 1M
+  scopeSelector:
+    matchExpressions:
+      - scopeName: PriorityClass
+        operator: In
+        values: [system-node-critical]
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -47,10 +63,16 @@ spec:
         - operator: Exists
       containers:
         - name: procwarden
-          # Build it from the Containerfile, push it to your registry, and put its name here.
+          # Push the image of `cargo xtask package` to your registry, and put its name here.
           image: procwarden:0.1.0
           # Add --dry-run to see first what it would do.
           args: [run, --require-ebpf]
+          env:
+            # For host.name in events, which would otherwise be this pod's name.
+            - name: PROCWARDEN_HOST_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
           ports:
             - name: metrics
               containerPort: 9477
@@ -72,8 +94,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              # procwarden.service says what each is for.
-              add: [SYS_ADMIN, SYS_PTRACE, DAC_READ_SEARCH, KILL, SETUID, SETGID, SYS_NICE]
+              # procwarden.service says what each is for. The last stands in for its LimitMEMLOCK, which a pod cannot set.
+              add: [SYS_ADMIN, SYS_PTRACE, DAC_READ_SEARCH, KILL, SETUID, SETGID, SYS_NICE, SYS_RESOURCE]
             # The default profiles forbid reading and signalling processes outside the container.
             appArmorProfile:
               type: Unconfined

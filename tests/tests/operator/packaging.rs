@@ -50,7 +50,10 @@ fn the_units_capabilities_are_enough_to_reap_another_users_browser_in_another_na
 
 #[test]
 fn the_daemonset_and_the_docs_have_the_units_capabilities_and_this_version() {
-    let (manifest, capabilities) = (packaged("daemonset.yaml"), capabilities_of_the_unit());
+    let (manifest, mut capabilities) = (packaged("daemonset.yaml"), capabilities_of_the_unit());
+    // systemd lifts the limit on locked memory for the daemon, which in a pod has to do that itself.
+    assert!(packaged("procwarden.service").contains("\nLimitMEMLOCK=infinity\n"));
+    capabilities.push("SYS_RESOURCE".to_owned());
     assert!(manifest.contains(&format!("add: [{}]", capabilities.join(", "))), "{capabilities:?}");
     let docs = fs::read_to_string(paths::checkout().join("docs/install.md")).unwrap();
     assert!(capabilities.iter().all(|name| docs.contains(&format!("`CAP_{name}`"))));
