@@ -1,6 +1,7 @@
 //! The encodings of an event, and the places that it is written to.
 
 mod encode;
+mod fingerprint;
 mod forward;
 pub mod health;
 mod log;

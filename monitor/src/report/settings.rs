@@ -14,6 +14,8 @@ use serde::Deserialize;
 use ureq::http::Uri;
 use ureq::http::uri::Authority;
 
+use crate::report::fingerprint::Fingerprint;
+
 const SMALLEST_ROTATE_SIZE: ByteSize = ByteSize::kib(16);
 const DEFAULT_METRICS_PORT: u16 = 9477;
 const LONGEST_NAME: usize = 64;
@@ -190,6 +192,35 @@ impl fmt::Debug for Endpoint {
     }
 }
 
+/// It overrides the proxy variables.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum ProxyChoice {
+    Direct,
+    Through(Endpoint),
+}
+
+impl TryFrom<String> for ProxyChoice {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> anyhow::Result<ProxyChoice> {
+        if text == "none" {
+            return Ok(ProxyChoice::Direct);
+        }
+        ensure!(!text.contains('@'), "`proxy` may hold no credentials: put such a URL in HTTPS_PROXY or HTTP_PROXY");
+        let url = Endpoint::try_from(text).ok().filter(|url| matches!(url.0.scheme_str(), Some("http" | "https")));
+        url.map(ProxyChoice::Through).context("`proxy` is \"none\", or a URL such as http://proxy:3128")
+    }
+}
+
+fn fingerprints<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Fingerprint>, D::Error> {
+    let values = match toml::Value::deserialize(deserializer)? {
+        toml::Value::Array(values) if !values.is_empty() => values,
+        other => vec![other],
+    };
+    values.iter().map(|value| value.as_str().unwrap_or_default().parse().map_err(serde::de::Error::custom)).collect()
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(remote = "Self", deny_unknown_fields)]
 pub struct ForwardSettings {
@@ -200,6 +231,10 @@ pub struct ForwardSettings {
     name: Option<String>,
     /// Trusted in place of the system's certificates.
     pub ca_file: Option<PathBuf>,
+    /// Only these certificates are trusted, whatever their issuers, names and dates.
+    #[serde(default, rename = "fingerprint", deserialize_with = "fingerprints")]
+    pub fingerprints: Vec<Fingerprint>,
+    pub proxy: Option<ProxyChoice>,
     pub token_file: Option<PathBuf>,
     pub token_env: Option<String>,
     /// Makes the token a password for HTTP basic authentication.
@@ -249,6 +284,8 @@ impl ForwardSettings {
             "a forwarder's `name` is 1 to {LONGEST_NAME} letters, digits, hyphens and underscores"
         );
         ensure!(self.token_file.is_none() || self.token_env.is_none(), "set `token_file` or `token_env`, not both");
+        ensure!(self.ca_file.is_none() || self.fingerprints.is_empty(), "set `ca_file` or `fingerprint`, not both");
+        ensure!(!is_syslog || self.proxy.is_none(), "syslog goes through no proxy: remove `proxy`");
         let has_token = self.token_file.is_some() || self.token_env.is_some();
         ensure!(!is_syslog || !(has_token || self.index.is_some()), "syslog takes no token and no `index`: remove it");
         ensure!(!is_webhook || self.index.is_none(), "a webhook takes no `index`: remove it");
@@ -270,6 +307,10 @@ impl ForwardSettings {
         // The others' paths are shown, and a password with a slash in it would end up there.
         ensure!(self.kind == Protocol::Webhook || !url.0.to_string().contains('@'), NO_CREDENTIALS);
         ensure!(self.ca_file.is_none() || url.uses_tls(), "`ca_file` needs a `url` that starts with {secure}://");
+        ensure!(
+            self.fingerprints.is_empty() || url.uses_tls(),
+            "`fingerprint` needs a `url` that starts with {secure}://"
+        );
         Ok(())
     }
 }

@@ -8,9 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 
 use procwarden_tests::{Event, paths};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ServerConfig, ServerConnection, StreamOwned};
+use rustls::{ALL_VERSIONS, ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
 use crate::certificates::Certificates;
@@ -47,6 +45,8 @@ pub struct State {
     pub refused_action: &'static str,
     /// The bulk API then takes them with status 201, as Elasticsearch 9.2 does for `logs-*-*`.
     pub has_failure_store: bool,
+    /// For the next connections.
+    pub tls: Option<Arc<ServerConfig>>,
     pub requests: usize,
     pub stored: Vec<Event>,
     /// The index that each stored event was meant for.
@@ -89,12 +89,13 @@ pub fn section(kind: Kind, scheme: &str) -> String {
 
 impl Collector {
     pub fn start(kind: Kind, certificates: Option<&Certificates>) -> Collector {
-        let (listener, tls) = (TcpListener::bind(ADDRESS).unwrap(), certificates.map(tls_config));
+        let listener = TcpListener::bind(ADDRESS).unwrap();
         let collector = Collector { kind, state: Arc::default() };
+        collector.state().tls = certificates.map(|issued| issued.server(ALL_VERSIONS));
         let own = collector.clone();
         thread::spawn(move || {
             for socket in listener.incoming().flatten().filter(|_| !own.state().is_down) {
-                let (own, tls) = (own.clone(), tls.clone());
+                let (own, tls) = (own.clone(), own.state().tls.clone());
                 thread::spawn(move || match tls {
                     Some(tls) => own.serve(StreamOwned::new(ServerConnection::new(tls).unwrap(), socket)),
                     None => own.serve(socket),
@@ -195,18 +196,4 @@ impl State {
         }
         (200, json!({"took": 1, "errors": items.iter().any(|item| item["create"]["status"] != 201), "items": items}))
     }
-}
-
-#[expect(deprecated, reason = "the daemon is built with ring, so no other provider is at hand")]
-fn tls_config(certificates: &Certificates) -> Arc<ServerConfig> {
-    let chain = vec![CertificateDer::from_pem_file(&certificates.certificate).unwrap()];
-    let key = PrivateKeyDer::from_pem_file(&certificates.key).unwrap();
-    let builder = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    builder
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(chain, key)
-        .unwrap()
-        .into()
 }

@@ -6,6 +6,8 @@ mod file;
 mod host_name;
 mod http;
 mod metrics;
+mod pins;
+mod proxy;
 mod receiver;
 mod syslog;
 mod warden;

@@ -135,6 +135,20 @@ fn a_certificate_for_another_host_or_from_another_authority_gets_no_event() {
 }
 
 #[test]
+fn rsyslog_with_a_version_1_certificate_gets_events_only_once_that_is_pinned() {
+    isolated(|| {
+        let certificates = Certificates::like_splunks("rsa:2048");
+        let rsyslog = Rsyslog::start(Some(&certificates));
+        let pinning = |pinned: &Certificates| {
+            format!("[[forward]]\nkind = 'syslog'\nurl = 'tls://127.0.0.1'\nfingerprint = '{}'", pinned.fingerprint())
+        };
+        expect_refusal(&rsyslog, &section(Some(&certificates)), "set fingerprint = ");
+        expect_refusal(&rsyslog, &pinning(&Certificates::for_loopback()), "not one that `fingerprint` names");
+        Warden::start(&pinning(&certificates)).expect_delivered(|| rsyslog.events());
+    });
+}
+
+#[test]
 fn plain_text_sent_to_a_tls_port_does_not_count_as_delivered() {
     isolated(|| expect_refusal(&Rsyslog::start(Some(&Certificates::for_loopback())), &section(None), ""));
 }

@@ -47,6 +47,14 @@ pub fn orphan_reaped() -> Running {
     browser
 }
 
+/// A wrapper that sets these variables, each `NAME=VALUE`, and leaves no other that is about proxies.
+pub fn with_proxy_variables(variables: &[&str]) -> Vec<&'static str> {
+    let names = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"];
+    let unset = names.iter().flat_map(|name| [format!("-u{name}"), format!("-u{}", name.to_uppercase())]);
+    let words = ["env".to_owned()].into_iter().chain(unset).chain(variables.iter().map(|pair| pair.to_string()));
+    words.map(|word| &*word.leak()).collect()
+}
+
 pub struct Warden {
     pub setup: Setup,
     pub log: PathBuf,
@@ -61,6 +69,21 @@ impl Warden {
     pub fn start(config: &str) -> Warden {
         let setup = Warden::setup(config);
         Warden::start_on(setup.directory.join("events.log"), setup)
+    }
+
+    pub fn start_with(variables: &[&str], config: &str) -> Warden {
+        let setup = Warden::setup(config).behind(&with_proxy_variables(variables));
+        Warden::start_on(setup.directory.join("events.log"), setup)
+    }
+
+    /// What the daemon says as it refuses to start.
+    pub fn refusal(variables: &[&str], config: &str) -> String {
+        let setup = Warden::setup(config).behind(&with_proxy_variables(variables));
+        let mut command = setup.command();
+        let mut child =
+            command.arg("--log").arg(setup.directory.join("events.log")).stderr(Stdio::piped()).spawn().unwrap();
+        assert!(!wait_for("the daemon to refuse", || child.try_wait().unwrap()).success());
+        String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap()
     }
 
     /// Returns once the probes are attached. With `-` for a log, standard output is a pipe.
@@ -124,8 +147,8 @@ impl Warden {
     /// Waits until everything logged so far has been `received`.
     #[track_caller]
     pub fn expect_delivered(&self, received: impl Fn() -> Vec<Event>) {
+        wait_until("the first event", || !self.events().is_empty());
         let logged: BTreeSet<String> = self.events().iter().map(id).collect();
-        assert!(!logged.is_empty());
         wait_until("every event to arrive", || logged.is_subset(&received().iter().map(id).collect()));
     }
 }

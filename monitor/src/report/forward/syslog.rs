@@ -9,13 +9,12 @@ use std::net::{Shutdown, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, ClientConnection, RootCertStore, Stream};
+use rustls::{ClientConfig, ClientConnection, Stream};
 
 use super::record::Record;
 use super::sink::{Fate, Fault, Sink, TIMEOUT};
-use super::tls;
+use super::tls::{self, Refusal};
 use crate::report::encode::PRODUCT;
 use crate::report::settings::{Endpoint, ForwardSettings};
 
@@ -41,15 +40,7 @@ impl Syslog {
         let port = url.0.port_u16().unwrap_or(if url.uses_tls() { TLS_PORT } else { TCP_PORT });
         let mut syslog = Syslog { host, port, tls: None, connection: None };
         if url.uses_tls() {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(tls::roots(settings.ca_file.as_deref())?);
-            let config = ClientConfig::builder_with_provider(tls::provider())
-                .with_safe_default_protocol_versions()?
-                .with_root_certificates(roots)
-                .with_no_client_auth();
-            let name =
-                ServerName::try_from(syslog.host.clone()).context("no certificate can name the host in `url`")?;
-            syslog.tls = Some((Arc::new(config), name));
+            syslog.tls = Some((tls::for_collector(settings)?, tls::server_name(&syslog.host)?));
         }
         Ok(syslog)
     }
@@ -91,7 +82,7 @@ fn fault(error: io::Error) -> Fault {
     match error.kind() {
         ErrorKind::WouldBlock => Fault::other(format!("the collector has not reacted for {} s", TIMEOUT.as_secs())),
         ErrorKind::NotConnected => Fault::other("the collector reset the connection"),
-        _ => Fault::other(error),
+        _ => Refusal::within(&error).map_or_else(|| Fault::other(&error), Fault::other),
     }
 }
 

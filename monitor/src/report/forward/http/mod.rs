@@ -1,17 +1,22 @@
 //! The client that HEC, the bulk API and the webhook share.
 
+mod connector;
+mod proxy;
+
 use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ureq::Agent;
 use ureq::http::HeaderValue;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::{ConnectProxyConnector, Connector, TcpConnector};
+use ureq::{Agent, ProxyProtocol};
 
+use self::connector::TlsConnector;
 use super::sink::{Fault, TIMEOUT};
-use super::tls;
+use super::tls::{self, Refusal};
 use crate::report::encode::{PRODUCT, VERSION};
 use crate::report::settings::{Endpoint, ForwardSettings};
 
@@ -53,12 +58,14 @@ impl Client {
             scheme,
         };
         credentials.header()?;
-        let roots = if url.uses_tls() { tls::roots(settings.ca_file.as_deref())? } else { Vec::new() };
-        let roots: RootCerts = roots.iter().map(|root| Certificate::from_der(root).to_owned()).into();
-        let agent: Agent = Agent::config_builder()
-            .tls_config(
-                TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(tls::provider()).build(),
-            )
+        let proxy = proxy::choose(settings.proxy.as_ref(), &url, |name| std::env::var_os(name))?;
+        let proxy_uses_tls = proxy.as_ref().is_some_and(|proxy| proxy.protocol() == ProxyProtocol::Https);
+        let tls = TlsConnector {
+            collector: url.uses_tls().then(|| tls::for_collector(settings)).transpose()?,
+            proxy: proxy_uses_tls.then(|| tls::for_proxy(settings)).transpose()?,
+        };
+        let config = Agent::config_builder()
+            .proxy(proxy)
             .http_status_as_error(false)
             // A redirect would turn the POST into a GET, or take the events to a host that nobody named.
             .max_redirects(0)
@@ -67,8 +74,9 @@ impl Client {
             .input_buffer_size(BUFFER_BYTES)
             .output_buffer_size(BUFFER_BYTES)
             .max_response_header_size(BUFFER_BYTES / 2)
-            .build()
-            .into();
+            .build();
+        let connector = ().chain(ConnectProxyConnector::default()).chain(TcpConnector::default()).chain(tls);
+        let agent = Agent::with_parts(config, connector, DefaultResolver::default());
         Ok(Client { agent, url, credentials })
     }
 
@@ -77,10 +85,20 @@ impl Client {
         if let Some(header) = self.credentials.header().map_err(|error| Fault::other(format!("{error:#}")))? {
             request = request.header("Authorization", header);
         }
-        let mut response = request.send(body).map_err(Fault::other)?;
+        let mut response = request.send(body).map_err(|error| self.fault(&error))?;
         let seconds = response.headers().get("Retry-After").and_then(|value| value.to_str().ok()?.parse().ok());
-        let body = response.body_mut().with_config().limit(LONGEST_REPLY).read_to_vec().map_err(Fault::other)?;
+        let body =
+            response.body_mut().with_config().limit(LONGEST_REPLY).read_to_vec().map_err(|error| self.fault(&error))?;
         Ok(Reply { status: response.status().as_u16(), retry_after: seconds.map(Duration::from_secs), body })
+    }
+
+    fn fault(&self, error: &ureq::Error) -> Fault {
+        let refusal = if let ureq::Error::Io(error) = error { Refusal::within(error) } else { None };
+        let cause = refusal.map_or_else(|| error.to_string(), Refusal::to_string);
+        match self.agent.config().proxy() {
+            Some(proxy) => Fault::other(format!("through the proxy {}, {cause}", proxy::origin(proxy))),
+            None => Fault::other(cause),
+        }
     }
 }
 
