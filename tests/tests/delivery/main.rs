@@ -9,6 +9,7 @@ mod metrics;
 mod pins;
 mod proxy;
 mod receiver;
+mod shippers;
 mod syslog;
 mod warden;
 mod webhook;
