@@ -10,7 +10,8 @@ use monitor_core::catalogue::{Catalogue, Naming};
 use monitor_core::domain::{Directory, Moment, TemporaryPath, Throwaway};
 use monitor_core::messages::ProfileQuery;
 use rustix::fs::{
-    AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags, makedev, openat2, readlinkat, statx,
+    AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags, StatxTimestamp, makedev, openat2,
+    readlinkat, statx,
 };
 use rustix::io::Errno;
 
@@ -89,7 +90,11 @@ pub fn open(root: &Root, path: &TemporaryPath) -> io::Result<Opened> {
 /// Since 1970. None where the file system does not record it.
 fn birth(found: &Statx) -> Option<Duration> {
     let is_known = found.stx_mask & StatxFlags::BTIME.bits() != 0;
-    is_known.then(|| Duration::new(found.stx_btime.tv_sec.max(0) as u64, found.stx_btime.tv_nsec))
+    is_known.then(|| since_1970(found.stx_btime))
+}
+
+fn since_1970(time: StatxTimestamp) -> Duration {
+    Duration::new(time.tv_sec.max(0) as u64, time.tv_nsec)
 }
 
 /// None if it is gone, or something else is at its path.
@@ -121,7 +126,11 @@ pub fn throwaway(
     let born = profile.identity.born.map(|born| SystemTime::UNIX_EPOCH + Duration::from_nanos(born));
     // One from the future is older than a step of the clock.
     let recent = started.checked_sub(MADE_AT_MOST_BEFORE)?..=clock::wall_time(*life.end());
-    if born.is_some_and(|born| !recent.contains(&born)) {
+    let is_recent = match born {
+        Some(born) => recent.contains(&born),
+        None => !shows_age(&profile, *recent.start()).ok()?,
+    };
+    if !is_recent {
         return None;
     }
     if let Naming::Ambiguous { private } = query.naming {
@@ -143,6 +152,24 @@ pub fn throwaway(
         gid,
     };
     Some((throwaway, born.map(clock::moment_at)))
+}
+
+/// For a file system that records no births, as tmpfs before Linux 5.18. A directory is at least as old as the last
+/// time that it was listed, and as the last change to any of its entries. A profile in use has some that never change.
+fn shows_age(profile: &Opened, earliest: SystemTime) -> io::Result<bool> {
+    let is_old =
+        |time: StatxTimestamp| !(earliest..=SystemTime::now()).contains(&(SystemTime::UNIX_EPOCH + since_1970(time)));
+    if is_old(statx(&profile.directory, "", AtFlags::EMPTY_PATH, StatxFlags::ATIME)?.stx_atime) {
+        return Ok(true);
+    }
+    for entry in Dir::read_from(&profile.directory)?.take(MAX_NEW_ENTRIES) {
+        let entry = entry?;
+        let found = statx(&profile.directory, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW, StatxFlags::CTIME);
+        if entry.file_name() != c".." && found.is_ok_and(|it| is_old(it.stx_ctime)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Where pid 1 sees the folder, if that is under another path.
