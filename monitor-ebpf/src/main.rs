@@ -1,4 +1,4 @@
-//! The probes. All are raw tracepoints, which need neither tracefs nor kprobes, and use no helper newer than Linux 5.8.
+//! The probes. All are raw tracepoints, which need neither tracefs nor kprobes, and use no helper newer than Linux 5.10.
 
 #![no_std]
 #![no_main]

@@ -60,7 +60,7 @@ pub fn try_to_send<T: ?Sized>(data: &T, urgent: bool) -> bool {
 #[inline(always)]
 pub fn count_drop(index: u32) {
     if let Some(count) = DROPS.get_ptr_mut(index) {
-        // SAFETY: the pointer is to an aligned map value. This is the atomic add that Linux 5.8 has.
+        // SAFETY: the pointer is to an aligned map value. This is the atomic add that Linux 5.10 has.
         unsafe { core::arch::asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) count, in(reg) 1u64) };
     }
 }

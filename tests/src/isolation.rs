@@ -75,3 +75,10 @@ pub fn assert_isolated() {
         "this could harm the machine's own processes: wrap the test in `isolated`"
     );
 }
+
+/// Guards what no namespace confines, such as setting the clock.
+#[track_caller]
+pub fn assert_disposable_machine() {
+    let is_disposable = std::env::var_os("PROCWARDEN_DISPOSABLE_MACHINE").is_some();
+    assert!(is_disposable, "this test changes the whole machine: run it through `cargo xtask vm`");
+}

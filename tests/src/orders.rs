@@ -55,10 +55,33 @@ pub enum Order {
     BecomeSubreaper,
     /// Ends the main thread and leaves another running. There is no reply.
     EndMainThread,
+    /// Hangs up on the test, and waits in that call for good. There is no reply.
+    Block(Call, Wakener),
     /// There is no reply.
     Exit(i32),
     /// Dies of a bad memory access. There is no reply.
     Fault,
+}
+
+/// Of the C library.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Call {
+    Read,
+    Poll,
+    Select,
+    Epoll,
+    Futex,
+    Pause,
+}
+
+/// What could end a wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Wakener {
+    Nothing,
+    Timeout,
+    /// The descriptor that it waits on is a timerfd.
+    Timer,
+    Signal,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

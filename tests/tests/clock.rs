@@ -1,15 +1,15 @@
 //! The wall clock is stepped. No namespace has a wall clock of its own, so this needs a virtual machine.
 
+use std::fs;
 use std::time::Duration;
 
 use nix::time::ClockId;
-use procwarden_tests::{Browser, Daemon, Puppet, isolated, process, scene};
+use procwarden_tests::{Browser, Daemon, Puppet, assert_disposable_machine, isolated, process, scene};
 
 const YEAR: Duration = Duration::from_hours(365 * 24);
 
 fn set_clock(time: Duration) {
-    let is_allowed = std::env::var_os("PROCWARDEN_DISPOSABLE_MACHINE").is_some();
-    assert!(is_allowed, "this test sets the machine's clock: run it through `cargo xtask vm`");
+    assert_disposable_machine();
     ClockId::CLOCK_REALTIME.set_time(time.into()).unwrap();
 }
 
@@ -35,7 +35,7 @@ fn a_step_of_the_wall_clock_ages_nothing_and_stalls_nothing() {
         // A directory from before the step back seems to have been made after its browser started.
         let old = Browser::new();
         set_clock(today);
-        std::fs::create_dir(&old.profile).unwrap();
+        fs::create_dir(&old.profile).unwrap();
         set_clock(today - YEAR);
         daemon.expect_reaped(&scene::orphan(&old), 7);
         daemon.let_removals_finish();
@@ -49,5 +49,28 @@ fn a_step_of_the_wall_clock_ages_nothing_and_stalls_nothing() {
         assert_eq!(daemon.expect_reaped(&owned, 7)["procwarden.workload.id"], id);
         daemon.profile_removed(&owned.profile);
         set_clock(today);
+    });
+}
+
+/// On Linux 5.10, tmpfs does not record when a directory was made.
+#[test]
+fn an_old_profile_with_a_launchers_name_stays_although_it_was_listed_and_written_to_just_now() {
+    isolated(|| {
+        let today = Duration::from(ClockId::CLOCK_REALTIME.now().unwrap());
+        let (old, new) = (Browser::new(), Browser::new());
+        for (browser, time) in [(&old, today - YEAR), (&new, today)] {
+            set_clock(time);
+            fs::create_dir(&browser.profile).unwrap();
+            fs::write(browser.profile.join("First Run"), "").unwrap();
+        }
+        assert_eq!(fs::read_dir(&old.profile).unwrap().count(), 1);
+
+        let daemon = Daemon::start();
+        for browser in [&old, &new] {
+            daemon.expect_reaped(&scene::orphan(browser), 7);
+        }
+        daemon.profile_removed(&new.profile);
+        daemon.let_removals_finish();
+        assert!(old.profile.join("First Run").exists());
     });
 }

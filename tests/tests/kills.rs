@@ -3,10 +3,14 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
+use procwarden_tests::orders::{Call, Wakener};
+use procwarden_tests::project::known_as;
 use procwarden_tests::scene::{self, AgentBrowser};
-use procwarden_tests::{Browser, Daemon, Group, Launch, Order, Puppet, Signal, isolated, paths, process, wait_until};
+use procwarden_tests::{Browser, Daemon, Group, Launch, Order, Puppet, Signal};
+use procwarden_tests::{doctor, isolated, paths, process, procwarden, wait_until};
 
 #[test]
 fn kills_the_whole_tree_with_its_crash_handler_and_stopped_members() {
@@ -373,5 +377,77 @@ fn a_dry_run_logs_the_verdict_and_touches_nothing() {
         daemon.barrier();
         daemon.stop();
         assert!(browser.profile.join("Default/Cookies").exists());
+    });
+}
+
+#[test]
+fn in_any_system_call_a_worker_is_reaped_only_if_nothing_can_wake_it() {
+    isolated(|| {
+        let daemon = Daemon::setup().flags(&["--preset", "agent-host"]).start();
+        let mut ways = vec![
+            (Call::Read, Wakener::Nothing),
+            (Call::Read, Wakener::Timer),
+            (Call::Futex, Wakener::Nothing),
+            (Call::Futex, Wakener::Timeout),
+            (Call::Pause, Wakener::Signal),
+        ];
+        for call in [Call::Poll, Call::Select, Call::Epoll] {
+            ways.extend([Wakener::Nothing, Wakener::Timeout, Wakener::Timer].map(|wakener| (call, wakener)));
+        }
+        let start = |(call, wakener)| {
+            let mut owner = Puppet::start("python3");
+            let mut worker = owner.fork();
+            worker.tell(&Order::Block(call, wakener));
+            (owner, worker.pid, call, wakener)
+        };
+        let mut pools: Vec<_> = ways.into_iter().map(start).collect();
+        // The guilty are orphaned last, so the others have been judged by the time that they go.
+        pools.sort_by_key(|(.., wakener)| *wakener == Wakener::Nothing);
+        for (_, worker, ..) in &pools {
+            known_as(&daemon, "worker", *worker);
+        }
+        for (owner, ..) in &pools {
+            owner.kill();
+        }
+
+        for (_, worker, ..) in pools.iter().filter(|(.., wakener)| *wakener == Wakener::Nothing) {
+            assert_eq!(daemon.on_workload("workload-reaped", *worker).rule(), 17);
+        }
+        daemon.barrier();
+        for (_, worker, call, wakener) in pools {
+            assert_eq!(process::is_alive(worker), wakener != Wakener::Nothing, "{call:?}, to be woken by {wakener:?}");
+        }
+    });
+}
+
+#[test]
+fn where_a_time_namespace_shifts_the_boot_clock_nothing_is_killed_and_each_command_says_why() {
+    isolated(|| {
+        const SHIFTED: [&str; 4] = ["unshare", "--time", "--boottime=1000", "--fork"];
+        const CAUSE: &str = "this time namespace shifts the boot clock by 1000 s";
+        // A shift of the other clock does no harm.
+        let daemon = Daemon::setup().behind(&["unshare", "--time", "--monotonic=1000", "--fork"]).start();
+        let kept = AgentBrowser::start();
+        let pid = kept.browser.pid;
+        daemon.on_workload("workload-started", pid);
+        daemon.ask(&["keep", &pid.to_string()]);
+        kept.daemon.kill();
+        daemon.expect_spared(&kept.browser);
+
+        let expect_cause = |command: &mut Command, code: i32| {
+            let output = command.env("PROCWARDEN_SOCKET", daemon.setup.socket()).output().unwrap();
+            let said = String::from_utf8_lossy(&output.stderr);
+            assert!(output.status.code() == Some(code) && said.contains(CAUSE), "{output:?}");
+        };
+        let shifted = || procwarden().behind(&SHIFTED).command();
+        // Under another id the browser would have no keep mark, and rule 8 would reap it.
+        expect_cause(shifted().args(["sweep", "--state-dir"]).arg(daemon.setup.state_dir()), 1);
+        expect_cause(shifted().arg("leaks"), 1);
+        expect_cause(shifted().args(["reap", &pid.to_string()]), 1);
+        expect_cause(&mut Daemon::setup().behind(&SHIFTED).command(), 1);
+        expect_cause(shifted().args(["exec", "sh", "-c", "sleep 999 >/dev/null 2>&1 & exit 7"]), 7);
+        doctor::assert_failures(&doctor::failures(procwarden().behind(&SHIFTED), doctor::PLACES), &[("clock", CAUSE)]);
+
+        daemon.expect_spared(&kept.browser);
     });
 }

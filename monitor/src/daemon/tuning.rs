@@ -6,11 +6,8 @@ use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, setprior
 const NICE: i32 = -10;
 
 pub fn raise_limits() {
-    // Before Linux 5.11, BPF maps count as locked memory.
-    for resource in [Resource::Nofile, Resource::Memlock] {
-        let limit = getrlimit(resource);
-        let _ = setrlimit(resource, Rlimit { current: limit.maximum, ..limit });
-    }
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
 pub fn raise_priority() {

@@ -1,11 +1,10 @@
 //! Loads the probes, tells them what is urgent, and reads their ring buffer.
 
 use std::fs::{self, File};
-use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use aya::maps::{Array, HashMap, Map, MapData, MapError, RingBuf};
 use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader};
@@ -16,18 +15,17 @@ use monitor_core::Input;
 use monitor_core::catalogue::Catalogue;
 use monitor_core::domain::{Moment, Port};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::clock;
 use crate::observe::btf::Btf;
-use crate::observe::record;
+use crate::observe::{record, refusal};
 
 pub const BTF: &str = "/sys/kernel/btf/vmlinux";
 /// The tree is wrong if one of these misses a run.
 const LIFECYCLE: [&str; 3] = ["sched_process_fork", "sched_process_exec", "sched_process_exit"];
 /// These make verdicts sooner and better explained.
 const OTHERS: [&str; 3] = ["signal_generate", "mark_victim", "inet_sock_set_state"];
-const NEEDS_PRIVILEGE: &str =
-    "loading the probes needs CAP_BPF and CAP_PERFMON, or CAP_SYS_ADMIN: run procwarden as root";
 
 pub struct Probes {
     records: RingBuf<MapData>,
@@ -51,17 +49,11 @@ impl Probes {
         let btf = fs::read(BTF).with_context(|| {
             format!("cannot read {BTF}: use a kernel built with CONFIG_DEBUG_INFO_BTF=y, and mount /sys in a container")
         })?;
-        let layout = layout(btf).context("the probes need Linux 5.8 or later")?;
-        let mut probes = Probes::attach(&layout).map_err(|error| {
-            let is_denied = |cause: &(dyn std::error::Error + 'static)| {
-                cause.downcast_ref::<io::Error>().is_some_and(|it| it.raw_os_error() == Some(libc::EPERM))
-            };
-            match error.chain().any(is_denied) {
-                true => anyhow!(NEEDS_PRIVILEGE),
-                false => error
-                    .context("the kernel refused the probes, which need Linux 5.8 or later with CONFIG_BPF_EVENTS=y"),
-            }
-        })?;
+        let layout = layout(btf).with_context(|| format!("the probes need {}", refusal::kernel_needed()))?;
+        // Before Linux 5.11, maps count as locked memory.
+        let limit = getrlimit(Resource::Memlock);
+        let _ = setrlimit(Resource::Memlock, Rlimit { current: limit.maximum, ..limit });
+        let mut probes = Probes::attach(&layout).map_err(refusal::explain)?;
         probes.expect(catalogue);
         Ok(probes)
     }

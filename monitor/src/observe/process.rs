@@ -18,7 +18,7 @@ use rustix::fs::{AtFlags, Dir, Mode, OFlags, ResolveFlags, open, openat, openat2
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use crate::observe::mounts;
+use crate::observe::{mounts, time_namespace};
 use crate::slow::{Resource, with_deadline};
 
 const DELETED: &[u8] = b" (deleted)";
@@ -52,8 +52,15 @@ pub fn numbers_in(directory: OwnedFd) -> io::Result<Vec<u32>> {
     Ok(numbers.collect::<Result<Vec<u32>, Errno>>()?)
 }
 
-/// Fails unless the pids in /proc are the ones that signals go to.
+/// Fails unless this process would give others the ids that a daemon does. Whatever judges processes starts with it.
 pub fn own_id() -> anyhow::Result<ProcessId> {
+    let id = own_id_in_procfs()?;
+    time_namespace::ensure_hosts_boot_clock()?;
+    Ok(id)
+}
+
+/// Fails unless the pids in /proc are the ones that signals go to.
+pub fn own_id_in_procfs() -> anyhow::Result<ProcessId> {
     let pid = std::process::id();
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let pids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));

@@ -2,32 +2,11 @@
 
 use std::fs;
 
+use procwarden_tests::doctor::{PLACES, assert_failures, failures};
 use procwarden_tests::paths::{self, NOBODY};
-use procwarden_tests::{Daemon, Event, Launch, isolated, process, procwarden};
+use procwarden_tests::{Daemon, Launch, isolated, process, procwarden};
 
 use crate::{Ran, ask, assert_has, command_as, run, scene, with_etc};
-
-const PLACES: &str = "--config /dev/null --state-dir /tmp/state/new --socket /tmp/run/control.sock";
-
-/// Each failed check, as "name: detail".
-fn failures(launch: Launch, flags: &str) -> Vec<String> {
-    let ran = Ran::of(launch.command().args(["doctor", "--json"]).args(flags.split(' ')));
-    let examination = Event::parse(&ran.stdout);
-    let failed = examination["checks"].as_array().unwrap().iter().filter(|check| check["outcome"] == "fail");
-    let failed: Vec<String> = failed
-        .map(|check| format!("{}: {}", check["name"].as_str().unwrap(), check["detail"].as_str().unwrap()))
-        .collect();
-    assert_eq!((ran.code, examination["passed"].as_bool()), (Some(!failed.is_empty() as i32), Some(failed.is_empty())));
-    failed
-}
-
-#[track_caller]
-fn assert_failures(failed: &[String], expected: &[(&str, &str)]) {
-    assert_eq!(failed.len(), expected.len(), "{failed:#?}");
-    for (found, (name, cure)) in failed.iter().zip(expected) {
-        assert!(found.starts_with(name) && found.contains(cure), "{found}");
-    }
-}
 
 #[test]
 fn doctor_passes_beside_a_daemon_kills_only_its_own_child_and_leaves_nothing() {

@@ -35,7 +35,7 @@ fn without_the_probes_it_says_why_and_how_to_cure_it_or_refuses_if_told_to() {
         for (setup, cure) in [
             (without_the_privilege(), "CAP_BPF"),
             (without_btf(), "CONFIG_DEBUG_INFO_BTF"),
-            (on_a_strange_kernel(), "Linux 5.8"),
+            (on_a_strange_kernel(), "Linux 5.10"),
         ] {
             let mut daemon = setup.start();
             let started = &daemon.events()[0];

@@ -18,10 +18,11 @@ use super::Found;
 use crate::commands::wording;
 use crate::config::Config;
 use crate::observe::probes::BTF;
-use crate::observe::process::{ProcDir, own_id};
+use crate::observe::process::{ProcDir, own_id_in_procfs};
+use crate::observe::refusal::{OLDEST_KERNEL, kernel_needed};
 use crate::observe::sock_diag::SockDiag;
+use crate::observe::time_namespace::ensure_hosts_boot_clock;
 
-const OLDEST_KERNEL: KernelVersion = KernelVersion { major: 5, minor: 8, patch: 0 };
 /// `PROC_PID_INIT_INO` in the kernel.
 const HOSTS_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 /// packaging/procwarden.service says what each is for.
@@ -37,7 +38,11 @@ const NEEDED: [(CapabilitySet, &str); 6] = [
 pub fn kernel() -> Result<Found> {
     let version = KernelVersion::current().context("cannot read the kernel's version: mount /proc")?;
     let name = format!("Linux {}.{}", version.major, version.minor);
-    ensure!(version >= OLDEST_KERNEL, "{name} is too old for the probes: boot 5.8 or later");
+    ensure!(
+        version >= OLDEST_KERNEL,
+        "{name} is older than any that procwarden is tested on: boot {}",
+        kernel_needed()
+    );
     Ok(Found::Fine(name))
 }
 
@@ -66,12 +71,17 @@ pub fn privileges() -> Result<Found> {
 }
 
 pub fn scope() -> Result<Found> {
-    own_id()?;
+    own_id_in_procfs()?;
     Ok(if fs::metadata("/proc/self/ns/pid")?.ino() == HOSTS_PID_NAMESPACE {
         Found::Fine("the whole host".to_owned())
     } else {
         Found::Caveat("only this PID namespace: to watch the whole host, use hostPID or --pid=host".to_owned())
     })
+}
+
+pub fn clock() -> Result<Found> {
+    ensure_hosts_boot_clock()?;
+    Ok(Found::Fine("no time namespace shifts the boot clock".to_owned()))
 }
 
 pub fn socket_tables() -> Result<Found> {

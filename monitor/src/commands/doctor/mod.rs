@@ -77,16 +77,20 @@ pub fn run(options: &Options) -> Result<()> {
         Err(error) if !geteuid().is_root() => Ok(Found::Caveat(format!("{WITHOUT_PROBES}: {error:#}"))),
         found => found,
     };
+    let clock = host::clock();
+    let has_hosts_clock = clock.is_ok();
     let mut checks = vec![
         Check::new("kernel", for_probes(host::kernel())),
         Check::new("btf", for_probes(host::btf())),
         Check::new("privileges", host::privileges()),
         Check::new("scope", host::scope()),
+        Check::new("clock", clock),
         Check::new("sockets", host::socket_tables()),
     ];
     let mut probes = None;
     let loaded = Probes::load(&Catalogue::default()).map(|loaded| {
-        probes = Some(loaded);
+        // On another clock they would not know the child by its id.
+        probes = has_hosts_clock.then_some(loaded);
         Found::Fine("loaded and attached".to_owned())
     });
     checks.extend([Check::new("probes", for_probes(loaded)), Check::new("kill", child::see_and_kill_a_child(probes))]);

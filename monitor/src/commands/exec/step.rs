@@ -20,7 +20,7 @@ use rustix::fs::inotify::{self, CreateFlags, Reader, WatchFlags};
 use crate::clock;
 use crate::commands::exec::supervise::has_children;
 use crate::observe::family::Family;
-use crate::observe::process::own_id;
+use crate::observe::process::own_id_in_procfs;
 use crate::observe::{look, sweep};
 
 const LAST_FORKS: Duration = Duration::from_millis(400);
@@ -50,7 +50,7 @@ impl Observer {
     pub fn new(policy: &Policy, words: &[OsString]) -> Result<Observer> {
         let args: Vec<_> = words.iter().flat_map(|word| word.as_encoded_bytes().iter().copied().chain([0])).collect();
         let program = Program { executable: words[0].as_encoded_bytes(), args: &args, args_cut: false };
-        let (own, catalogue) = (own_id()?, policy.catalogue());
+        let (own, catalogue) = (own_id_in_procfs()?, policy.catalogue());
         Ok(Observer {
             classifier: Arc::clone(&policy.classifier),
             command: Party { program: catalogue.known_as(program), ..Party::new(own, &program.redact()) },

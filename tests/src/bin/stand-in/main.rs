@@ -21,6 +21,7 @@ mod load;
 mod puppet;
 mod server;
 mod sys;
+mod waits;
 
 use anyhow::Result;
 use procwarden_tests::{Launch, Order};

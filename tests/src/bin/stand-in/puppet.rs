@@ -18,7 +18,7 @@ use nix::unistd::Pid;
 use procwarden_tests::orders::CONTROL_VARIABLE;
 use procwarden_tests::{Group, Launch, Order};
 
-use crate::{server, stay, sys};
+use crate::{server, stay, sys, waits};
 
 static SPINNING: AtomicBool = AtomicBool::new(false);
 
@@ -37,6 +37,10 @@ impl Puppet {
         let mut lines = BufReader::new(test.try_clone()?).lines();
         while let Some(Ok(line)) = lines.next() {
             let order: Order = serde_json::from_str(&line)?;
+            if let Order::Block(..) = order {
+                drop((test, lines));
+                return self.carry_out(order).map(drop);
+            }
             let is_fork = matches!(order, Order::Fork | Order::ForkSibling);
             let reply = self.carry_out(order).map_err(|error| format!("{error:#}"));
             if is_fork && reply == Ok(0) {
@@ -88,6 +92,7 @@ impl Puppet {
                 thread::spawn(|| stay());
                 sys::end_this_thread();
             }
+            Order::Block(call, wakener) => waits::block(call, wakener)?,
             Order::Exit(code) => std::process::exit(code),
             Order::Fault => {
                 setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
