@@ -71,11 +71,12 @@ impl Archive {
     }
 }
 
-/// A sources.list for `release` and its security updates.
+/// A sources.list for `release`. An older release's security updates stay listed when they are no longer served.
 pub fn sources(release: &str) -> Result<String> {
     debian::update_lists()?;
     let mut lines = BTreeSet::new();
-    for (label, suffix) in [("Debian", ""), ("Debian-Security", "-security")] {
+    let security = (release == CURRENT_RELEASE).then_some(("Debian-Security", "-security"));
+    for (label, suffix) in [("Debian", "")].into_iter().chain(security) {
         let mirrors = Command::new("apt-get")
             .args(["indextargets", "--format", "$(REPO_URI)", "Identifier: Packages", &format!("Label: {label}")])
             .read()?;

@@ -70,6 +70,7 @@ fn cargo_for_probes(subcommand: &str) -> Result<Command> {
     for registry in fs::read_dir(cargo_home.join("registry/src"))? {
         folders.push((registry?.path(), "/crates"));
     }
+    // aya-ebpf wants an architecture, for the layout of registers. No probe reads those, so one object serves all.
     let mut flags: Vec<String> =
         ["--cfg=bpf_target_arch=\"x86_64\"", "-Cdebuginfo=2", "-Clink-arg=--btf"].map(String::from).into();
     // No probe may call another BPF function (see `pid_in_scope`). These make each `memset` a few stores.

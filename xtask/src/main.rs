@@ -50,7 +50,7 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Run the probe and kill tests on Debian's kernels in QEMU
+    /// Run the probe, kill, clock and lockdown tests on Debian's kernels in QEMU
     Vm(vm::Options),
     /// Measure a release build beside its peers, and print the figures for docs/performance.md
     Bench {

@@ -30,7 +30,7 @@ pub struct Kernel {
     pub folder: PathBuf,
 }
 
-/// Debian's newest cloud kernel in `series`. Downloaded once.
+/// Debian's newest cloud kernel in `series`, or for a series such as `6.12-16k` that flavour of it. Downloaded once.
 pub fn kernel(series: &str, architecture: Architecture) -> Result<Kernel> {
     let folder = host::cache_dir()?.join(format!("linux-{series}-{architecture}"));
     if folder.exists() {
@@ -39,10 +39,14 @@ pub fn kernel(series: &str, architecture: Architecture) -> Result<Kernel> {
     debian::install(&["xz-utils"])?;
     let release = if series == "5.10" { "bullseye" } else { CURRENT_RELEASE };
     let archive = Archive::open(release, architecture)?;
-    let pattern = format!(r"^linux-image-{}\.[0-9].*-cloud-{architecture}-unsigned$", series.replace('.', r"\."));
+    let (version, flavour) = match series.split_once('-') {
+        Some((version, flavour)) => (version, format!("{architecture}-{flavour}")),
+        None => (series, format!("cloud-{architecture}")),
+    };
+    let pattern = format!(r"^linux-image-{}\.[0-9].*-{flavour}-unsigned$", version.replace('.', r"\."));
     let package = (archive.names_matching(&pattern)?.into_iter())
         .max_by_key(|name| numbers_in(name))
-        .with_context(|| format!("Debian {release} has no cloud kernel of series {series} for {architecture}"))?;
+        .with_context(|| format!("Debian {release} has no kernel of series {series} for {architecture}"))?;
 
     let scratch = tempfile::tempdir_in(host::cache_dir()?)?;
     archive.unpack(&[&package], &scratch.path().join("all"))?;

@@ -1,11 +1,13 @@
-//! Runs the probe and kill tests on other kernels: an initramfs of busybox and the test binaries, under QEMU.
+//! Runs tests on other kernels and architectures: an initramfs of busybox and the test binaries, under QEMU.
 
 use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::thread::{self, Scope, ScopedJoinHandle};
+use std::thread;
 
 use anyhow::{Context, Result};
+use clap::ValueEnum;
 use serde_json::Value;
 
 use crate::archive::{Archive, CURRENT_RELEASE};
@@ -14,51 +16,80 @@ use crate::host::{self, Run};
 use crate::qemu::Kernel;
 use crate::{debian, qemu};
 
-const TEST_BINARIES: [&str; 3] = ["probes", "kills", "clock"];
+/// In the order that they run in. A lockdown cannot be lifted.
+const TEST_BINARIES: [&str; 5] = ["probes", "kills", "clock", "locked_memory", "lockdown"];
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Kernel series to boot; Debian's newest cloud kernel of each is used
-    #[arg(long = "kernel", value_name = "SERIES", default_values = ["6.1", "6.12"])]
+    /// Boot only this series of Debian's kernels, such as 6.1 or 6.12-16k; may be repeated
+    #[arg(long = "kernel", value_name = "SERIES")]
     kernels: Vec<String>,
     /// The machines' architecture
     #[arg(long = "arch", default_value_t = Architecture::HOST)]
     architecture: Architecture,
+    /// Boot every kernel of every architecture
+    #[arg(long, conflicts_with_all = ["kernels", "architecture"])]
+    all: bool,
     /// Run only the tests whose names contain this
     filter: Option<String>,
 }
 
+fn series_for(architecture: Architecture) -> [&'static str; 3] {
+    match architecture {
+        Architecture::Amd64 => ["5.10", "6.1", "6.12"],
+        // Some distributions have larger pages on arm64, and 16 KiB is the largest that Debian builds a kernel for.
+        Architecture::Arm64 => ["5.10", "6.1", "6.12-16k"],
+    }
+}
+
 pub fn test(options: &Options) -> Result<()> {
-    let kernels: Vec<Kernel> =
-        options.kernels.iter().map(|series| qemu::kernel(series, options.architecture)).collect::<Result<_>>()?;
-    let scratch = tempfile::tempdir()?;
-    let root = furnish(scratch.path(), options.architecture)?;
+    let architectures = if options.all { Architecture::value_variants() } else { &[options.architecture] };
     let filter = options.filter.as_deref().unwrap_or_default();
-    thread::scope(|scope: &Scope<'_, '_>| {
-        let mut machines: Vec<ScopedJoinHandle<'_, Result<()>>> = Vec::new();
-        for (series, kernel) in options.kernels.iter().zip(&kernels) {
-            machines.push(scope.spawn(|| boot(series, kernel, &root, filter)));
+    let scratch = tempfile::tempdir()?;
+    let mut machines = Vec::new();
+    for &architecture in architectures {
+        let named: Vec<_> = options.kernels.iter().map(String::as_str).collect();
+        let series = if named.is_empty() { series_for(architecture).into() } else { named };
+        let kernels = series.iter().map(|it| qemu::kernel(it, architecture)).collect::<Result<Vec<_>>>()?;
+        let root = furnish(&scratch.path().join(architecture.debian()), architecture)?;
+        for (series, kernel) in series.iter().zip(kernels) {
+            machines.push((format!("{series} {architecture}"), machine(series, &kernel, &root, filter)?));
         }
-        machines.into_iter().try_for_each(|machine| machine.join().expect("no panic"))
+    }
+    // A machine keeps about one core busy, and with less its tests would run out of patience.
+    let mut outcome = Ok(());
+    for batch in machines.chunks_mut(thread::available_parallelism()?.get()) {
+        outcome = outcome.and(boot_together(batch));
+    }
+    outcome
+}
+
+fn boot_together(machines: &mut [(String, Command)]) -> Result<()> {
+    thread::scope(|scope| {
+        let running: Vec<_> =
+            machines.iter_mut().map(|(label, machine)| scope.spawn(|| qemu::boot(label, machine))).collect();
+        running.into_iter().try_for_each(|machine| machine.join().expect("no panic"))
     })
 }
 
-/// A root file system whose init runs each program in `opt/tests`.
+/// A root file system whose init runs each program in `opt/tests`, in the order of their names.
 pub fn bare_root(scratch: &Path, architecture: Architecture) -> Result<PathBuf> {
     let root = scratch.join("root");
-    Command::new("cp").arg("--recursive").arg(system_files(architecture)?).arg(&root).run()?;
     host::place(&host::script("vm-init.sh"), &root.join("init"))?;
+    Command::new("cp").arg("--recursive").arg(system_files(architecture)?.join(".")).arg(&root).run()?;
     Ok(root)
 }
 
 /// busybox, the C library, and the tools of util-linux that the tests use. Downloaded once.
 fn system_files(architecture: Architecture) -> Result<PathBuf> {
-    const KEEP: &str = "mkdir kept && cd all && cp --archive --parents bin/busybox usr/bin/unshare lib* ../kept";
-    let folder = host::cache_dir()?.join(format!("vm-system-{architecture}"));
+    const PACKAGES: [&str; 5] = ["busybox-static", "libc6", "libcap-ng0", "libgcc-s1", "util-linux"];
+    const KEEP: &str =
+        "mkdir kept && cd all && cp --archive --parents bin/busybox usr/bin/{setpriv,unshare} lib* ../kept";
+    let recipe = BuildHasherDefault::<DefaultHasher>::default().hash_one((PACKAGES, KEEP));
+    let folder = host::cache_dir()?.join(format!("vm-system-{architecture}-{recipe:x}"));
     if !folder.exists() {
         let scratch = tempfile::tempdir_in(host::cache_dir()?)?;
-        Archive::open(CURRENT_RELEASE, architecture)?
-            .unpack(&["busybox-static", "libc6", "libgcc-s1", "util-linux"], &scratch.path().join("all"))?;
+        Archive::open(CURRENT_RELEASE, architecture)?.unpack(&PACKAGES, &scratch.path().join("all"))?;
         host::shell(KEEP, &scratch)?;
         fs::rename(scratch.path().join("kept"), &folder)?;
     }
@@ -73,27 +104,21 @@ fn furnish(scratch: &Path, architecture: Architecture) -> Result<PathBuf> {
     for program in ["procwarden", "stand-in"] {
         host::place(&built.join(program), &root.join("opt").join(program))?;
     }
-    for name in TEST_BINARIES {
-        host::place(&test_binary(name, architecture)?, &root.join("opt/tests").join(name))?;
+    let messages = (architecture.cargo("test")?)
+        .args(["--locked", "--workspace", "--no-run", "--message-format=json-render-diagnostics"])
+        .args(TEST_BINARIES.map(|name| format!("--test={name}")))
+        .read()?;
+    for (place, name) in TEST_BINARIES.into_iter().enumerate() {
+        host::place(&test_binary(name, &messages)?, &root.join(format!("opt/tests/{place}-{name}")))?;
     }
     Ok(root)
 }
 
-fn test_binary(name: &str, architecture: Architecture) -> Result<PathBuf> {
-    let messages = architecture
-        .cargo("test")?
-        .args(["--locked", "--workspace", "--no-run", "--message-format=json-render-diagnostics", "--test", name])
-        .read()?;
-    messages
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+fn test_binary(name: &str, cargo_messages: &str) -> Result<PathBuf> {
+    (cargo_messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()))
         .filter(|message| message["target"]["name"] == name)
         .find_map(|message| message["executable"].as_str().map(PathBuf::from))
         .with_context(|| format!("cargo built no test binary named {name}"))
-}
-
-fn boot(series: &str, kernel: &Kernel, root: &Path, filter: &str) -> Result<()> {
-    qemu::boot(series, &mut machine(series, kernel, root, filter)?)
 }
 
 pub fn machine(series: &str, kernel: &Kernel, root: &Path, filter: &str) -> Result<Command> {
@@ -109,7 +134,8 @@ pub fn machine(series: &str, kernel: &Kernel, root: &Path, filter: &str) -> Resu
             .stdout(archive)
             .run()?;
     }
-    let mut machine = qemu::machine(kernel, &format!("-- {filter}"))?;
+    // Not as an argument of init: the kernel adds to those each word of its command line that it does not know.
+    let mut machine = qemu::machine(kernel, &format!("FILTER={filter}"))?;
     machine.arg("-initrd").arg(initramfs);
     Ok(machine)
 }
