@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: "procwarden on {{ $labels.instance }} cannot write its log"
 
+      - alert: ProcwardenLedgerUnwritable
+        expr: procwarden_ledger_writable == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "procwarden on {{ $labels.instance }} cannot write its ledger, so a restart would forget keep marks"
+
       - alert: ProcwardenReadHangs
         expr: procwarden_hung_reads > 0
         for: 2m

@@ -14,6 +14,7 @@ mod report;
 mod slow;
 mod sync;
 mod users;
+mod writes;
 
 pub use cli::main;
 

@@ -26,6 +26,7 @@ const PACKAGES: &[&str] = &[
     "firefox-esr",
     "git",
     "iproute2",
+    "logrotate",
     "man-db",
     "openssh-client",
     "openssl",

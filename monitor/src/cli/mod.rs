@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use nix::sys::signal::SigSet;
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
 use crate::cli::arguments::{Arguments, Subcommand};
 use crate::cli::diagnostics::Diagnostics;
@@ -19,8 +19,7 @@ use crate::daemon;
 
 /// Runs the `procwarden` command.
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    match run(arguments) {
+    match run() {
         Ok(code) => code,
         Err(error) if error.is::<ReaderLeft>() => ExitCode::SUCCESS,
         Err(error) => {
@@ -30,7 +29,13 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(arguments: Arguments) -> Result<ExitCode> {
+fn run() -> Result<ExitCode> {
+    // A reload can be asked for as soon as there is a pid. The daemon lets SIGHUP through once it has a handler.
+    let inherited = SigSet::from(Signal::SIGHUP).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let arguments = Arguments::parse();
+    if !matches!(arguments.subcommand, Subcommand::Run { .. }) {
+        inherited.thread_set_mask()?;
+    }
     // A thread that started before this would take the signals that are meant for the command.
     let mask = matches!(arguments.subcommand, Subcommand::Exec(_)).then(exec::block_signals).transpose()?;
     let diagnostics = Diagnostics::start(arguments.verbose)?;

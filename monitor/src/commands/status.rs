@@ -1,34 +1,31 @@
 //! `procwarden status`
 
 use anyhow::Result;
-use monitor_core::domain::Source;
 
 use crate::commands::output::{BAD, GOOD, HEADING, NOTABLE, paint};
 use crate::commands::{Query, wording};
 use crate::control::protocol::Request;
 use crate::control::view::Status;
 use crate::report::Health;
+use crate::report::problems::Problem;
 
 pub fn run(query: &Query) -> Result<()> {
     query.style.show(&query.client.ask(Request::Status)?, describe)
 }
 
-pub fn health(status: &Status) -> &'static str {
-    match (status.healthy, status.source) {
-        (false, _) => "unhealthy",
-        (true, Source::Procfs) => "degraded",
-        (true, Source::Ebpf) => "healthy",
+pub fn health(status: &Status) -> String {
+    let problems: Vec<_> = status.problems.iter().map(Problem::to_string).collect();
+    match (status.healthy, problems.is_empty()) {
+        (true, _) => "healthy".to_owned(),
+        // A daemon of the first release names none.
+        (false, true) => "degraded".to_owned(),
+        (false, false) => format!("degraded ({})", problems.join(", ")),
     }
 }
 
 fn describe(status: &Status) -> Vec<String> {
-    let colour = match (status.healthy, status.source) {
-        (false, _) => BAD,
-        (true, Source::Procfs) => NOTABLE,
-        (true, Source::Ebpf) => GOOD,
-    };
     let mut lines = vec![
-        format!("Health\t{}", paint(colour, health(status))),
+        format!("Health\t{}", paint(if status.healthy { GOOD } else { BAD }, health(status))),
         format!("Daemon\tprocwarden {}, pid {}, up {}", status.version, status.pid, wording::span(status.uptime_ms)),
         match &status.degraded_because {
             None => "Source\teBPF".to_owned(),
@@ -42,6 +39,7 @@ fn describe(status: &Status) -> Vec<String> {
         lines.push(format!("Mode\t{}", paint(NOTABLE, wording::DRY_RUN)));
     }
     lines.extend(status.log.iter().flat_map(delivery));
+    lines.extend(status.ledger_error.iter().map(|error| format!("Ledger\t{}", paint(BAD, error))));
     lines.extend(status.hung_reads.iter().map(|what| format!("Hung\t{}", paint(BAD, what))));
     if !status.given_up.is_empty() {
         let reasons: Vec<_> = status.given_up.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
@@ -76,12 +74,13 @@ fn delivery(log: &Health) -> Vec<String> {
     let mut lines = vec![format!("Log\t{state}, {} dropped", wording::count(log.dropped_events, "event"))];
     for forwarder in &log.forwarders {
         lines.push(format!(
-            "Forwarder\t{} to {}: {}, {} delivered, {} refused, {}, {} behind",
+            "Forwarder\t{} to {}: {}, {} delivered, {} refused, {} missed in {}, {} behind",
             forwarder.name,
             forwarder.endpoint,
             forwarder.state,
             forwarder.delivered_events,
             forwarder.refused_events,
+            forwarder.missed_events,
             wording::count(forwarder.gaps, "gap"),
             wording::size(forwarder.lag_bytes)
         ));

@@ -11,7 +11,8 @@ use crate::control::history;
 use crate::control::protocol::{Page, Reply, Request, Target};
 use crate::control::server::Peer;
 use crate::control::view::{FindingView, RecentVerdict, ScopeView, Status};
-use crate::report::health::{ForwarderHealth, ForwarderState, Health};
+use crate::report::health::Health;
+use crate::report::problems::Symptoms;
 use crate::slow::Read;
 
 const PAGE: usize = 128;
@@ -23,6 +24,7 @@ pub struct DaemonState {
     pub started: Moment,
     pub degraded_because: Option<Text>,
     pub log: Health,
+    pub ledger_error: Option<Text>,
     pub hung_reads: BTreeSet<Read>,
 }
 
@@ -158,20 +160,27 @@ fn status(describer: &Describer<'_>, daemon: DaemonState) -> Status {
     let scope = |Scope { selectors, policy }: &Scope| {
         Some(ScopeView { name: policy.scope.clone()?, dry_run: policy.dry_run, selectors: selectors.clone() })
     };
-    let is_delivering = |forwarder: &ForwarderHealth| forwarder.state == ForwarderState::Delivering;
+    let symptoms = Symptoms {
+        has_probes: daemon.degraded_because.is_none(),
+        ledger_fails: daemon.ledger_error.is_some(),
+        has_hung_reads: !daemon.hung_reads.is_empty(),
+        log: &daemon.log,
+    };
+    let problems = symptoms.problems();
+    let may_see_files = peer.may_access(nix::unistd::geteuid().as_raw());
     Status {
         version: Text::new(env!("CARGO_PKG_VERSION")),
         pid: std::process::id(),
         uptime_ms: milliseconds(now.since(daemon.started)),
-        healthy: daemon.log.write_error.is_none()
-            && daemon.log.forwarders.iter().all(is_delivering)
-            && daemon.hung_reads.is_empty(),
+        healthy: problems.is_empty(),
+        problems,
         source: if daemon.degraded_because.is_some() { Source::Procfs } else { Source::Ebpf },
         degraded_because: daemon.degraded_because,
         dry_run: describer.host.policy.default.dry_run,
         scopes: describer.host.policy.scopes.iter().filter_map(scope).collect(),
         caught_up: describer.core.has_caught_up(),
-        log: peer.may_access(nix::unistd::geteuid().as_raw()).then_some(daemon.log),
+        log: may_see_files.then_some(daemon.log),
+        ledger_error: daemon.ledger_error.filter(|_| may_see_files),
         hung_reads: daemon
             .hung_reads
             .iter()

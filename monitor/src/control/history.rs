@@ -41,7 +41,7 @@ impl History {
 fn given_up(detail: &Detail) -> Option<(&'static str, u64)> {
     match detail {
         Detail::GaveUp { because, count } => Some((because.name(), *count)),
-        Detail::EventsLost { count, stage: LossStage::Probes } => Some((detail.action(), *count)),
+        Detail::EventsLost { count, stage: LossStage::Probes, .. } => Some((detail.action(), *count)),
         Detail::WorkloadReaped { unkillable, .. } => Some(("unkillable", unkillable.len() as u64)),
         _ => None,
     }

@@ -7,14 +7,17 @@ use monitor_core::domain::{LeakClass, ProcessId, Rule, Source, State, Text, Work
 use serde::{Deserialize, Serialize};
 
 use crate::report::Health;
+use crate::report::problems::Problem;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
     pub version: Text,
     pub pid: u32,
     pub uptime_ms: u64,
-    /// The log can be written, every forwarder is delivering, and no read hangs.
+    /// There are no `problems`.
     pub healthy: bool,
+    #[serde(default)]
+    pub problems: Vec<Problem>,
     pub source: Source,
     pub degraded_because: Option<Text>,
     /// Of the workloads that no scope selects.
@@ -27,6 +30,8 @@ pub struct Status {
     pub caught_up: bool,
     /// Only root and the daemon's own user are told where the log goes and why it fails.
     pub log: Option<Health>,
+    /// Why the ledger cannot be written, for the same callers.
+    pub ledger_error: Option<Text>,
     /// What has not answered since its deadline passed, as far as the caller may see it.
     #[serde(default)]
     pub hung_reads: Vec<Text>,

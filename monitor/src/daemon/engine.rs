@@ -229,6 +229,19 @@ impl Engine {
         self.workers.submit(Lane::Ledger, false, write, move |is_written| _ = saved.send_replace((number, is_written)));
     }
 
+    /// The core asks for a save only when something changes, which on a quiet host could be days away.
+    pub fn save_unless_written(&mut self) {
+        if !self.saved.borrow().1
+            && let Some(contents) = self.core().ledger()
+        {
+            self.save(contents);
+        }
+    }
+
+    pub fn ledger_error(&self) -> Option<Text> {
+        self.ledger.as_ref()?.write_error()
+    }
+
     /// Comes true when a save that begins after this call has been written, and false if that fails or takes too long.
     pub fn next_save(&self) -> impl Future<Output = bool> + use<> {
         let (wanted, mut saved) = (self.saves + 1, self.saved.subscribe());

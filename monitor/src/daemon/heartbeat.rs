@@ -1,4 +1,4 @@
-//! What the loop does at intervals: report that it is alive, and give memory back.
+//! What the loop does at intervals: report that it is alive, retry the ledger, and give memory back.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use crate::report::Reporter;
 
 /// A little less than the loop's longest sleep, so that an idle loop reports each time that it wakes.
 const REPORT_EVERY: Duration = Duration::from_millis(700);
+const RETRY_SAVE_EVERY: Duration = Duration::from_secs(2);
 const COUNT_EVERY: Duration = Duration::from_secs(7);
 const TRIM_EVERY: Duration = Duration::from_secs(25);
 
@@ -20,6 +21,7 @@ pub struct Heartbeat {
     /// The service manager restarts the daemon unless it hears from it.
     has_watchdog: bool,
     next_report: Moment,
+    next_save: Moment,
     next_count: Moment,
     next_trim: Moment,
 }
@@ -41,12 +43,16 @@ impl Heartbeat {
         if !is_due(&mut self.next_report, REPORT_EVERY) {
             return;
         }
-        reporter.set_gauges(Gauges { hung_reads: engine.workers.hung().len() as u64, ..engine.core().gauges() });
+        let gauges = Gauges { hung_reads: engine.workers.hung().len() as u64, ..engine.core().gauges() };
+        reporter.set_gauges(gauges, engine.ledger_error());
         if let Some(probes) = engine.source.probes() {
             probes.flush_diagnostics();
         }
         if self.has_watchdog {
             notify(NotifyState::Watchdog);
+        }
+        if is_due(&mut self.next_save, RETRY_SAVE_EVERY) {
+            engine.save_unless_written();
         }
         if is_due(&mut self.next_count, COUNT_EVERY) {
             engine.count_missed_runs();

@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use monitor_core::domain::{self, Detail, Event, LedgerContents, Moment, Text};
 use monitor_core::{Core, Inheritance, Input, Mode};
+use nix::sys::signal::{SIGHUP, SigSet};
 use sd_notify::NotifyState;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -65,6 +66,7 @@ pub fn run(config_path: Option<PathBuf>, flags: Overrides) -> Result<()> {
         // Loading takes a moment, and a signal during it should end as cleanly as any other.
         let signals =
             [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
+        SigSet::from(SIGHUP).thread_unblock()?;
         let _lock = ledger::lock_state_dir(&config.state_dir)?;
         let (source, degraded_because) = open_source(&config)?;
         let (_socket, calls) = server::listen(&config.socket)?;
@@ -166,6 +168,7 @@ impl Daemon {
             started: self.started.unwrap_or_default(),
             degraded_because: self.degraded_because.clone(),
             log: self.reporter.health(),
+            ledger_error: self.engine.ledger_error(),
             hung_reads: self.engine.workers.hung(),
         };
         control::answer(&describer, request, daemon)

@@ -8,11 +8,12 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
 use monitor_core::domain::{LedgerContents, Text};
 use serde::{Deserialize, Serialize};
+
+use crate::writes::{Outcome, Writes};
 
 const MAX_BYTES: u64 = 256 << 20;
 
@@ -53,7 +54,7 @@ pub fn lock_state_dir(directory: &Path) -> Result<File> {
 pub struct Ledger {
     pub path: PathBuf,
     header: Header,
-    is_failing: Arc<AtomicBool>,
+    writes: Arc<Writes>,
 }
 
 impl Ledger {
@@ -63,7 +64,7 @@ impl Ledger {
         Ok(Ledger {
             path: state_dir.join("ledger.json"),
             header: Header { version: VERSION, boot_id, pid_namespace },
-            is_failing: Arc::default(),
+            writes: Arc::default(),
         })
     }
 
@@ -111,11 +112,16 @@ impl Ledger {
 
     /// True if it was written. Warns once, until a write succeeds again.
     pub fn write_or_warn(&self, contents: &LedgerContents) -> bool {
-        let outcome = self.write(contents);
-        if let (false, Err(error)) = (self.is_failing.swap(outcome.is_err(), Ordering::Relaxed), &outcome) {
-            tracing::warn!("cannot write {} ({error}); a restart would forget the latest changes", self.path.display());
+        let outcome = self.writes.attempt(&format!("the ledger {}", self.path.display()), || self.write(contents));
+        if let Outcome::BeganToFail(error) = &outcome {
+            tracing::warn!("{error}; a restart would forget the latest changes");
         }
-        outcome.is_ok()
+        outcome.is_written()
+    }
+
+    /// Why it cannot be written. This does no I/O.
+    pub fn write_error(&self) -> Option<Text> {
+        self.writes.trouble("the ledger")
     }
 
     /// Not synced: only a crash of the kernel could lose it, and after that it would be of no use.

@@ -27,8 +27,11 @@ pub struct ForwarderHealth {
     pub delivered_events: u64,
     /// Events that the collector will never take, and that were passed over.
     pub refused_events: u64,
-    /// How often the log had been rotated away from under the forwarder, so that events may have been missed.
+    /// How often events were gone from the log before the forwarder got to them.
     pub gaps: u64,
+    /// The events in those gaps.
+    #[serde(default)]
+    pub missed_events: u64,
     /// Why the last attempt failed. Absent once one succeeds.
     pub error: Option<Text>,
 }

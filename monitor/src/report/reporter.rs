@@ -4,7 +4,7 @@ use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use monitor_core::domain::{Event, Gauges};
+use monitor_core::domain::{Event, Gauges, Text};
 
 use crate::report::forward::{Forwarders, Route};
 use crate::report::health::Health;
@@ -29,7 +29,7 @@ impl Reporter {
     pub fn start(settings: &Settings, state_dir: &Path) -> anyhow::Result<Reporter> {
         settings.validate()?;
         let routes = Route::all(settings)?;
-        let log = Log::start(&settings.log)?;
+        let log = Log::start(&settings.log, state_dir)?;
         let forwarders = Arc::new(Forwarders::new(log.progress.clone()));
         let metrics = Arc::new(Metrics::new(forwarders.clone())?);
         let mut reporter = Reporter {
@@ -54,8 +54,8 @@ impl Reporter {
     }
 
     /// Also tells the health route that the daemon's loop is turning.
-    pub fn set_gauges(&self, gauges: Gauges) {
-        self.metrics.set_gauges(gauges);
+    pub fn set_gauges(&self, gauges: Gauges, ledger_error: Option<Text>) {
+        self.metrics.set_gauges(gauges, ledger_error);
     }
 
     /// Reopens the log and applies `settings`. After an error the old ones still hold, and the log is reopened all

@@ -126,7 +126,7 @@ pub fn all() -> Vec<Event> {
         ),
         bare(Detail::MonitorStopped {}, "stopped"),
         bare(
-            Detail::EventsLost { count: 37, stage: LossStage::Log },
+            Detail::EventsLost { count: 37, stage: LossStage::Forwarder, forwarder: Some(Text::new("syslog")) },
             "events that could not be written to the log: 37",
         ),
         bare(Detail::ReadTimedOut { what: Text::new("the folder /mnt/nfs") }, "the folder /mnt/nfs does not answer"),

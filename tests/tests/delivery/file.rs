@@ -3,8 +3,9 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
 
-use procwarden_tests::{Disk, Event, Launch, Signal, isolated, paths, process, wait_until};
+use procwarden_tests::{Disk, Event, Launch, Signal, isolated, paths, process, procwarden, wait_for, wait_until};
 
 use crate::collector::{Collector, Kind, Mishap, section};
 use crate::warden::{Warden, action, churn, forwarder, health, orphan_reaped, whole_lines};
@@ -152,5 +153,39 @@ fn format_ocsf_tells_a_reaping_as_activity_and_remediation() {
             .collect();
         victims.sort_unstable();
         assert_eq!(victims, browser.pids());
+    });
+}
+
+#[test]
+fn a_sighup_before_the_configuration_has_been_read_is_a_reload() {
+    isolated(|| {
+        let setup = Warden::setup("");
+        let (mut command, config) = (setup.command(), setup.directory.join("config.toml"));
+        // The daemon waits at this pipe, so the signal comes at the very start however fast the machine is.
+        fs::remove_file(&config).unwrap();
+        process::run(&Launch::new(["mkfifo"]).arg(config.display()));
+        let log = setup.directory.join("events.log");
+        let warden = Warden { child: command.arg("--log").arg(&log).spawn().unwrap(), setup, log };
+        let mut pipe = File::options().write(true).open(&config).unwrap();
+        fs::remove_file(&config).unwrap();
+        warden.reconfigure("[metrics]");
+        pipe.write_all(b"[log]").unwrap();
+        drop(pipe);
+
+        wait_until("the new settings to serve the health route", || health()["status"] == "ok");
+        warden.reap();
+    });
+}
+
+#[test]
+fn sighup_still_ends_any_other_command() {
+    isolated(|| {
+        let pipe = paths::scratch("pipe").join("config.toml");
+        process::run(&Launch::new(["mkfifo"]).arg(pipe.display()));
+        let mut child = procwarden().arg("check-config").arg(pipe.display()).command().spawn().unwrap();
+        let _held = File::options().write(true).open(&pipe).unwrap();
+        process::signal(child.id(), Signal::SIGHUP);
+        let status = wait_for("the command to end", || child.try_wait().unwrap());
+        assert_eq!(status.signal(), Some(Signal::SIGHUP as i32));
     });
 }

@@ -3,12 +3,15 @@
 mod certificates;
 mod collector;
 mod file;
+mod full_disk;
+mod health;
 mod host_name;
 mod http;
 mod metrics;
 mod pins;
 mod proxy;
 mod receiver;
+mod rotation;
 mod shippers;
 mod syslog;
 mod warden;

@@ -7,7 +7,9 @@ use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 
-use procwarden_tests::{Browser, Daemon, Event, Launch, Running, Setup, Signal, process, scene, wait_for, wait_until};
+use procwarden_tests::{
+    Browser, Daemon, Event, Launch, Running, Setup, Signal, process, procwarden, scene, wait_for, wait_until,
+};
 use serde_json::Value;
 
 pub fn id(event: &Event) -> String {
@@ -86,11 +88,16 @@ impl Warden {
         String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap()
     }
 
-    /// Returns once the probes are attached. With `-` for a log, standard output is a pipe.
-    pub fn start_on(log: PathBuf, setup: Setup) -> Warden {
+    /// With `-` for a log, standard output is a pipe.
+    pub fn spawn(log: PathBuf, setup: Setup) -> Warden {
         let stderr = File::options().append(true).create(true).open(setup.directory.join("stderr")).unwrap();
         let child = setup.command().arg("--log").arg(&log).stdout(Stdio::piped()).stderr(stderr).spawn().unwrap();
-        let mut warden = Warden { setup, log, child };
+        Warden { setup, log, child }
+    }
+
+    /// Returns once the probes are attached.
+    pub fn start_on(log: PathBuf, setup: Setup) -> Warden {
+        let mut warden = Warden::spawn(log, setup);
         wait_until("the daemon to start", || {
             assert!(warden.child.try_wait().unwrap().is_none(), "the daemon has ended");
             get("/healthz").is_some_and(|body| body.contains(r#""probes":true"#))
@@ -119,7 +126,12 @@ impl Warden {
     }
 
     pub fn stderr(&self) -> String {
-        fs::read_to_string(self.setup.directory.join("stderr")).unwrap()
+        fs::read_to_string(self.setup.directory.join("stderr")).unwrap_or_default()
+    }
+
+    pub fn status(&self, flags: &[&str]) -> String {
+        let status = procwarden().arg("status").arg("--socket").arg(self.setup.socket().display());
+        process::run(&flags.iter().fold(status, |status, flag| status.arg(flag)))
     }
 
     pub fn rotated(&self, number: usize) -> PathBuf {

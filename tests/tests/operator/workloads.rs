@@ -40,7 +40,7 @@ fn status_says_when_the_daemon_is_degraded_in_a_dry_run_or_cannot_deliver() {
         wait_until("the forwarder to fail", || ask(&cut_off, "status --json").json()["healthy"] == false);
         assert_has(
             &ask(&cut_off, "status").text(),
-            &["Health unhealthy", "syslog to tcp://127.0.0.1:6514", "Connection refused"],
+            &["Health degraded (forwarder-failing)", "syslog to tcp://127.0.0.1:6514", "Connection refused"],
         );
         assert!(!ask_as(NOBODY, &cut_off, "status --json").text().contains("6514"));
     });

@@ -127,6 +127,8 @@ pub enum LossStage {
     Probes,
     /// The log could not be written fast enough, or at all.
     Log,
+    /// They were in the log, and were gone from it before a forwarder got to them.
+    Forwarder,
 }
 
 /// Why procwarden has left something that it would otherwise have dealt with.
@@ -183,6 +185,8 @@ pub enum Detail {
     EventsLost {
         count: u64,
         stage: LossStage,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        forwarder: Option<Text>,
     },
     /// Subject: the process that was being read, if there is one.
     ReadTimedOut {

@@ -34,7 +34,7 @@ impl Core {
             (untracked, "processes or workloads go untracked because a table is full"),
         ] {
             if count > 0 {
-                let detail = Detail::EventsLost { count, stage: LossStage::Probes };
+                let detail = Detail::EventsLost { count, stage: LossStage::Probes, forwarder: None };
                 self.journal.log(Event::new(self.host.now, detail, format!("{count} {what}")));
             }
         }

@@ -1,7 +1,7 @@
 //! Finds logs and their rotated files, and reads their events.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirEntry, File};
+use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -14,6 +14,7 @@ use monitor_core::domain::Text;
 use crate::commands::report::record::Record;
 use crate::commands::report::split::Splitter;
 use crate::commands::report::tally::Tally;
+use crate::report::rotated;
 
 pub struct Log {
     name: Text,
@@ -30,7 +31,7 @@ impl Log {
                 logs.push(Log { name: Text::new("standard input"), content: Box::new(io::stdin()) });
                 continue;
             }
-            for path in rotations(live).iter().chain([live]) {
+            for path in rotated::newest_first(live).iter().rev().map(|file| &file.path).chain([live]) {
                 let name = Text::new(path.as_os_str().as_encoded_bytes());
                 let file = File::open(path).map_err(|error| match error.kind() {
                     ErrorKind::PermissionDenied => anyhow!("you may not read {name}; try again with sudo"),
@@ -38,10 +39,13 @@ impl Log {
                 })?;
                 let metadata = file.metadata()?;
                 if opened.insert((metadata.dev(), metadata.ino())) {
-                    let is_gzip = path.extension() == Some("gz".as_ref());
                     logs.push(Log {
                         name,
-                        content: if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) },
+                        content: if rotated::is_gzip(path) {
+                            Box::new(MultiGzDecoder::new(file))
+                        } else {
+                            Box::new(file)
+                        },
                     });
                 }
             }
@@ -67,20 +71,4 @@ impl Log {
         }
         Ok(())
     }
-}
-
-/// `LOG.N` and `LOG.N.gz`, highest number first.
-fn rotations(live: &Path) -> Vec<PathBuf> {
-    let Some(name) = live.file_name() else { return Vec::new() };
-    let numbered = |entry: DirEntry| {
-        let sibling = entry.file_name();
-        let suffix = sibling.as_encoded_bytes().strip_prefix(name.as_encoded_bytes())?.strip_prefix(b".")?;
-        let number: u32 = str::from_utf8(suffix.strip_suffix(b".gz").unwrap_or(suffix)).ok()?.parse().ok()?;
-        Some((number, live.with_file_name(sibling)))
-    };
-    // A folder that cannot be listed may still hold a log that can be read.
-    let mut found: Vec<_> =
-        fs::read_dir(live.with_file_name(".")).into_iter().flatten().flatten().filter_map(numbered).collect();
-    found.sort();
-    found.into_iter().rev().map(|(_, path)| path).collect()
 }

@@ -27,7 +27,7 @@ use crate::commands::report::tally::Tally;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// Logs or exports in ECS or OCSF, or - for standard input. LOG.1, LOG.2.gz and so on are read too
+    /// Logs or exports in ECS or OCSF, or - for standard input. LOG.1, LOG-DATE.gz and so on are read too
     /// [default: the running daemon's log, or the configured one]
     #[arg(value_name = "LOG")]
     logs: Vec<PathBuf>,

@@ -76,13 +76,13 @@ fn header(top: &Top) -> Vec<Line<'_>> {
         return vec![format!("Stale: {trouble}").red().bold().into()];
     }
     let status = &top.sample.status;
-    let (source, colour) = match status.source {
-        Source::Ebpf => ("eBPF", Color::Green),
-        Source::Procfs => ("procfs", Color::Yellow),
+    let source = match status.source {
+        Source::Ebpf => "eBPF",
+        Source::Procfs => "procfs",
     };
     let mut lines = vec![Line::from(vec![
         "procwarden  ".bold(),
-        status::health(status).fg(if status.healthy { colour } else { Color::Red }),
+        status::health(status).fg(if status.healthy { Color::Green } else { Color::Red }),
         if status.dry_run && status.scopes.is_empty() { "  dry run" } else { "" }.yellow(),
         format!("  {source}  up {}", wording::span(status.uptime_ms)).into(),
         format!("  watching {}", wording::count(status.processes, "process")).into(),

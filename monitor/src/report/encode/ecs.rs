@@ -135,7 +135,7 @@ pub fn document<'a>(encoder: &'a Encoder, event: &'a Event) -> Document<'a> {
             .as_ref()
             .map(|verdict| Rule { id: Shown(verdict.rule.number()), name: verdict.rule.name() }),
         file: if let Detail::ProfileRemoved { path, .. } = &event.detail { Some(File { path }) } else { None },
-        procwarden: OwnFields::of(event),
+        procwarden: OwnFields::of(encoder, event),
         host: Host { name: &encoder.host, boot: encoder.boot_id.as_ref().map(|id| Id { id }) },
         agent: Agent { r#type: PRODUCT, version: VERSION },
         ecs: Schema { version: ECS_VERSION },

@@ -16,7 +16,7 @@ use monitor_core::domain::{
     Class, Command, Death, Detail, Ending, Event, Evidence, LeakClass, Moment, Party, Placement, ProcessId, Subject,
     Text, WorkloadKind,
 };
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::clock;
 use crate::report::settings::Format;
@@ -36,6 +36,8 @@ pub struct Encoder {
     /// Random. With the sequence number it makes an event's id.
     run: String,
     sequence: u64,
+    /// How many events earlier runs wrote.
+    earlier: u64,
 }
 
 impl Encoder {
@@ -46,7 +48,12 @@ impl Encoder {
             booted: clock::wall_time(Moment(0)),
             run: format!("{:016x}", fastrand::u64(..)),
             sequence: 0,
+            earlier: 0,
         }
+    }
+
+    pub fn after_serial(self, serial: u64) -> Encoder {
+        Encoder { earlier: serial, ..self }
     }
 
     pub fn follow_wall_clock(&mut self) {
@@ -82,6 +89,19 @@ impl Encoder {
     }
 }
 
+/// `procwarden.serial` of a line in either format. The first release wrote none.
+pub fn serial_of(line: &[u8]) -> Option<u64> {
+    #[derive(Deserialize)]
+    struct Holder {
+        #[serde(alias = "unmapped")]
+        procwarden: Option<Box<Holder>>,
+        /// Signed, so that counting on from it cannot overflow.
+        serial: Option<i64>,
+    }
+    let own = serde_json::from_slice::<Holder>(line).ok()?.procwarden?;
+    own.serial.or_else(|| own.procwarden?.serial)?.try_into().ok()
+}
+
 /// Serializes as a string, without making one.
 struct Shown<T>(T);
 
@@ -98,6 +118,7 @@ struct OwnFields<'a> {
     detail: &'a Detail,
     dry_run: bool,
     truncated: bool,
+    serial: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     scope: Option<&'a Text>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -132,13 +153,14 @@ struct OwnWorkload<'a> {
 }
 
 impl OwnFields<'_> {
-    fn of(event: &Event) -> OwnFields<'_> {
+    fn of<'a>(encoder: &Encoder, event: &'a Event) -> OwnFields<'a> {
         let subject = event.subject.as_ref();
         let workload = event.workload.as_ref();
         OwnFields {
             detail: &event.detail,
             dry_run: event.dry_run,
             truncated: subject.is_some_and(|subject| subject.command.truncated),
+            serial: encoder.earlier + encoder.sequence,
             scope: event.scope.as_ref(),
             rule: event.verdict.as_ref().map(|verdict| verdict.rule.number()),
             evidence: event.verdict.as_ref().map(|verdict| verdict.evidence.as_slice()),

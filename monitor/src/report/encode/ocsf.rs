@@ -207,7 +207,7 @@ pub fn document<'a>(encoder: &'a Encoder, event: &'a Event) -> Document<'a> {
             product: THIS_PRODUCT,
         },
         device: Device { type_id: UNKNOWN_DEVICE, name: &encoder.host, boot_uid: encoder.boot_id.as_ref() },
-        unmapped: Unmapped { procwarden: OwnFields::of(event) },
+        unmapped: Unmapped { procwarden: OwnFields::of(encoder, event) },
     }
 }
 

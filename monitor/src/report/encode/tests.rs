@@ -19,6 +19,7 @@ fn encoder() -> Encoder {
         booted: humantime::parse_rfc3339("2026-03-02T08:00:00Z").unwrap(),
         run: "9f3a61c07be2d458".to_owned(),
         sequence: 0,
+        earlier: 0,
     }
 }
 

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use monitor_core::domain::Text;
 
 use super::Route;
-use super::cursor::Cursor;
+use super::cursor::{Cursor, Missed};
 use super::record::Record;
 use super::retry::{OPEN_PAUSE, Retry, Step};
 use super::shared::Shared;
 use super::sink::{Fault, FaultKind};
+use crate::report::encode::serial_of;
 use crate::report::health::ForwarderState;
 
 /// After catching up, so that a busy host makes a few large requests and not many small ones.
@@ -35,6 +36,8 @@ pub struct Follower {
     seen: u64,
     /// Counted once they are committed.
     not_events: u64,
+    /// The gaps that have been counted and logged. That is done at a commit, so that a second reading adds none.
+    reported: Missed,
     last_refusal_warning: Option<Instant>,
     storing_fails: bool,
 }
@@ -58,6 +61,7 @@ impl Follower {
             open_since: None,
             seen: 0,
             not_events: 0,
+            reported: Missed::default(),
             last_refusal_warning: None,
             storing_fails: false,
         }
@@ -71,6 +75,14 @@ impl Follower {
         let mut left = lines.len();
         for line in lines.split_inclusive(|byte| *byte == b'\n') {
             left -= line.len();
+            if let Some(serial) = serial_of(line) {
+                // If the collector is down from the first event on, a restart still has to know what is owed to it.
+                if self.committed.next_serial().is_none() {
+                    self.committed.reach(serial);
+                    self.store();
+                }
+                self.cursor.pass(serial);
+            }
             match Record::parse(line) {
                 Some(record) => take(record, self.cursor.before(left)),
                 None => self.not_events += u64::from(!line.trim_ascii().is_empty()),
@@ -84,18 +96,22 @@ impl Follower {
 
     fn next_lines(&mut self) -> std::io::Result<Vec<u8>> {
         self.seen = self.shared.written();
-        if self.cursor.settle(&self.log)? {
-            self.shared.update(|health| health.gaps += 1);
-            tracing::warn!(
-                "forwarder {}: the log file that it had reached is gone, so events may have been missed; \
-                 raise `keep` or `rotate_size` to ride out longer outages",
-                self.name
-            );
-        }
+        let last_written = self.shared.log.serial();
+        self.cursor.settle(&self.log)?;
         if self.open_since.is_none() {
             self.committed = self.cursor.clone();
         }
-        self.cursor.read()
+        let lines = self.cursor.read()?;
+        // On a quiet host, the next event that would show a gap may be days away. A new route may name a new log.
+        let is_behind = self.cursor.next_serial().is_some_and(|next| next <= last_written);
+        if lines.is_empty() && is_behind && self.cursor.is_intact()? && !self.shared.has_new_route() {
+            self.cursor.reach(last_written + 1);
+            if self.open_since.is_none() {
+                self.committed = self.cursor.clone();
+                self.store();
+            }
+        }
+        Ok(lines)
     }
 
     /// Since when something has been read and not committed.
@@ -118,13 +134,44 @@ impl Follower {
     /// Everything before `place` is done with.
     pub fn commit_to(&mut self, place: Cursor) {
         self.committed = place;
+        self.store();
+        self.set_state(ForwarderState::Delivering, None);
+    }
+
+    fn store(&mut self) {
+        // The next run has to find the gap again, since this one can no longer log it.
+        if !self.report_gaps() {
+            return;
+        }
         let stored = self.committed.store(&self.position_file);
         if let (Err(error), false) = (&stored, self.storing_fails) {
             let problem = Text::new(format!("cannot write {}: {error}", self.position_file.display()));
             tracing::warn!("forwarder {}: {problem}; a restart would send some events again", self.name);
         }
         self.storing_fails = stored.is_err();
-        self.set_state(ForwarderState::Delivering, None);
+    }
+
+    /// True if every gap before the committed place has been logged.
+    fn report_gaps(&mut self) -> bool {
+        let (name, missed) = (&self.name, self.committed.missed());
+        if missed.gaps <= self.reported.gaps {
+            return true;
+        }
+        let events = missed.events.saturating_sub(self.reported.events);
+        let count = if events == 0 { "an unknown number".to_owned() } else { events.to_string() };
+        let message = format!("events that were gone from the log before the forwarder {name} got to them: {count}");
+        if !self.shared.log.report_missed(name, events, &message) {
+            return false;
+        }
+        tracing::warn!(
+            "{message}; to ride out an outage, keep more rotated files, beside the log and plain or in gzip"
+        );
+        self.shared.update(|health| {
+            health.gaps = missed.gaps;
+            health.missed_events = missed.events;
+        });
+        self.reported = missed;
+        true
     }
 
     /// What was not committed will be read again.

@@ -6,6 +6,7 @@ mod cursor;
 mod follower;
 mod hec;
 mod http;
+mod part;
 mod record;
 mod retry;
 mod shared;

@@ -21,7 +21,7 @@ pub struct Orders {
 
 /// What a forwarder's thread shares with the daemon. No lock here is held across I/O.
 pub struct Shared {
-    log: Arc<Progress>,
+    pub log: Arc<Progress>,
     orders: Mutex<Orders>,
     /// With how much the log had written when the lag was measured.
     health: Mutex<(ForwarderHealth, u64)>,
@@ -43,6 +43,10 @@ impl Shared {
 
     pub fn take_orders(&self) -> Orders {
         std::mem::take(&mut *lock(&self.orders))
+    }
+
+    pub fn has_new_route(&self) -> bool {
+        lock(&self.orders).route.is_some()
     }
 
     /// The lag grows with the log even while the thread is stuck in a request.

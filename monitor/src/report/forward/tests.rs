@@ -1,3 +1,5 @@
+mod gaps;
+
 use std::io::Write;
 use std::ops::Range;
 use std::time::Duration;
@@ -27,6 +29,11 @@ impl Scene {
         Scene { log: directory.path().join("events.log"), directory }
     }
 
+    fn start_log(&self) -> Log {
+        let settings = LogSettings { path: Some(self.log.clone()), ..LogSettings::default() };
+        Log::start(&settings, self.directory.path()).unwrap()
+    }
+
     fn append(&self, bytes: impl AsRef<[u8]>) {
         fs::File::options().append(true).create(true).open(&self.log).unwrap().write_all(bytes.as_ref()).unwrap();
     }
@@ -52,11 +59,11 @@ impl Scene {
 
     /// The rest of the log, and whether there was a gap.
     fn drain(&self, cursor: &mut Cursor) -> (String, bool) {
-        let (mut text, mut gap) = (String::new(), false);
+        let mut text = String::new();
         loop {
-            gap |= cursor.settle(&self.log).unwrap();
+            cursor.settle(&self.log).unwrap();
             match cursor.read().unwrap() {
-                lines if lines.is_empty() => return (text, gap),
+                lines if lines.is_empty() => return (text, cursor.missed().gaps > 0),
                 lines => text += str::from_utf8(&lines).unwrap(),
             }
         }
@@ -246,8 +253,8 @@ fn a_request_that_is_refused_whole_is_halved_until_one_event_is_to_blame() {
 fn a_forwarder_follows_a_live_log_through_rotation_and_repeats_only_what_failed() {
     let (scene, taken) = (Scene::new(), Arc::default());
     let (path, keep) = (Some(scene.log.clone()), 200.try_into().unwrap());
-    let log =
-        Log::start(&LogSettings { path, keep, rotate_size: ByteSize::kib(16), ..LogSettings::default() }).unwrap();
+    let settings = LogSettings { path, keep, rotate_size: ByteSize::kib(16), ..LogSettings::default() };
+    let log = Log::start(&settings, scene.directory.path()).unwrap();
     let mut to_fail = vec![3, 900];
     let answer = move |numbers: &[usize]| {
         let mut fate = |number: &usize| match to_fail.extract_if(.., |failing| failing == number).next() {
@@ -264,6 +271,7 @@ fn a_forwarder_follows_a_live_log_through_rotation_and_repeats_only_what_failed(
     let mut taken = lock(&taken).clone();
     taken.sort_unstable();
     assert_eq!(taken, (0..2000).collect::<Vec<_>>());
+    assert_eq!(forwarders.health().forwarders[0].gaps, 0);
 }
 
 #[test]
@@ -283,7 +291,7 @@ fn an_event_that_fails_alone_is_tried_with_later_ones() {
 #[test]
 fn the_lag_grows_while_a_collector_hangs() {
     let scene = Scene::new();
-    let log = Log::start(&LogSettings { path: Some(scene.log.clone()), ..LogSettings::default() }).unwrap();
+    let log = scene.start_log();
     let (entered, has_entered) = std::sync::mpsc::channel();
     let hang = move |_: &[usize]| loop {
         let _ = entered.send(());
@@ -336,7 +344,8 @@ fn a_position_that_the_first_release_stored_resumes_where_it_was() {
     let fixtures = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/0.1.0");
     let log = fixtures.join("ecs.jsonl");
     let mut cursor = Cursor::load(&fixtures.join("forward-syslog.json")).unwrap();
-    assert!(!cursor.settle(&log).unwrap(), "it reports a gap");
+    cursor.settle(&log).unwrap();
+    assert_eq!(cursor.missed().gaps, 0);
     let unsent: String = fs::read_to_string(&log).unwrap().split_inclusive('\n').skip(9).collect();
     assert_eq!(String::from_utf8(cursor.read().unwrap()).unwrap(), unsent);
 }

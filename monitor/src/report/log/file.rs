@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::event::{PollFd, PollFlags, poll};
 use serde::de::IgnoredAny;
 
-use crate::report::encode::MAX_LINE;
+use crate::report::encode::{MAX_LINE, serial_of};
 
 const MODE: u32 = 0o640;
 
@@ -54,9 +54,7 @@ impl LogFile {
     /// Ends the file with a whole line. True if part of an event had to go; other text is never removed.
     pub fn repair(&mut self) -> io::Result<bool> {
         let size = self.size()?.unwrap_or(0);
-        let mut tail = vec![0; size.min(MAX_LINE as u64) as usize];
-        let tail_start = size - tail.len() as u64;
-        self.file.read_exact_at(&mut tail, tail_start)?;
+        let tail = self.tail(size, MAX_LINE)?;
         let partial_line = &tail[whole_lines(&tail)..];
         // A power cut can leave zeros where the data was not yet on the disk.
         let is_part_of_an_event = matches!(partial_line.first(), Some(b'{' | 0))
@@ -68,6 +66,20 @@ impl LogFile {
             self.file.write_all(b"\n")?;
         }
         Ok(is_part_of_an_event)
+    }
+
+    /// That of the last event in the file, if it has one.
+    pub fn last_serial(&self) -> io::Result<Option<u64>> {
+        // A pipe or a terminal has no size, so nothing is read from it.
+        let tail = self.tail(self.file.metadata()?.len(), 2 * MAX_LINE)?;
+        Ok(tail.rsplit(|byte| *byte == b'\n').find_map(serial_of))
+    }
+
+    fn tail(&self, size: u64, most: usize) -> io::Result<Vec<u8>> {
+        let mut tail = vec![0; size.min(most as u64) as usize];
+        let start = size - tail.len() as u64;
+        self.file.read_exact_at(&mut tail, start)?;
+        Ok(tail)
     }
 
     /// Returns how much of `lines` is done with. When the disk fills mid-line, the part of a line is taken back.

@@ -2,6 +2,8 @@
 
 mod file;
 mod queue;
+pub mod rotated;
+mod tally;
 #[cfg(test)]
 mod tests;
 
@@ -15,16 +17,19 @@ use anyhow::Context;
 use monitor_core::domain::{Detail, Event, LossStage, Text};
 
 use self::file::LogFile;
-pub use self::file::{numbered, whole_lines};
+#[cfg(test)]
+pub use self::file::numbered;
+pub use self::file::whole_lines;
 use self::queue::{Batch, Queue};
+use self::tally::{Counts, Tally};
 use crate::clock;
 use crate::report::encode::Encoder;
 use crate::report::settings::LogSettings;
 use crate::sync::{self, lock};
+use crate::writes::{Outcome, Writes};
 
 const RETRY_AFTER: Duration = Duration::from_millis(250);
-/// A write that takes this long is reported as blocked.
-const BLOCKED_AFTER: Duration = Duration::from_secs(5);
+const TALLY_LIMIT: Duration = Duration::from_secs(1);
 
 /// What the log's thread shares with the daemon, the forwarders and the health route.
 #[derive(Default)]
@@ -33,9 +38,7 @@ pub struct Progress {
     /// Bytes written since the start.
     pub written: Mutex<u64>,
     pub changed: Condvar,
-    /// Why the last write failed, until one succeeds.
-    error: Mutex<Option<Text>>,
-    writing_since: Mutex<Option<Instant>>,
+    writes: Writes,
 }
 
 impl Progress {
@@ -44,35 +47,55 @@ impl Progress {
     }
 
     pub fn write_error(&self) -> Option<Text> {
-        match lock(&self.writing_since).map(|start| start.elapsed()) {
-            Some(span) if span >= BLOCKED_AFTER => {
-                Some(Text::new(format!("a write to the log has been blocked for {} s", span.as_secs())))
-            }
-            _ => lock(&self.error).clone(),
+        self.writes.trouble("the log")
+    }
+
+    /// That of the last event that was written, in this run or an earlier one.
+    pub fn serial(&self) -> u64 {
+        self.queue.counts().serial
+    }
+
+    /// Logs that a forwarder has missed events. False if the log takes no more in this run.
+    pub fn report_missed(&self, forwarder: &str, count: u64, message: &str) -> bool {
+        let detail = Detail::EventsLost { count, stage: LossStage::Forwarder, forwarder: Some(Text::new(forwarder)) };
+        let is_open = !self.queue.is_closed();
+        if is_open {
+            self.queue.offer(Event::new(clock::now(), detail, message));
         }
+        is_open
     }
 }
 
 pub struct Log {
     pub progress: Arc<Progress>,
     thread: JoinHandle<()>,
+    tally: JoinHandle<()>,
 }
 
 impl Log {
-    pub fn start(settings: &LogSettings) -> anyhow::Result<Log> {
+    pub fn start(settings: &LogSettings, state_dir: &Path) -> anyhow::Result<Log> {
         Log::check(settings)?;
-        let progress: Arc<Progress> = Arc::default();
+        let tally = Tally::load(state_dir).with_context(|| format!("cannot list {}", state_dir.display()))?;
+        // After a kill the tally is a moment behind the log, and what was written in that moment was not lost.
+        let logged = LogFile::open(settings.file()).and_then(|file| file.last_serial()).ok().flatten();
+        let ahead = logged.unwrap_or(0).saturating_sub(tally.stored.serial);
+        let counts =
+            Counts { serial: tally.stored.serial + ahead, unwritten: tally.stored.unwritten.saturating_sub(ahead) };
+        let progress = Arc::new(Progress { queue: Queue::continuing(counts), ..Progress::default() });
         let mut writer = Writer {
             settings: settings.clone(),
             progress: progress.clone(),
-            encoder: Encoder::for_this_host(),
+            encoder: Encoder::for_this_host().after_serial(counts.serial),
             file: None,
             pending: Vec::new(),
+            pending_loss: 0,
             rotation_fails: false,
         };
         // A full disk must not stop the start. The thread tries again, and reports it.
         writer.file = writer.open().ok();
-        Ok(Log { progress, thread: sync::spawn("log", move || writer.run())? })
+        let shared = progress.clone();
+        let tally = sync::spawn("log tally", move || tally.follow(&shared.queue))?;
+        Ok(Log { progress, thread: sync::spawn("log", move || writer.run())?, tally })
     }
 
     /// Whether the file can be opened, or could be if the disk had room.
@@ -101,6 +124,11 @@ impl Log {
     pub fn finish(self, deadline: Instant) {
         self.progress.queue.order(|orders| orders.close = true);
         sync::wait_for_end(&self.thread, deadline);
+        self.progress.queue.finalize_counts();
+        if let lost @ 1.. = self.progress.queue.counts().unwritten {
+            tracing::error!("stopping with {lost} events that could not be written to the log");
+        }
+        sync::wait_for_end(&self.tally, Instant::now() + TALLY_LIMIT);
     }
 }
 
@@ -115,6 +143,8 @@ struct Writer {
     file: Option<LogFile>,
     /// Encoded and not yet written.
     pending: Vec<u8>,
+    /// If not zero, the first pending line tells of this many dropped events.
+    pending_loss: u64,
     rotation_fails: bool,
 }
 
@@ -134,16 +164,14 @@ impl Writer {
                 self.encode(self.progress.queue.take());
             }
             let is_drained = self.pending.is_empty();
-            *lock(&self.progress.writing_since) = Some(Instant::now());
-            let outcome = self.write_pending();
-            *lock(&self.progress.writing_since) = None;
-            self.publish(&outcome);
-            if orders.close && outcome.is_err() {
-                let encoded = self.pending.iter().filter(|byte| **byte == b'\n').count();
-                let lost = encoded as u64 + self.progress.queue.unwritten();
-                return tracing::error!("stopping with {lost} events that could not be written to the log");
+            let (progress, what) = (self.progress.clone(), format!("the log {}", place(&self.settings)));
+            let outcome = progress.writes.attempt(&what, || self.write_pending());
+            match &outcome {
+                Outcome::BeganToFail(error) => tracing::error!("{error}; reaping goes on, and findings wait in memory"),
+                Outcome::Recovered => tracing::info!("the log is being written again"),
+                Outcome::Written | Outcome::StillFails => {}
             }
-            if orders.close && is_drained {
+            if orders.close && (is_drained || !outcome.is_written()) {
                 return;
             }
         }
@@ -152,7 +180,12 @@ impl Writer {
     fn encode(&mut self, batch: Batch) {
         self.encoder.follow_wall_clock();
         let loss = (batch.lost > 0).then(|| loss_event(batch.lost));
+        self.pending_loss = batch.lost;
         for event in loss.iter().chain(&batch.events) {
+            // If the open file has been moved out of a forwarder's reach, this event would be missed too, without end.
+            if matches!(event.detail, Detail::EventsLost { stage: LossStage::Forwarder, .. }) {
+                self.file = None;
+            }
             self.encoder.append(event, self.settings.format, &mut self.pending);
         }
     }
@@ -184,7 +217,12 @@ impl Writer {
                 fitting = self.pending.len();
             }
             let written = file.append(&self.pending[..fitting])?;
+            let lines = self.pending[..written].iter().filter(|byte| **byte == b'\n').count() as u64;
             self.pending.drain(..written);
+            if lines > 0 {
+                let further_drops = std::mem::take(&mut self.pending_loss).saturating_sub(1);
+                self.progress.queue.note_written(lines, lines + further_drops);
+            }
             self.file = Some(file);
             *lock(&self.progress.written) += written as u64;
             self.progress.changed.notify_all();
@@ -205,22 +243,9 @@ impl Writer {
         self.rotation_fails = outcome.is_err();
         outcome.is_ok()
     }
-
-    fn publish(&self, outcome: &io::Result<()>) {
-        let error = outcome
-            .as_ref()
-            .err()
-            .map(|error| Text::new(format!("cannot write the log {}: {error}", place(&self.settings))));
-        let previous = std::mem::replace(&mut *lock(&self.progress.error), error.clone());
-        match (previous, error) {
-            (None, Some(error)) => tracing::error!("{error}; reaping goes on, and findings wait in memory"),
-            (Some(_), None) => tracing::info!("the log is being written again"),
-            _ => {}
-        }
-    }
 }
 
 fn loss_event(count: u64) -> Event {
     let message = format!("events that could not be written to the log: {count}");
-    Event::new(clock::now(), Detail::EventsLost { count, stage: LossStage::Log }, message)
+    Event::new(clock::now(), Detail::EventsLost { count, stage: LossStage::Log, forwarder: None }, message)
 }

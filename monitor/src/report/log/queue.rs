@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use monitor_core::domain::{Event, Text};
 
+use super::tally::Counts;
 use crate::report::Level;
 use crate::report::settings::LogSettings;
 use crate::sync::{lock, wait_while};
@@ -23,6 +24,7 @@ const BATCH_WEIGHT: usize = 128 << 10;
 pub struct Queue {
     state: Mutex<State>,
     changed: Condvar,
+    counts_changed: Condvar,
 }
 
 #[derive(Default)]
@@ -33,6 +35,10 @@ struct State {
     urgent: bool,
     drops: u64,
     unreported_drops: u64,
+    counts: Counts,
+    tally_waits: bool,
+    /// The log's thread has ended, or is no longer waited for.
+    counts_are_final: bool,
     orders: Orders,
 }
 
@@ -59,6 +65,12 @@ fn weight(event: &Event) -> usize {
 }
 
 impl Queue {
+    /// What the last run could not write counts as dropped.
+    pub fn continuing(counts: Counts) -> Queue {
+        let state = State { drops: counts.unwritten, unreported_drops: counts.unwritten, counts, ..State::default() };
+        Queue { state: Mutex::new(state), ..Queue::default() }
+    }
+
     /// Drops the event if there is no room for it.
     pub fn offer(&self, event: Event) {
         let level = Level::of(&event.detail);
@@ -70,8 +82,10 @@ impl Queue {
         let weight = weight(&event);
         let mut state = lock(&self.state);
         if state.weight >= limit {
-            return state.note_drop();
+            drop(state);
+            return self.note_drop();
         }
+        self.note_unwritten(&mut state);
         state.events.push_back((Box::new(event), weight));
         state.weight += weight;
         let becomes_urgent = !state.urgent && (level != Level::All || state.weight >= BATCH_WEIGHT);
@@ -84,7 +98,30 @@ impl Queue {
     }
 
     pub fn note_drop(&self) {
-        lock(&self.state).note_drop();
+        let mut state = lock(&self.state);
+        state.drops += 1;
+        state.unreported_drops += 1;
+        self.note_unwritten(&mut state);
+    }
+
+    fn note_unwritten(&self, state: &mut State) {
+        state.counts.unwritten += 1;
+        self.wake_tally(state);
+    }
+
+    /// `lines` were written, and stand for `events` of those that were offered.
+    pub fn note_written(&self, lines: u64, events: u64) {
+        let mut state = lock(&self.state);
+        state.counts.serial += lines;
+        state.counts.unwritten -= events;
+        self.wake_tally(&mut state);
+    }
+
+    /// Only if it waits for a change, so that a busy host pays no system call for each event.
+    fn wake_tally(&self, state: &mut State) {
+        if std::mem::take(&mut state.tally_waits) {
+            self.counts_changed.notify_one();
+        }
     }
 
     /// Since the start.
@@ -92,10 +129,32 @@ impl Queue {
         lock(&self.state).drops
     }
 
-    /// Events that wait, and drops that the log does not tell of yet.
-    pub fn unwritten(&self) -> u64 {
-        let state = lock(&self.state);
-        state.events.len() as u64 + state.unreported_drops
+    pub fn counts(&self) -> Counts {
+        lock(&self.state).counts
+    }
+
+    /// Waits until they differ from `known`, or are final.
+    pub fn counts_other_than(&self, known: Counts) -> Counts {
+        let state = wait_while(&self.counts_changed, lock(&self.state), None, |state| {
+            state.tally_waits = state.counts == known && !state.counts_are_final;
+            state.tally_waits
+        });
+        state.counts
+    }
+
+    /// With whether they are final, which cuts the pause short.
+    pub fn counts_after(&self, pause: Duration) -> (Counts, bool) {
+        let state = wait_while(&self.counts_changed, lock(&self.state), Some(pause), |state| !state.counts_are_final);
+        (state.counts, state.counts_are_final)
+    }
+
+    pub fn finalize_counts(&self) {
+        lock(&self.state).counts_are_final = true;
+        self.counts_changed.notify_one();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        lock(&self.state).orders.close
     }
 
     pub fn order(&self, change: impl FnOnce(&mut Orders)) {
@@ -138,11 +197,6 @@ impl Queue {
 }
 
 impl State {
-    fn note_drop(&mut self) {
-        self.drops += 1;
-        self.unreported_drops += 1;
-    }
-
     fn has_orders(&self) -> bool {
         self.orders.close || self.orders.reopen.is_some()
     }

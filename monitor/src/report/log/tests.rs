@@ -8,7 +8,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::*;
+use crate::report::encode::serial_of;
 use crate::report::samples::{self, wait_until};
+use crate::report::settings::Format;
 
 fn scene() -> (TempDir, PathBuf, LogSettings) {
     let directory = TempDir::new().unwrap();
@@ -17,8 +19,22 @@ fn scene() -> (TempDir, PathBuf, LogSettings) {
     (directory, path, settings)
 }
 
+fn state_dir(settings: &LogSettings) -> PathBuf {
+    let directory = settings.file().unwrap().with_file_name("state");
+    fs::create_dir_all(&directory).unwrap();
+    directory
+}
+
+fn start(settings: &LogSettings) -> Log {
+    Log::start(settings, &state_dir(settings)).unwrap()
+}
+
+fn start_failing(settings: &LogSettings) -> Log {
+    Log::start(&LogSettings { path: Some("/dev/full".into()), ..settings.clone() }, &state_dir(settings)).unwrap()
+}
+
 fn write(settings: &LogSettings, numbers: std::ops::Range<usize>) {
-    let log = Log::start(settings).unwrap();
+    let log = start(settings);
     numbers.for_each(|number| log.offer(samples::numbered(number)));
     log.finish(Instant::now() + Duration::from_secs(60));
 }
@@ -35,7 +51,7 @@ fn messages(path: &Path) -> Vec<String> {
 fn rotation_keeps_the_newest_events_in_order_in_files_within_the_size() {
     let (directory, path, settings) = scene();
     write(&LogSettings { keep: 3.try_into().unwrap(), ..settings }, 0..500);
-    assert_eq!(fs::read_dir(&directory).unwrap().count(), 4);
+    assert_eq!(fs::read_dir(&directory).unwrap().count(), 5, "four files and the state directory");
     let files = [3, 2, 1, 0].map(|number| numbered(&path, number));
     let kept: Vec<String> = files.iter().flat_map(|file| messages(file)).collect();
     assert_eq!(kept, (500 - kept.len()..500).map(|number| number.to_string()).collect::<Vec<_>>());
@@ -92,7 +108,7 @@ fn a_last_line_that_is_whole_or_not_ours_is_kept() {
 #[test]
 fn a_deleted_log_is_made_anew() {
     let (_directory, path, settings) = scene();
-    let log = Log::start(&settings).unwrap();
+    let log = start(&settings);
     fs::remove_file(&path).unwrap();
     log.offer(samples::numbered(7));
     log.finish(Instant::now() + Duration::from_secs(60));
@@ -102,7 +118,7 @@ fn a_deleted_log_is_made_anew() {
 #[test]
 fn findings_wait_out_a_failing_disk() {
     let (_directory, path, settings) = scene();
-    let log = Log::start(&LogSettings { path: Some("/dev/full".into()), ..settings.clone() }).unwrap();
+    let log = start_failing(&settings);
     log.offer(samples::numbered(1));
     wait_until(|| log.progress.write_error().is_some());
     log.offer(samples::numbered(2));
@@ -116,7 +132,7 @@ fn findings_wait_out_a_failing_disk() {
 fn a_blocked_reader_costs_process_events_but_no_finding_and_the_loss_is_logged() {
     let (_directory, path, settings) = scene();
     nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
-    let log = Log::start(&settings).unwrap();
+    let log = start(&settings);
     let (exec, mut offered) = (samples::one("exec"), 0);
     while log.progress.dropped_events() < 5000 {
         log.offer(exec.clone());
@@ -136,4 +152,46 @@ fn a_blocked_reader_costs_process_events_but_no_finding_and_the_loss_is_logged()
         findings += u64::from(line.contains(r#""action":"workload-suspected""#));
     }
     assert_eq!((execs, findings, lost), (offered - 5000, 100, 5000));
+}
+
+fn serials(path: &Path) -> Vec<u64> {
+    fs::read(path).unwrap().split(|byte| *byte == b'\n').filter_map(serial_of).collect()
+}
+
+#[test]
+fn serials_go_on_through_restarts_and_formats_while_either_the_log_or_the_state_is_left() {
+    let (_directory, path, settings) = scene();
+    write(&settings, 0..2);
+    write(&LogSettings { format: Format::Ocsf, ..settings.clone() }, 0..1);
+    fs::remove_dir_all(state_dir(&settings)).unwrap();
+    write(&settings, 0..1);
+    assert_eq!(serials(&path), [1, 2, 3, 4]);
+    fs::remove_file(&path).unwrap();
+    write(&settings, 0..1);
+    assert_eq!(serials(&path), [5]);
+    assert_eq!(fs::read_dir(state_dir(&settings)).unwrap().count(), 1);
+}
+
+#[test]
+fn what_runs_could_not_write_adds_up_and_is_told_once() {
+    let (_directory, path, settings) = scene();
+    for count in [98, 0, 2] {
+        let log = start_failing(&settings);
+        (0..count).for_each(|number| log.offer(samples::numbered(number)));
+        log.finish(Instant::now() + Duration::from_secs(60));
+    }
+    write(&settings, 0..1);
+    write(&settings, 1..2);
+    assert_eq!(messages(&path), ["events that could not be written to the log: 100", "0", "1"]);
+}
+
+#[test]
+fn events_that_were_written_after_the_tally_was_last_stored_are_not_called_lost() {
+    let (_directory, path, settings) = scene();
+    write(&settings, 0..3);
+    let [current, stale] =
+        ["log-3-written-0-unwritten", "log-1-written-2-unwritten"].map(|name| state_dir(&settings).join(name));
+    fs::rename(current, stale).unwrap();
+    write(&settings, 3..4);
+    assert_eq!(messages(&path), ["0", "1", "2", "3"]);
 }

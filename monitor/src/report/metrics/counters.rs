@@ -83,7 +83,7 @@ impl Counters {
         }
         match &event.detail {
             Detail::MonitorStarted { source, .. } => self.has_probes.store(*source == Source::Ebpf, Ordering::Relaxed),
-            Detail::EventsLost { count, stage: LossStage::Probes } => {
+            Detail::EventsLost { count, stage: LossStage::Probes, .. } => {
                 self.lost_by_probes.fetch_add(*count, Ordering::Relaxed);
             }
             Detail::GaveUp { because, count } => self.given_up.with_label_values(&[because.name()]).inc_by(*count),

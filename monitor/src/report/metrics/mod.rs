@@ -17,6 +17,7 @@ pub use self::server::Server;
 use crate::report::encode::{PRODUCT, VERSION};
 use crate::report::forward::Forwarders;
 use crate::report::health::{ForwarderHealth, ForwarderState, Health};
+use crate::report::problems::{Problem, Symptoms};
 use crate::sync::lock;
 
 /// The daemon's loop reports more than once a second.
@@ -24,16 +25,23 @@ const STALLED_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Metrics {
     counters: Counters,
-    /// With when they were set.
-    gauges: Mutex<(Gauges, Instant)>,
+    latest: Mutex<LoopReport>,
     forwarders: Arc<Forwarders>,
+}
+
+/// What the daemon's loop last said.
+#[derive(Clone)]
+struct LoopReport {
+    gauges: Gauges,
+    ledger_error: Option<Text>,
+    at: Instant,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 enum Condition {
     Ok,
-    /// Reaping works, but without the probes, the log, a collector or a mount. A restart would not help.
+    /// There is a [`Problem`].
     Degraded,
     Stalled,
 }
@@ -41,7 +49,10 @@ enum Condition {
 #[derive(Serialize)]
 struct HealthReply {
     status: Condition,
+    healthy: bool,
+    problems: Vec<Problem>,
     probes: bool,
+    ledger_error: Option<Text>,
     hung_reads: u64,
     #[serde(flatten)]
     health: Health,
@@ -49,36 +60,39 @@ struct HealthReply {
 
 impl Metrics {
     pub fn new(forwarders: Arc<Forwarders>) -> prometheus::Result<Metrics> {
-        Ok(Metrics { counters: Counters::new()?, gauges: Mutex::new((Gauges::default(), Instant::now())), forwarders })
+        let latest = LoopReport { gauges: Gauges::default(), ledger_error: None, at: Instant::now() };
+        Ok(Metrics { counters: Counters::new()?, latest: Mutex::new(latest), forwarders })
     }
 
     pub fn count(&self, event: &Event) {
         self.counters.count(event);
     }
 
-    pub fn set_gauges(&self, gauges: Gauges) {
+    pub fn set_gauges(&self, gauges: Gauges, ledger_error: Option<Text>) {
         for scope in &gauges.scopes {
             self.counters.start_series_of(scope.name.as_ref());
         }
-        *lock(&self.gauges) = (gauges, Instant::now());
+        *lock(&self.latest) = LoopReport { gauges, ledger_error, at: Instant::now() };
     }
 
     fn health_reply(&self, now: Instant) -> HealthReply {
         let (health, probes) = (self.forwarders.health(), self.counters.has_probes());
-        let (Gauges { hung_reads, .. }, set_at) = *lock(&self.gauges);
-        let status = if now.duration_since(set_at) > STALLED_AFTER {
+        let LoopReport { gauges: Gauges { hung_reads, .. }, ledger_error, at } = lock(&self.latest).clone();
+        let (ledger_fails, has_hung_reads) = (ledger_error.is_some(), hung_reads > 0);
+        let problems = Symptoms { has_probes: probes, ledger_fails, has_hung_reads, log: &health }.problems();
+        let status = if now.duration_since(at) > STALLED_AFTER {
             Condition::Stalled
-        } else if !probes || hung_reads > 0 || health.write_error.is_some() || health.forwarders.iter().any(is_open) {
-            Condition::Degraded
-        } else {
+        } else if problems.is_empty() {
             Condition::Ok
+        } else {
+            Condition::Degraded
         };
-        HealthReply { status, probes, hung_reads, health }
+        HealthReply { status, healthy: status == Condition::Ok, problems, probes, ledger_error, hung_reads, health }
     }
 
     /// In Prometheus's text format.
     fn render(&self) -> prometheus::Result<String> {
-        let (gauges, set_at) = lock(&self.gauges).clone();
+        let LoopReport { gauges, ledger_error, at } = lock(&self.latest).clone();
         let health = self.forwarders.health();
         let page = Page::new()?;
         for (name, help, value) in [
@@ -90,7 +104,8 @@ impl Metrics {
             ("hung_reads", "Reads that have passed their deadline and still hang.", gauges.hung_reads),
             ("probes_attached", "1 on eBPF, 0 on procfs alone.", self.counters.has_probes().into()),
             ("log_writable", "0 while writing the log fails or is blocked.", health.write_error.is_none().into()),
-            ("heartbeat_age_seconds", "Time since the main loop last reported.", set_at.elapsed().as_secs()),
+            ("ledger_writable", "0 while writing the ledger fails or is blocked.", ledger_error.is_none().into()),
+            ("heartbeat_age_seconds", "Time since the main loop last reported.", at.elapsed().as_secs()),
         ] {
             page.gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value as f64);
         }
@@ -106,10 +121,6 @@ impl Metrics {
         page.add_forwarders(&health.forwarders)?;
         TextEncoder::new().encode_to_string(&[self.counters.page.0.gather(), page.0.gather()].concat())
     }
-}
-
-fn is_open(forwarder: &ForwarderHealth) -> bool {
-    forwarder.state == ForwarderState::CircuitOpen
 }
 
 /// Metrics whose names start with `procwarden_`.
@@ -159,14 +170,16 @@ impl Page {
         let open = self.gauge("forwarder_circuit_open", "1 while the collector is rarely tried.", LABELS)?;
         let delivered = self.counter("forwarder_delivered_events_total", "Events taken.", LABELS)?;
         let refused = self.counter("forwarder_refused_events_total", "Events passed over.", LABELS)?;
-        let gaps = self.counter("forwarder_gaps_total", "Times that rotation outran it.", LABELS)?;
+        let gaps = self.counter("forwarder_gaps_total", "Times that events were gone from the log.", LABELS)?;
+        let missed = self.counter("forwarder_missed_events_total", "Events in those gaps.", LABELS)?;
         for forwarder in forwarders {
             let name = &[forwarder.name.as_str()];
             lag.with_label_values(name).set(forwarder.lag_bytes as f64);
-            open.with_label_values(name).set(is_open(forwarder).into());
+            open.with_label_values(name).set((forwarder.state == ForwarderState::CircuitOpen).into());
             delivered.with_label_values(name).inc_by(forwarder.delivered_events);
             refused.with_label_values(name).inc_by(forwarder.refused_events);
             gaps.with_label_values(name).inc_by(forwarder.gaps);
+            missed.with_label_values(name).inc_by(forwarder.missed_events);
         }
         Ok(())
     }

@@ -31,8 +31,8 @@ fn events_are_counted_and_a_dry_run_reclaims_nothing() {
             metrics.count(&Event { dry_run: true, ..event });
         }
     }
-    metrics.count(&samples::bare(Detail::EventsLost { count: 4, stage: LossStage::Probes }, ""));
-    metrics.set_gauges(Gauges { workloads_by_state: vec![("owned".into(), 3)], zombies: 5, ..Gauges::default() });
+    metrics.count(&samples::bare(Detail::EventsLost { count: 4, stage: LossStage::Probes, forwarder: None }, ""));
+    metrics.set_gauges(Gauges { workloads_by_state: vec![("owned".into(), 3)], zombies: 5, ..Gauges::default() }, None);
     let page = metrics.render().unwrap();
     for wanted in [
         r#"workloads_reaped_total{rule="owner-died"} 1"#,
@@ -57,7 +57,7 @@ fn events_are_counted_and_a_dry_run_reclaims_nothing() {
 fn no_event_makes_a_series_that_was_not_there_from_the_start() {
     let metrics = metrics();
     let scopes = [None, Some(Text::new("agents"))].map(|name| ScopeGauges { name, ..ScopeGauges::default() });
-    metrics.set_gauges(Gauges { scopes: scopes.into(), ..Gauges::default() });
+    metrics.set_gauges(Gauges { scopes: scopes.into(), ..Gauges::default() }, None);
     let before = metrics.render().unwrap().lines().count();
     samples::all().iter().for_each(|event| metrics.count(event));
     assert_eq!(metrics.render().unwrap().lines().count(), before);
@@ -66,7 +66,7 @@ fn no_event_makes_a_series_that_was_not_there_from_the_start() {
 #[test]
 fn the_health_route_tells_degraded_from_stalled() {
     let (metrics, now) = (metrics(), Instant::now());
-    metrics.set_gauges(Gauges::default());
+    metrics.set_gauges(Gauges::default(), None);
     assert_eq!(metrics.health_reply(now).status, Condition::Degraded);
     metrics.count(&samples::one("monitor-started"));
     assert_eq!(metrics.health_reply(now).status, Condition::Ok);
