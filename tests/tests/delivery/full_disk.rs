@@ -5,25 +5,27 @@ use std::path::Path;
 
 use procwarden_tests::{Disk, Event, Signal, isolated, paths, wait_until};
 
-use crate::warden::{Warden, churn, health, orphan_reaped};
+use crate::warden::{Warden, churn, get, health, orphan_reaped};
 
-/// Writes on until not even root has a block left.
-pub fn fill(disk: &Disk) {
+/// Not even root has a block left on it.
+pub fn full_disk() -> Disk {
+    let disk = Disk::mount(&["ballast", "state"]);
+    let ballast = |number: usize, size| fs::write(format!("{}/ballast/{number}", disk.path), vec![1; size]);
     for (number, size) in [16 << 20, 1 << 20, 1 << 16, 1 << 12].into_iter().enumerate() {
-        let _ = fs::write(format!("{}/ballast-{number}", disk.path), vec![1; size]);
+        let _ = ballast(number, size);
     }
-    let mut number = 4..;
-    while fs::write(format!("{}/ballast-{}", disk.path, number.next().unwrap()), [1]).is_ok() {}
+    (4..).find(|number| ballast(*number, 1).is_err());
+    disk
 }
 
 pub fn make_room(disk: &Disk) {
-    fs::remove_file(format!("{}/ballast-0", disk.path)).unwrap();
+    fs::remove_file(format!("{}/ballast/0", disk.path)).unwrap();
 }
 
 /// The log and the state directory are both on `disk`, as they often share `/var`.
 pub fn start_on(disk: &Disk) -> Warden {
-    let setup = Warden::setup("");
-    std::os::unix::fs::symlink(&disk.path, setup.state_dir()).unwrap();
+    let setup = Warden::setup("[log]\nevents = 'findings'");
+    std::os::unix::fs::symlink(Path::new(&disk.path).join("state"), setup.state_dir()).unwrap();
     Warden::start_on(Path::new(&disk.path).join("events.jsonl"), setup)
 }
 
@@ -41,22 +43,19 @@ fn noted_as_unwritten(warden: &Warden) -> u64 {
 
 /// Three reaps and a restart on a disk that was full before the daemon first ran.
 fn restart_on_a_full_disk(signal: Signal) {
-    let events_of_a_run = {
-        let mut twin = Warden::start("");
-        for _ in 0..3 {
-            let profile = twin.reap().profile;
-            wait_until("the removal", || twin.events().iter().any(|it| it["file.path"].as_str() == profile.to_str()));
-        }
-        twin.end_with(signal);
-        twin.events().len() as u64
-    };
-
-    let disk = Disk::mount(&[]);
-    fill(&disk);
+    let disk = full_disk();
     let mut warden = start_on(&disk);
     (0..3).for_each(|_| drop(orphan_reaped()));
-    let before_the_stop = events_of_a_run - u64::from(signal == Signal::SIGTERM);
-    wait_until("the waiting events to be noted", || noted_as_unwritten(&warden) == before_the_stop);
+    let mut waiting = 0;
+    wait_until("the waiting events to be noted", || {
+        let page = get("/metrics").unwrap();
+        let killed =
+            page.lines().find_map(|it| it.strip_prefix("procwarden_processes_killed_total{rule=\"owner-died\"} "));
+        // `monitor-started`, and for each reap `owner-died`, `workload-reaped` and `profile-removed`.
+        waiting = 1 + 3 * 3 + killed.unwrap().parse::<u64>().unwrap();
+        page.contains("procwarden_workloads_reaped_total{rule=\"owner-died\"} 3")
+            && noted_as_unwritten(&warden) == waiting
+    });
     warden.end_with(signal);
     assert_eq!(fs::metadata(&warden.log).unwrap().len(), 0);
 
@@ -66,7 +65,8 @@ fn restart_on_a_full_disk(signal: Signal) {
     warden.end_with(Signal::SIGTERM);
     warden.start_again();
     warden.reap();
-    assert_eq!(lost(&warden), [events_of_a_run]);
+    let stopped = u64::from(signal == Signal::SIGTERM);
+    assert_eq!(lost(&warden), [waiting + stopped]);
 }
 
 #[test]

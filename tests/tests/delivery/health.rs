@@ -3,11 +3,11 @@
 use std::fs;
 
 use procwarden_tests::paths::NOBODY;
-use procwarden_tests::{Disk, Signal, isolated, wait_until};
+use procwarden_tests::{Signal, isolated, wait_until};
 use serde_json::{Value, json};
 
 use crate::collector::{Collector, Kind, section};
-use crate::full_disk::{fill, make_room, start_on};
+use crate::full_disk::{full_disk, make_room, start_on};
 use crate::warden::{Warden, get, health};
 
 /// `status` has to succeed, and `/healthz` to answer 200, for this to return.
@@ -45,8 +45,7 @@ fn a_ledger_that_cannot_be_written_degrades_it_until_it_can_though_nothing_else_
 #[test]
 fn a_full_disk_degrades_it_until_there_is_room() {
     isolated(|| {
-        let disk = Disk::mount(&[]);
-        fill(&disk);
+        let disk = full_disk();
         let warden = start_on(&disk);
         expect(&warden, &["log-unwritable", "ledger-unwritable"]);
         make_room(&disk);
