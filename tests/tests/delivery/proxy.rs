@@ -131,15 +131,19 @@ fn a_proxy_gets_its_password_and_no_diagnostic_shows_it() {
 }
 
 #[test]
-fn a_variable_that_cannot_be_used_stops_the_start_unless_the_key_overrides_it() {
+fn a_variable_that_cannot_be_used_stops_delivery_but_not_reaping_unless_the_key_overrides_it() {
     isolated(|| {
         let variables = ["ALL_PROXY=socks5://me:sesame@127.0.0.1:3128", "NO_PROXY=other.test"];
         let (collector, heads) = (Collector::start(Kind::Hec, None), start_proxy(None));
         let config = |line: &str| format!("{}{line}", section(Kind::Hec, "http"));
-        for (line, hint) in [("", "ALL_PROXY"), ("proxy = 'http://me:sesame@127.0.0.1:3128'", "no credentials")] {
-            let error = Warden::refusal(&variables, &config(line));
-            assert!(error.contains(hint) && !error.contains("sesame"), "{error}");
-        }
+        let error = Warden::refusal(&variables, &config("proxy = 'http://me:sesame@127.0.0.1:3128'"));
+        assert!(error.contains("no credentials") && !error.contains("sesame"), "{error}");
+
+        let warden = Warden::start_with(&variables, &config(""));
+        warden.reap();
+        wait_until("the forwarder to name the variable", || warden.status(&[]).contains("ALL_PROXY"));
+        assert!(!(warden.status(&[]) + &warden.stderr()).contains("sesame"));
+        drop(warden);
         assert_eq!(collector.state().requests, 0);
 
         Warden::start_with(&variables, &config("proxy = 'none'")).expect_delivered(|| collector.stored());

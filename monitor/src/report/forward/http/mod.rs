@@ -29,6 +29,8 @@ pub struct Client {
     agent: Agent,
     url: Endpoint,
     credentials: Credentials,
+    /// The environment was not written for procwarden, so a bad variable fails the requests and not the start.
+    unusable_proxy: Option<Fault>,
 }
 
 pub struct Reply {
@@ -58,7 +60,11 @@ impl Client {
             scheme,
         };
         credentials.header()?;
-        let proxy = proxy::choose(settings.proxy.as_ref(), &url, |name| std::env::var_os(name))?;
+        let (proxy, unusable_proxy) = match proxy::choose(settings.proxy.as_ref(), &url, |name| std::env::var_os(name))
+        {
+            Ok(proxy) => (proxy, None),
+            Err(error) => (None, Some(Fault::other(format!("{error:#}")))),
+        };
         let proxy_uses_tls = proxy.as_ref().is_some_and(|proxy| proxy.protocol() == ProxyProtocol::Https);
         let tls = TlsConnector {
             collector: url.uses_tls().then(|| tls::for_collector(settings)).transpose()?,
@@ -77,10 +83,13 @@ impl Client {
             .build();
         let connector = ().chain(ConnectProxyConnector::default()).chain(TcpConnector::default()).chain(tls);
         let agent = Agent::with_parts(config, connector, DefaultResolver::default());
-        Ok(Client { agent, url, credentials })
+        Ok(Client { agent, url, credentials, unusable_proxy })
     }
 
     pub fn post(&self, content_type: &str, body: &str) -> Result<Reply, Fault> {
+        if let Some(fault) = &self.unusable_proxy {
+            return Err(fault.clone());
+        }
         let mut request = self.agent.post(&self.url.0).content_type(content_type);
         if let Some(header) = self.credentials.header().map_err(|error| Fault::other(format!("{error:#}")))? {
             request = request.header("Authorization", header);
