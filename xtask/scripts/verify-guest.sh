@@ -8,8 +8,11 @@ trap 'echo "failed at line $LINENO: $BASH_COMMAND"; journalctl --unit procwarden
 log=/var/log/procwarden/events.jsonl
 pod=0a1b2c3d-1111-2222-3333-444455556666
 container=$(printf 'c0ffee%058d' 7)
+slice=kubepods-besteffort-pod${pod//-/_}.slice
 
-step() { printf '\n== %s\n' "$1"; }
+step() { printf '\n== %s (at %d s)\n' "$1" "$SECONDS"; }
+# Only the builder's own architecture gets Chromium and the binary from `cargo install`.
+is_native() { test -d cargo; }
 fails() { ! "$@"; }
 wait_for() {
     local deadline=$((SECONDS + 240))
@@ -21,17 +24,35 @@ wait_for() {
 logged() { jq --exit-status --slurp "any($1)" "$log"; }
 unit() { systemctl show procwarden --value --property "$1"; }
 unit_differs() { [[ $(unit "$1") != "$2" ]] && systemctl is-active procwarden; }
+leftovers() { find /etc /run /usr /var/lib /var/log -iname '*procwarden*' -not -path '/run/systemd/*' -prune | sort | xargs; }
+equal() { [[ $1 == "$2" ]] || { echo "got '$1', wanted '$2'"; return 1; }; }
+
+# Python under Chromium's name, with a debugging port and a helper.
+install_stand_in() {
+    mkdir stand-in
+    cp /usr/bin/python3 stand-in/chromium
+    cat >stand-in/browser.py <<'END'
+import os, signal, socket, sys
+if '--type=renderer' not in sys.argv:
+    os.spawnv(os.P_NOWAIT, sys.executable, [sys.executable, __file__, '--type=renderer'])
+    port = socket.create_server(('127.0.0.1', 0))
+    profile = next(word for word in sys.argv if word.startswith('--user-data-dir=')).split('=')[1]
+    with open(profile + '/DevToolsActivePort', 'w') as file:
+        print(port.getsockname()[1], file=file)
+signal.pause()
+END
+    browser="'$PWD/stand-in/chromium', '$PWD/stand-in/browser.py'"
+}
 
 # An ordinary user's script starts Chromium in a network namespace and a pod's cgroup, and is killed.
 leak_a_browser() {
     local profile=/tmp/puppeteer_dev_chrome_profile-$1 owner
-    systemd-run --quiet --scope --collect --unit "cri-containerd-$container" \
-        --slice "kubepods-besteffort-pod${pod//-/_}.slice" \
+    systemd-run --quiet --scope --collect --unit "cri-containerd-$container" --slice "$slice" \
         unshare --net sh -c 'ip link set lo up && exec "$@"' sh \
         setpriv --reuid 1000 --regid 1000 --clear-groups env HOME=/home/scraper python3 -c "
 import os, subprocess
 os.mkdir('$profile', 0o700)
-subprocess.run(['chromium', '--headless', '--no-sandbox', '--disable-gpu', '--disable-background-networking',
+subprocess.run([$browser, '--headless', '--no-sandbox', '--disable-gpu', '--disable-background-networking',
                 '--remote-debugging-port=0', '--user-data-dir=$profile', 'about:blank'])" >/dev/null 2>&1 &
     owner=$!
     disown
@@ -40,7 +61,8 @@ subprocess.run(['chromium', '--headless', '--no-sandbox', '--disable-gpu', '--di
     "${@:2}" tree
     kill -9 "$owner"
     wait_for logged ".event.action == \"workload-reaped\" and .procwarden.rule == 7 and .procwarden.owner.pid == $owner
-        and .container.id == \"$container\" and .orchestrator.resource.id == \"$pod\""
+        and .container.id == \"$container\" and .orchestrator.resource.id == \"$pod\"
+        and (.procwarden.cgroup | startswith(\"/kubepods.slice/\"))"
     wait_for logged ".event.action == \"profile-removed\" and .file.path == \"$profile\""
     fails pgrep --runstates D,R,S,T chrom
     test ! -e "$profile"
@@ -49,9 +71,13 @@ subprocess.run(['chromium', '--headless', '--no-sandbox', '--disable-gpu', '--di
 }
 
 for module in modules/*.ko; do insmod "$module"; done
-useradd --create-home --uid 1000 scraper
+uname --kernel-release --machine
+echo 'scraper:x:1000:1000::/home/scraper:/bin/sh' >>/etc/passwd
+install --directory --owner 1000 /home/scraper
+if is_native; then browser="'chromium'"; else install_stand_in; fi
 
 step "The .deb starts the hardened unit, which reaps a browser"
+dpkg-deb --field procwarden.deb Architecture Depends
 dpkg --install procwarden.deb
 systemctl is-enabled procwarden
 systemctl is-active procwarden
@@ -81,53 +107,121 @@ step "Purging the .deb leaves nothing"
 dpkg --purge procwarden
 hash -r
 fails pgrep procwarden
-test -z "$(find /etc /run /usr /var/lib /var/log -iname '*procwarden*' -not -path '/run/systemd/*' | tee /dev/stderr)"
+equal "$(leftovers)" ""
 
-step "The binary from cargo install reaps a browser"
-log=/root/cargo.jsonl
-cargo/bin/procwarden run >"$log" &
-daemon=$!
-wait_for logged '.event.action == "monitor-started"'
-leak_a_browser cargo0 cargo/bin/procwarden
-kill "$daemon"
-wait "$daemon"
+step "The RPM starts the unit, which reaps a browser"
+config=/etc/procwarden/config.toml
+# Here dpkg has installed what it requires, which rpm cannot know.
+equal "$(rpm --query --package --requires procwarden.rpm | grep -v '^rpmlib(\|^config(' | sort -u | xargs)" "/bin/sh /usr/bin/kill"
+rpm --install --nodeps procwarden.rpm
+rpm --verify --nodeps procwarden
+systemctl is-enabled procwarden
+systemctl is-active procwarden
+procwarden doctor
+rpm --query --docfiles procwarden | grep man1/procwarden.1.gz
+leak_a_browser rpm000 procwarden
+systemctl reload procwarden
+static=$(sha256sum </usr/bin/procwarden)
 
-step "The tarball's unit starts from /usr/local"
+step "Upgrading the RPM keeps an edited configuration, and restarts the daemon only if it runs"
+echo '# Edited.' >>"$config"
+edited=$(<"$config") daemon=$(unit MainPID)
+rpm --upgrade --nodeps upgrade.rpm
+equal "$(<"$config")" "$edited"
+cmp "$config.rpmnew" upgrade.toml
+rm "$config.rpmnew"
+unit_differs MainPID "$daemon"
+systemctl is-enabled procwarden
+systemctl disable --now procwarden
+rpm --upgrade --oldpackage --nodeps procwarden.rpm
+rm "$config.rpmnew"
+equal "$(unit UnitFileState) $(unit ActiveState)" "disabled inactive"
+systemctl enable --now procwarden
+
+step "Removing the RPM leaves only the edited configuration, the state and the log"
+rpm --erase procwarden
+hash -r
+fails pgrep procwarden
+equal "$(unit LoadState)" not-found
+equal "$(leftovers)" "/etc/procwarden /var/lib/procwarden /var/log/procwarden"
+equal "$(ls /etc/procwarden)" config.toml.rpmsave
+rm -r /etc/procwarden /var/lib/procwarden /var/log/procwarden
+
+if is_native; then
+    step "The binary from cargo install reaps a browser"
+    log=/root/cargo.jsonl
+    cargo/bin/procwarden run >"$log" &
+    daemon=$!
+    wait_for logged '.event.action == "monitor-started"'
+    leak_a_browser cargo0 cargo/bin/procwarden
+    kill "$daemon"
+    wait "$daemon"
+fi
+
+step "The tarball's unit starts from /usr/local, and its binary leaves the host's name service alone"
 tar --extract --file procwarden.tar.gz --directory /usr/local --strip-components 1 --no-overwrite-dir
+equal "$(sha256sum </usr/local/bin/procwarden)" "$static"
+# A program that heeds nsswitch.conf cannot find the collector.
+echo '127.0.0.1 collector.test' >>/etc/hosts
+echo 'hosts: no-such-plugin' >/etc/nsswitch.conf
+fails getent hosts collector.test
+python3 -c "
+import socket
+print(socket.create_server(('127.0.0.1', 6514)).accept()[0].recv(200), flush=True)" >collected &
+install -D /usr/local/share/doc/procwarden/examples/config.toml "$config"
+printf '%s\n' '[[forward]]' 'kind = "syslog"' 'url = "tcp://collector.test:6514"' >>"$config"
 systemctl daemon-reload
 systemctl enable --now procwarden
-procwarden status --json | jq --exit-status '.healthy and .source == "ebpf"'
+wait_for grep monitor-started collected
+procwarden status --json | jq --exit-status '.source == "ebpf" and .healthy'
 systemctl disable --now procwarden
 
-step "The Containerfile's image reaps a browser under runc, with what the DaemonSet's pod is given"
-mkdir -p context bundle/{config,run,state}
-tar --extract --file procwarden.tar.gz --directory context --strip-components 1
-# The guest has no overlay module.
-buildah() { command buildah --storage-driver vfs --root /opt/images "$@"; }
-buildah build --quiet --isolation chroot --file Containerfile --tag procwarden context
-rootfs=$(buildah mount "$(buildah from procwarden)")
-buildah inspect --type image procwarden | jq .OCIv1.config >image.json
+step "The image reaps a browser under runc, with what the DaemonSet's pod is given"
+mkdir -p bundle/{config/config.d,rootfs,run,state}
+blobs() { jq --raw-output "$1"'.digest | sub("sha256:"; "image/")' image/manifest.json; }
+for layer in $(blobs '.layers[]'); do tar --extract --file "$layer" --directory bundle/rootfs; done
+equal "$(sha256sum <bundle/rootfs/usr/bin/procwarden)" "$static"
+equal "$(jq --raw-output .architecture "$(blobs .config)")" "$(dpkg --print-architecture)"
 jq --raw-output '.items[1].data["config.toml"]' accepted.json >bundle/config/config.toml
+printf '%s\n' '[policy]' 'check_every = "2s"' 'zombie_after = "1s"' >bundle/config/config.d/sooner.toml
 runc spec
-jq --arg rootfs "$rootfs" --slurpfile accepted accepted.json --slurpfile image image.json '
-    $accepted[0].items[0].spec as $pod | $pod.containers[0] as $container | $container.securityContext as $security
+# The limit on locked memory is the one that a runtime inherits from systemd on Debian 11.
+jq --slurpfile accepted accepted.json --slurpfile image "$(blobs .config)" '
+    $accepted[0].items[0] as $object | $object.spec as $pod | $image[0].config as $image
+    | $pod.containers[0] as $container | $container.securityContext as $security
     | ($security.capabilities.add | map("CAP_" + .)) as $capabilities
-    | .root = {path: $rootfs, readonly: $security.readOnlyRootFilesystem}
-    | .process += {terminal: false, args: ($image[0].Entrypoint + $container.args), env: $image[0].Env}
+    | ($container.env | map(.name + "=" + (.valueFrom.fieldRef.fieldPath as $path | $object | getpath($path / ".")))) as $env
+    | .root.readonly = $security.readOnlyRootFilesystem
+    | .hostname = $object.metadata.name
+    | .process += {terminal: false, args: ($image.Entrypoint + $container.args), env: ($image.Env + $env)}
     | .process.capabilities = {bounding: $capabilities, effective: $capabilities, permitted: $capabilities}
+    | .process.rlimits += [{type: "RLIMIT_MEMLOCK", soft: 65536, hard: 65536}]
     | .linux.namespaces |= map(select(.type != "pid" or ($pod.hostPID | not)))
     | .linux.resources.memory.limit = ($container.resources.limits.memory | rtrimstr("Mi") | tonumber) * 1048576
+    | .linux.resources.pids.limit = 500
     | .linux.cgroupsPath = "/kubepods.slice/kubepods-burstable.slice/procwarden"
     | .mounts += ($container.volumeMounts | map({
         destination: .mountPath, source: .name, type: "bind", options: ["bind", if .readOnly then "ro" else "rw" end]
-    }))' config.json >bundle/config.json
+    }))' config.json >pod.json
+jq --exit-status 'any(.linux.namespaces[]; .type == "cgroup")' pod.json >/dev/null
+if [[ $(uname --kernel-release) == 5.10.* ]]; then
+    echo "Without CAP_SYS_RESOURCE:"
+    jq '.process.capabilities[] -= ["CAP_SYS_RESOURCE"]' pod.json >bundle/config.json
+    fails runc run --bundle bundle pod
+fi
+cp pod.json bundle/config.json
 log=/root/runc.jsonl
 runc run --bundle bundle pod >"$log" &
 daemon=$!
-wait_for logged '.event.action == "monitor-started"'
+wait_for logged '.event.action == "monitor-started" and .host.name == "node-1"'
+runc exec pod procwarden doctor
 leak_a_browser runc00 runc exec pod procwarden
 mapfile -t liveness < <(jq --raw-output '.items[0].spec.containers[0].livenessProbe.exec.command[]' accepted.json)
 runc exec pod "${liveness[@]}"
+
+step "It gives another pod's pid limit, and not its own"
+systemd-run --quiet --slice "$slice" --property TasksMax=20 python3 -c 'import os, signal; os.fork() and signal.pause()'
+wait_for logged '.event.action == "zombie-found" and .procwarden.pid_headroom == 18'
 runc kill pod TERM
 wait "$daemon"
 

@@ -15,10 +15,12 @@ mod vm;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
+use std::slice;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 
+use crate::cross::Architecture;
 use crate::host::Run;
 
 #[derive(Parser)]
@@ -57,9 +59,12 @@ enum Task {
         /// The rows to measure, or all if none is named
         rows: Vec<String>,
     },
-    /// Build a .deb, and a tarball with a static binary, in target/package
+    /// Build a .deb, an RPM and a tarball for each architecture, and one image for all, in target/package
     Package {
-        /// Then install each in a virtual machine, and have it reap Chromium there
+        /// Build for this architecture alone
+        #[arg(long)]
+        arch: Option<Architecture>,
+        /// Then install each in a virtual machine, and have it reap a browser there
         #[arg(long)]
         verify: bool,
     },
@@ -85,8 +90,10 @@ fn perform(task: Task) -> Result<()> {
         Task::Ebpf { check } => ebpf::rebuild(check),
         Task::Vm(options) => vm::test(&options),
         Task::Bench { rows } => bench::table(&rows),
-        Task::Package { verify: false } => package::build().map(drop),
-        Task::Package { verify: true } => verify::installations(&package::build()?),
+        Task::Package { arch, verify } => {
+            let release = package::build(arch.as_ref().map_or(Architecture::value_variants(), slice::from_ref))?;
+            if verify { verify::installations(&release) } else { Ok(()) }
+        }
     }
 }
 
