@@ -11,7 +11,7 @@ container=$(printf 'c0ffee%058d' 7)
 slice=kubepods-besteffort-pod${pod//-/_}.slice
 
 step() { printf '\n== %s (at %d s)\n' "$1" "$SECONDS"; }
-# Only the builder's own architecture gets Chromium and the binary from `cargo install`.
+# Only the builder's own architecture gets what is slow: Chromium, the watchdog and the binary from `cargo install`.
 is_native() { test -d cargo; }
 fails() { ! "$@"; }
 wait_for() {
@@ -91,17 +91,19 @@ leak_a_browser debian procwarden
 procwarden status
 procwarden report
 
-step "It feeds the watchdog, reloads, refuses a bad reload, and is replaced when it hangs"
-daemon=$(unit MainPID)
-wait_for unit_differs WatchdogTimestampMonotonic "$(unit WatchdogTimestampMonotonic)"
-systemctl reload procwarden
-echo 'no_such_key = 1' >>/etc/procwarden/config.toml
-fails systemctl reload procwarden
-sed -i '$d' /etc/procwarden/config.toml
-test "$(unit MainPID)/$(unit NRestarts)" = "$daemon/0"
-kill -STOP "$daemon"
-wait_for unit_differs MainPID "$daemon"
-journalctl --unit procwarden --output cat
+if is_native; then
+    step "It feeds the watchdog, reloads, refuses a bad reload, and is replaced when it hangs"
+    daemon=$(unit MainPID)
+    wait_for unit_differs WatchdogTimestampMonotonic "$(unit WatchdogTimestampMonotonic)"
+    systemctl reload procwarden
+    echo 'no_such_key = 1' >>/etc/procwarden/config.toml
+    fails systemctl reload procwarden
+    sed -i '$d' /etc/procwarden/config.toml
+    test "$(unit MainPID)/$(unit NRestarts)" = "$daemon/0"
+    kill -STOP "$daemon"
+    wait_for unit_differs MainPID "$daemon"
+    journalctl --unit procwarden --output cat
+fi
 
 step "Purging the .deb leaves nothing"
 dpkg --purge procwarden
@@ -207,7 +209,8 @@ jq --exit-status 'any(.linux.namespaces[]; .type == "cgroup")' pod.json >/dev/nu
 if [[ $(uname --kernel-release) == 5.10.* ]]; then
     echo "Without CAP_SYS_RESOURCE:"
     jq '.process.capabilities[] -= ["CAP_SYS_RESOURCE"]' pod.json >bundle/config.json
-    fails runc run --bundle bundle pod
+    fails runc run --bundle bundle pod 2>refusal
+    grep RLIMIT_MEMLOCK refusal
 fi
 cp pod.json bundle/config.json
 log=/root/runc.jsonl

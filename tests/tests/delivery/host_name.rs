@@ -3,7 +3,8 @@
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 
-use procwarden_tests::{Daemon, Event, isolated, patience, wait_for};
+use procwarden_tests::paths::NOBODY;
+use procwarden_tests::{Browser, Daemon, Event, Puppet, isolated, patience, process, procwarden, wait_for};
 
 use crate::collector::Request;
 use crate::receiver::{ORIGIN, PATH, Receiver};
@@ -57,5 +58,25 @@ fn white_space_is_no_part_of_the_name_and_an_empty_one_leaves_the_kernels() {
             assert_eq!(daemon.all("monitor-started")[0]["host.name"], wanted);
             daemon.stop();
         }
+    });
+}
+
+#[test]
+fn report_takes_this_hosts_user_names_for_a_log_under_that_name_and_no_other() {
+    isolated(|| {
+        let daemon = Daemon::setup().behind(&["env", "PROCWARDEN_HOST_NAME=node-1"]);
+        // The daemon never sees the owner, and so logs only a uid.
+        let mut owner = Puppet::start_as(&Puppet::launch("script").user(NOBODY));
+        let browser = owner.open(&Browser::new());
+        owner.kill();
+        let daemon = daemon.start();
+        daemon.on_workload("workload-suspected", browser.pid);
+
+        let report_on = |host: &str| {
+            let report = procwarden().arg("report").arg(daemon.log.display());
+            process::run(&report.behind(&["env", &format!("PROCWARDEN_HOST_NAME={host}")]))
+        };
+        assert!(report_on("node-1").contains("nobody"), "{}", report_on("node-1"));
+        assert!(report_on("node-2").contains("uid 65534"), "{}", report_on("node-2"));
     });
 }
