@@ -1,6 +1,8 @@
 //! Blocks the main thread through the C library, which picks other system calls on each architecture.
 #![allow(unsafe_code, reason = "small system-call wrappers")]
 
+use std::fs::File;
+use std::io::Read;
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 use std::{io, mem, ptr, thread};
@@ -15,13 +17,14 @@ const TIMEOUT: Duration = Duration::from_hours(1);
 pub fn block(call: Call, wakener: Wakener) -> Result<()> {
     // As a pool's worker does, it holds both ends of its queue.
     let (queue, _sender) = io::pipe()?;
-    let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-    let descriptor = if wakener == Wakener::Timer { timer.as_raw_fd() } else { queue.as_raw_fd() };
+    let waited = match wakener {
+        Wakener::Timer => timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?,
+        _ => queue.into(),
+    };
+    let descriptor = waited.as_raw_fd();
     let timeout = (wakener == Wakener::Timeout).then_some(TIMEOUT);
     match (call, timeout) {
-        (Call::Read, _) => {
-            drop(nix::unistd::read(if wakener == Wakener::Timer { timer } else { queue.into() }, &mut [0; 8]))
-        }
+        (Call::Read, _) => drop(File::from(waited).read(&mut [0; 8])),
         (Call::Poll, _) => poll(descriptor, timeout),
         (Call::Select, _) => select(descriptor, timeout),
         (Call::Epoll, _) => epoll(descriptor, timeout),
