@@ -84,7 +84,9 @@ fn delivery(log: &Health) -> Vec<String> {
             wording::count(forwarder.gaps, "gap"),
             wording::size(forwarder.lag_bytes)
         ));
-        lines.extend(forwarder.error.iter().map(|error| format!("\t{}", paint(BAD, error))));
+        lines.extend(
+            forwarder.error.iter().chain(&forwarder.position_error).map(|error| format!("\t{}", paint(BAD, error))),
+        );
     }
     lines
 }

@@ -34,6 +34,8 @@ pub struct ForwarderHealth {
     pub missed_events: u64,
     /// Why the last attempt failed. Absent once one succeeds.
     pub error: Option<Text>,
+    /// Why its position cannot be stored.
+    pub position_error: Option<Text>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]

@@ -12,6 +12,7 @@ pub enum Problem {
     NoProbes,
     LogUnwritable,
     LedgerUnwritable,
+    PositionUnwritable,
     ForwarderFailing,
     ReadHangs,
 }
@@ -31,6 +32,7 @@ impl Symptoms<'_> {
             (Problem::NoProbes, !self.has_probes),
             (Problem::LogUnwritable, self.log.write_error.is_some()),
             (Problem::LedgerUnwritable, self.ledger_fails),
+            (Problem::PositionUnwritable, self.log.forwarders.iter().any(|it| it.position_error.is_some())),
             (Problem::ForwarderFailing, is_failing),
             (Problem::ReadHangs, self.has_hung_reads),
         ]

@@ -73,3 +73,17 @@ fn it_is_degraded_without_the_probes() {
         expect(&warden, &["no-probes"]);
     });
 }
+
+#[test]
+fn a_position_that_cannot_be_stored_degrades_it_until_it_can() {
+    isolated(|| {
+        let _collector = Collector::start(Kind::Hec, None);
+        let setup = Warden::setup(&section(Kind::Hec, "http"));
+        let in_the_way = setup.state_dir().join("forward-splunk-hec.new");
+        fs::create_dir_all(&in_the_way).unwrap();
+        let warden = Warden::start_on(setup.directory.join("events.jsonl"), setup);
+        expect(&warden, &["position-unwritable"]);
+        fs::remove_dir(in_the_way).unwrap();
+        expect(&warden, &[]);
+    });
+}

@@ -41,6 +41,11 @@ impl Outage {
         Outage { collector, warden, logged }
     }
 
+    fn report(&self) -> Value {
+        let report = procwarden().arg("report").arg("--json").arg(self.warden.log.display());
+        serde_json::from_str(&process::run(&report)).unwrap()
+    }
+
     fn restart(&mut self) {
         self.warden.end_with(Signal::SIGTERM);
         self.warden.start_again();
@@ -68,9 +73,7 @@ fn dated_and_compressed_files_reach_the_collector_and_the_report() {
         let mut outage = Outage::with_rotations("rotate 9\ndateext\ncompress\ndelaycompress");
         outage.restart();
         assert_eq!((outage.end(), forwarder()["gaps"].as_u64()), (0, Some(0)));
-
-        let report = process::run(&procwarden().arg("report").arg("--json").arg(outage.warden.log.display()));
-        assert_eq!(serde_json::from_str::<Value>(&report).unwrap()["reclaimed"]["profiles"], 4, "{report}");
+        assert_eq!(outage.report()["reclaimed"]["profiles"], 4);
     });
 }
 
@@ -90,6 +93,9 @@ fn deleted_files_are_counted_in_the_log_the_metrics_and_status() {
         let metric = format!("procwarden_forwarder_missed_events_total{{forwarder=\"splunk-hec\"}} {missing}\n");
         assert!(get("/metrics").unwrap().contains(&metric));
         assert!(outage.warden.status(&[]).contains(&format!("{missing} missed in 1 gap")));
+        outage.warden.end_with(Signal::SIGTERM);
+        fs::rename(&outage.warden.log, outage.warden.rotated(1)).unwrap();
+        assert_eq!(outage.report()["lost_events"], 0);
         wait_until("a warning", || outage.warden.stderr().contains(&format!("got to them: {missing};")));
     });
 }

@@ -31,7 +31,10 @@ impl Log {
                 logs.push(Log { name: Text::new("standard input"), content: Box::new(io::stdin()) });
                 continue;
             }
-            for path in rotated::newest_first(live).iter().rev().map(|file| &file.path).chain([live]) {
+            let rotated = rotated::newest_first(live);
+            // logrotate may have made no new file yet.
+            let is_wanted = rotated.is_empty() || live.exists();
+            for path in rotated.iter().rev().map(|file| &file.path).chain(is_wanted.then_some(live)) {
                 let name = Text::new(path.as_os_str().as_encoded_bytes());
                 let file = File::open(path).map_err(|error| match error.kind() {
                     ErrorKind::PermissionDenied => anyhow!("you may not read {name}; try again with sudo"),

@@ -75,6 +75,8 @@ impl Tally {
         self.summary.from = Some(self.summary.from.map_or(record.time, |from| from.min(record.time)));
         self.summary.to = self.summary.to.max(Some(record.time));
         match action {
+            // What a forwarder missed was in the log, and each forwarder tells of it again.
+            "events-lost" if record.own::<String>("/forwarder").is_some() => {}
             "events-lost" => increase(&mut self.summary.lost_events, record.amount("/count")),
             "profile-removed" => self.add_profile(record),
             _ if LEAK_FINDINGS.contains(&action) => {}

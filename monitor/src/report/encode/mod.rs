@@ -16,7 +16,7 @@ use monitor_core::domain::{
     Class, Command, Death, Detail, Ending, Event, Evidence, LeakClass, Moment, Party, Placement, ProcessId, Subject,
     Text, WorkloadKind,
 };
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 
 use crate::clock;
 use crate::report::settings::Format;
@@ -87,19 +87,6 @@ impl Encoder {
     fn event_id(&self) -> String {
         format!("{}-{}", self.run, self.sequence)
     }
-}
-
-/// `procwarden.serial` of a line in either format. The first release wrote none.
-pub fn serial_of(line: &[u8]) -> Option<u64> {
-    #[derive(Deserialize)]
-    struct Holder {
-        #[serde(alias = "unmapped")]
-        procwarden: Option<Box<Holder>>,
-        /// Signed, so that counting on from it cannot overflow.
-        serial: Option<i64>,
-    }
-    let own = serde_json::from_slice::<Holder>(line).ok()?.procwarden?;
-    own.serial.or_else(|| own.procwarden?.serial)?.try_into().ok()
 }
 
 /// Serializes as a string, without making one.

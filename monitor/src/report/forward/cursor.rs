@@ -3,15 +3,16 @@
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 
 use super::part::Part;
+use super::parts::Parts;
 use crate::report::encode::MAX_LINE;
-use crate::report::log::{rotated, whole_lines};
+use crate::report::log::{Progress, whole_lines};
 
 const VERSION: u32 = 1;
 /// With envelopes, well under the 1 MB that is the smallest default limit of HEC and of nginx.
@@ -23,10 +24,14 @@ struct Position {
     /// See [`Part::first_line_fnv`].
     first_line_fnv: u64,
     offset: u64,
-    /// The file's time of change when it was read. Once the file is gone, this tells which others came after it.
+    /// The file's time of change when it was read. Once the file is gone, this tells which others came after it, if
+    /// they have no serials.
     modified_ns: i64,
     /// That of the event which should come next. Unknown in what the first release wrote.
     next_serial: Option<u64>,
+    /// Missed events that no `events-lost` before this place has told of.
+    #[serde(default)]
+    untold: u64,
 }
 
 /// What a cursor has found to be gone from the log, since it was loaded.
@@ -79,31 +84,46 @@ impl Cursor {
         self.position?.next_serial
     }
 
-    /// No event before `serial` is still to come, so those that have not been seen are missed. A lower serial than was
-    /// expected means that the count has begun anew.
-    pub fn reach(&mut self, serial: u64) {
-        let Some(position) = &mut self.position else { return };
-        if let events @ 1.. = serial.saturating_sub(position.next_serial.unwrap_or(serial)) {
-            self.missed = Missed { gaps: self.missed.gaps + 1, events: self.missed.events.saturating_add(events) };
-        }
-        position.next_serial = Some(serial);
+    pub fn untold(&self) -> u64 {
+        self.position.map_or(0, |position| position.untold)
     }
 
-    /// The event with this serial has been read.
-    pub fn pass(&mut self, serial: u64) {
+    /// After a power cut or a lost state, serials that were read before can be given out again.
+    pub fn expect_at_most(&mut self, serial: u64) {
+        if let Some(position) = &mut self.position {
+            position.next_serial = position.next_serial.map(|next| next.min(serial));
+        }
+    }
+
+    /// No event before `serial` is still to come, so those that have not been seen are missed.
+    pub fn reach(&mut self, serial: u64) {
+        let Some(position) = &mut self.position else { return };
+        let next = position.next_serial.get_or_insert(serial);
+        if serial > *next {
+            let events = serial - std::mem::replace(next, serial);
+            position.untold = position.untold.saturating_add(events);
+            self.missed = Missed { gaps: self.missed.gaps + 1, events: self.missed.events + events };
+        }
+    }
+
+    /// The event with this serial has been read, and it tells of `told` missed events. A repeat changes nothing.
+    pub fn pass(&mut self, serial: u64, told: u64) {
         self.reach(serial);
-        self.position = self.position.map(|position| Position { next_serial: Some(serial + 1), ..position });
+        if let Some(position) = self.position.as_mut().filter(|position| position.next_serial == Some(serial)) {
+            position.next_serial = Some(serial + 1);
+            position.untold = position.untold.saturating_sub(told);
+        }
     }
 
     /// Moves on to the first file that has unread lines, if there is one.
-    pub fn settle(&mut self, log: &Path) -> io::Result<()> {
+    pub fn settle(&mut self, log: &Path, progress: &Progress) -> io::Result<()> {
         if !self.is_intact()? {
             self.part = None;
         }
         if self.is_in_live_file(log)? || self.has_line()? {
             return Ok(());
         }
-        let Files { own, later } = self.files(log)?;
+        let Files { own, later } = self.files(log, progress)?;
         let is_lost = self.position.is_some() && own.is_none() && (self.part.is_none() || later.len() > 1);
         if let (None, Some(own), Some(position)) = (&self.part, own, &mut self.position) {
             // A power cut can take the end of a file away after it has been forwarded.
@@ -112,14 +132,15 @@ impl Cursor {
             }
             self.part = Some(Arc::new(own));
         }
-        let (next_serial, mut has_moved) = (self.next_serial(), false);
+        let (next_serial, untold, mut has_moved) = (self.next_serial(), self.untold(), false);
         for part in later {
             // Asked only now that a later file is known to have content: until then, the writer could still add here.
             if self.has_line()? {
                 break;
             }
             let (first_line_fnv, modified_ns) = (part.first_line_fnv, modified_ns(&part.metadata()?));
-            self.position = Some(Position { version: VERSION, first_line_fnv, offset: 0, modified_ns, next_serial });
+            self.position =
+                Some(Position { version: VERSION, first_line_fnv, offset: 0, modified_ns, next_serial, untold });
             self.part = Some(Arc::new(part));
             has_moved = true;
         }
@@ -149,8 +170,9 @@ impl Cursor {
     }
 
     /// How many bytes of the log come after this place.
-    pub fn lag(&self, log: &Path) -> io::Result<u64> {
-        let Files { own, later } = if self.is_in_live_file(log)? { Files::default() } else { self.files(log)? };
+    pub fn lag(&self, log: &Path, progress: &Progress) -> io::Result<u64> {
+        let Files { own, later } =
+            if self.is_in_live_file(log)? { Files::default() } else { self.files(log, progress)? };
         let own_size = own.as_ref().or(self.part.as_deref()).map_or(Ok(0), Part::size)?;
         let offset = self.position.map_or(0, |position| position.offset);
         Ok(own_size.saturating_sub(offset) + later.iter().map(Part::size).sum::<io::Result<u64>>()?)
@@ -181,41 +203,26 @@ impl Cursor {
         Ok((own.dev(), own.ino()) == (live.dev(), live.ino()))
     }
 
-    /// A rotation while they are being opened could hide one, so the folder has to look the same before and after.
-    fn files(&self, log: &Path) -> io::Result<Files> {
-        let list =
-            || -> Vec<_> { rotated::newest_first(log).into_iter().map(|file| (file.path, file.inode)).collect() };
-        let mut before = list();
-        loop {
-            let files = self.open_files(log, before.iter().map(|(path, _)| path))?;
-            let after = list();
-            if after == before {
-                return Ok(files);
-            }
-            before = after;
+    fn files(&self, log: &Path, progress: &Progress) -> io::Result<Files> {
+        let Parts { mut rotated, live } = Parts::open(log, progress)?;
+        let is_own = |part: &Part| self.position.is_some_and(|position| position.first_line_fnv == part.first_line_fnv);
+        if live.as_ref().is_some_and(is_own) {
+            return Ok(Files { own: live, later: Vec::new() });
         }
-    }
-
-    fn open_files<'a>(&self, log: &'a Path, newest_first: impl Iterator<Item = &'a PathBuf>) -> io::Result<Files> {
-        let (mut files, mut not_older) = (Files::default(), Vec::new());
-        for path in [log].into_iter().chain(newest_first.map(PathBuf::as_path)) {
-            let Some(part) = Part::open(path, path != log)? else { continue };
-            if self.position.is_some_and(|position| position.first_line_fnv == part.first_line_fnv) {
-                files.own = Some(part);
-                break;
+        let mut files = Files::default();
+        if let Some(index) = rotated.iter().position(is_own) {
+            files.later = rotated.split_off(index + 1);
+            files.own = rotated.pop();
+        } else {
+            for part in rotated {
+                let is_later = match (self.next_serial(), part.first_serial) {
+                    (Some(next), Some(first)) => (next..=progress.highest_serial()).contains(&first),
+                    _ => self.position.map_or(i64::MIN, |it| it.modified_ns) <= modified_ns(&part.metadata()?),
+                };
+                files.later.extend(is_later.then_some(part));
             }
-            // While a file is copied or compressed, its lines are there twice.
-            if files.later.iter().any(|seen| seen.first_line_fnv == part.first_line_fnv) {
-                continue;
-            }
-            let modified_ns = modified_ns(&part.metadata()?);
-            if path == log || self.position.is_none_or(|position| position.modified_ns <= modified_ns) {
-                not_older.push(part.first_line_fnv);
-            }
-            files.later.push(part);
         }
-        files.later.retain(|part| files.own.is_some() || not_older.contains(&part.first_line_fnv));
-        files.later.reverse();
+        files.later.extend(live);
         Ok(files)
     }
 }

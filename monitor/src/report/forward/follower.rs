@@ -7,16 +7,19 @@ use std::time::{Duration, Instant};
 use monitor_core::domain::Text;
 
 use super::Route;
-use super::cursor::{Cursor, Missed};
+use super::cursor::Cursor;
+use super::gaps::Gaps;
 use super::record::Record;
 use super::retry::{OPEN_PAUSE, Retry, Step};
 use super::shared::Shared;
 use super::sink::{Fault, FaultKind};
-use crate::report::encode::serial_of;
 use crate::report::health::ForwarderState;
+use crate::report::log::Mark;
+use crate::writes::{Outcome, Writes};
 
 /// After catching up, so that a busy host makes a few large requests and not many small ones.
 const LINGER: Duration = Duration::from_millis(200);
+const RETRY_STORE_AFTER: Duration = Duration::from_secs(2);
 const REFUSAL_WARNING_EVERY: Duration = Duration::from_secs(60);
 
 pub struct Follower {
@@ -36,24 +39,25 @@ pub struct Follower {
     seen: u64,
     /// Counted once they are committed.
     not_events: u64,
-    /// The gaps that have been counted and logged. That is done at a commit, so that a second reading adds none.
-    reported: Missed,
+    gaps: Gaps,
     last_refusal_warning: Option<Instant>,
-    storing_fails: bool,
+    stores: Writes,
 }
 
 impl Follower {
     pub fn new(route: &Route, position_file: PathBuf, shared: Arc<Shared>) -> Follower {
-        let committed = Cursor::load(&position_file).unwrap_or_else(|error| {
+        let mut committed = Cursor::load(&position_file).unwrap_or_else(|error| {
             let problem = Text::new(format!("cannot use {}: {error}", position_file.display()));
             tracing::warn!("forwarder {}: {problem}; sending the whole log again", route.name);
             Cursor::default()
         });
+        committed.expect_at_most(shared.log.serial() + 1);
         Follower {
             name: route.name.clone(),
             endpoint: route.endpoint.clone(),
             log: route.log.clone(),
             position_file,
+            gaps: Gaps::new(&shared),
             shared,
             retry: Retry::default(),
             cursor: committed.clone(),
@@ -61,9 +65,8 @@ impl Follower {
             open_since: None,
             seen: 0,
             not_events: 0,
-            reported: Missed::default(),
             last_refusal_warning: None,
-            storing_fails: false,
+            stores: Writes::default(),
         }
     }
 
@@ -72,16 +75,16 @@ impl Follower {
         let lines = self
             .next_lines()
             .map_err(|error| Fault::other(format!("cannot read the log {}: {error}", self.log.display())))?;
-        let mut left = lines.len();
+        let (mut left, highest) = (lines.len(), self.shared.log.highest_serial());
         for line in lines.split_inclusive(|byte| *byte == b'\n') {
             left -= line.len();
-            if let Some(serial) = serial_of(line) {
+            if let Some(mark) = Mark::of(line).filter(|mark| mark.serial <= highest) {
                 // If the collector is down from the first event on, a restart still has to know what is owed to it.
                 if self.committed.next_serial().is_none() {
-                    self.committed.reach(serial);
+                    self.committed.reach(mark.serial);
                     self.store();
                 }
-                self.cursor.pass(serial);
+                self.cursor.pass(mark.serial, mark.missed_by(&self.name));
             }
             match Record::parse(line) {
                 Some(record) => take(record, self.cursor.before(left)),
@@ -97,7 +100,7 @@ impl Follower {
     fn next_lines(&mut self) -> std::io::Result<Vec<u8>> {
         self.seen = self.shared.written();
         let last_written = self.shared.log.serial();
-        self.cursor.settle(&self.log)?;
+        self.cursor.settle(&self.log, &self.shared.log)?;
         if self.open_since.is_none() {
             self.committed = self.cursor.clone();
         }
@@ -139,39 +142,13 @@ impl Follower {
     }
 
     fn store(&mut self) {
-        // The next run has to find the gap again, since this one can no longer log it.
-        if !self.report_gaps() {
-            return;
+        let (name, path) = (&self.name, &self.position_file);
+        let outcome = self.stores.attempt(&path.display().to_string(), || self.committed.store(path));
+        if let Outcome::BeganToFail(error) = outcome {
+            tracing::warn!("forwarder {name}: {error}; a restart would send some events again");
         }
-        let stored = self.committed.store(&self.position_file);
-        if let (Err(error), false) = (&stored, self.storing_fails) {
-            let problem = Text::new(format!("cannot write {}: {error}", self.position_file.display()));
-            tracing::warn!("forwarder {}: {problem}; a restart would send some events again", self.name);
-        }
-        self.storing_fails = stored.is_err();
-    }
-
-    /// True if every gap before the committed place has been logged.
-    fn report_gaps(&mut self) -> bool {
-        let (name, missed) = (&self.name, self.committed.missed());
-        if missed.gaps <= self.reported.gaps {
-            return true;
-        }
-        let events = missed.events.saturating_sub(self.reported.events);
-        let count = if events == 0 { "an unknown number".to_owned() } else { events.to_string() };
-        let message = format!("events that were gone from the log before the forwarder {name} got to them: {count}");
-        if !self.shared.log.report_missed(name, events, &message) {
-            return false;
-        }
-        tracing::warn!(
-            "{message}; to ride out an outage, keep more rotated files, beside the log and plain or in gzip"
-        );
-        self.shared.update(|health| {
-            health.gaps = missed.gaps;
-            health.missed_events = missed.events;
-        });
-        self.reported = missed;
-        true
+        self.shared.update(|health| health.position_error = self.stores.trouble("its position"));
+        self.gaps.report(name, &self.committed, &self.shared);
     }
 
     /// What was not committed will be read again.
@@ -209,9 +186,13 @@ impl Follower {
         self.shared.wait(Some(self.seen), Some(limit))
     }
 
-    pub fn wait_for_more(&self) {
+    pub fn wait_for_more(&mut self) {
         self.measure_lag();
-        self.shared.wait(Some(self.seen), None);
+        self.gaps.report(&self.name, &self.committed, &self.shared);
+        let is_unstored = self.shared.health().position_error.is_some();
+        if !self.shared.wait(Some(self.seen), is_unstored.then_some(RETRY_STORE_AFTER)) && is_unstored {
+            self.store();
+        }
         self.pause(LINGER);
     }
 
@@ -261,7 +242,7 @@ impl Follower {
 
     pub fn measure_lag(&self) {
         let written = self.shared.written();
-        if let Ok(lag) = self.committed.lag(&self.log) {
+        if let Ok(lag) = self.committed.lag(&self.log, &self.shared.log) {
             self.shared.set_lag(lag, written);
         }
     }

@@ -11,7 +11,7 @@ use flate2::read::MultiGzDecoder;
 use fnv::FnvHasher;
 
 use crate::report::encode::MAX_LINE;
-use crate::report::log::rotated;
+use crate::report::log::{Mark, rotated};
 use crate::sync::lock;
 
 /// It has at least one line.
@@ -20,7 +20,8 @@ pub struct Part {
     /// Names the file. Names change, inodes are reused, and `copytruncate` and gzip move the content to another file,
     /// but a first line holds an event's id.
     pub first_line_fnv: u64,
-    is_gzip: bool,
+    pub first_serial: Option<u64>,
+    pub is_gzip: bool,
     /// Made at the first read, since most compressed files are only listed.
     window: Mutex<Option<Window>>,
 }
@@ -55,12 +56,14 @@ impl Part {
             outcome => outcome.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?,
         };
         let is_gzip = is_rotated && rotated::is_gzip(path);
-        let first_line_fnv = match (file.metadata()?.is_file(), is_gzip) {
+        let line = match (file.metadata()?.is_file(), is_gzip) {
             (false, _) => None,
-            (true, false) => first_line_fnv(&file)?,
-            (true, true) => first_line_fnv(Unpacker(Some(MultiGzDecoder::new(&file))))?,
+            (true, false) => first_line(&file)?,
+            (true, true) => first_line(Unpacker(Some(MultiGzDecoder::new(&file))))?,
         };
-        Ok(first_line_fnv.map(|first_line_fnv| Part { file, first_line_fnv, is_gzip, window: Mutex::default() }))
+        let Some(line) = line else { return Ok(None) };
+        let first_serial = Mark::of(&line).map(|mark| mark.serial);
+        Ok(Some(Part { file, first_line_fnv: fnv(&line), first_serial, is_gzip, window: Mutex::default() }))
     }
 
     pub fn metadata(&self) -> io::Result<Metadata> {
@@ -73,7 +76,7 @@ impl Part {
             return Ok(true);
         }
         (&self.file).rewind()?;
-        Ok(first_line_fnv(&self.file)? == Some(self.first_line_fnv))
+        Ok(first_line(&self.file)?.is_some_and(|line| fnv(&line) == self.first_line_fnv))
     }
 
     /// Of its lines. gzip ends with that figure, modulo 4 GiB.
@@ -119,13 +122,17 @@ impl Part {
 }
 
 /// `None` until there is a whole line.
-fn first_line_fnv(content: impl Read) -> io::Result<Option<u64>> {
+fn first_line(content: impl Read) -> io::Result<Option<Vec<u8>>> {
     let mut line = Vec::new();
     let mut reader = BufReader::new(content.take(MAX_LINE as u64));
     // Blank lines would make two files look alike.
     while line.trim_ascii().is_empty() && reader.read_until(b'\n', &mut line)? > 0 {}
-    let mut hasher = FnvHasher::default();
-    hasher.write(&line);
     let is_whole = line.ends_with(b"\n") && !line.trim_ascii().is_empty();
-    Ok((is_whole || line.len() == MAX_LINE).then(|| hasher.finish()))
+    Ok((is_whole || line.len() == MAX_LINE).then_some(line))
+}
+
+fn fnv(line: &[u8]) -> u64 {
+    let mut hasher = FnvHasher::default();
+    hasher.write(line);
+    hasher.finish()
 }

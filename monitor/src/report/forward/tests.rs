@@ -61,7 +61,7 @@ impl Scene {
     fn drain(&self, cursor: &mut Cursor) -> (String, bool) {
         let mut text = String::new();
         loop {
-            cursor.settle(&self.log).unwrap();
+            cursor.settle(&self.log, &Progress::default()).unwrap();
             match cursor.read().unwrap() {
                 lines if lines.is_empty() => return (text, cursor.missed().gaps > 0),
                 lines => text += str::from_utf8(&lines).unwrap(),
@@ -132,7 +132,7 @@ proptest! {
                 _ => {
                     let (text, gap) = scene.drain(&mut cursor);
                     prop_assert!(!gap);
-                    prop_assert_eq!(cursor.lag(&scene.log).unwrap(), 0);
+                    prop_assert_eq!(cursor.lag(&scene.log, &Progress::default()).unwrap(), 0);
                     read += &text;
                 }
             }
@@ -147,7 +147,7 @@ fn a_line_is_not_read_until_it_is_whole() {
     scene.append("a\nb");
     assert_eq!(scene.drain(&mut cursor).0, "a\n");
     scene.append("c\n");
-    assert_eq!(cursor.lag(&scene.log).unwrap(), 3);
+    assert_eq!(cursor.lag(&scene.log, &Progress::default()).unwrap(), 3);
     assert_eq!(scene.drain(&mut cursor).0, "bc\n");
 }
 
@@ -344,7 +344,7 @@ fn a_position_that_the_first_release_stored_resumes_where_it_was() {
     let fixtures = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/0.1.0");
     let log = fixtures.join("ecs.jsonl");
     let mut cursor = Cursor::load(&fixtures.join("forward-syslog.json")).unwrap();
-    cursor.settle(&log).unwrap();
+    cursor.settle(&log, &Progress::default()).unwrap();
     assert_eq!(cursor.missed().gaps, 0);
     let unsent: String = fs::read_to_string(&log).unwrap().split_inclusive('\n').skip(9).collect();
     assert_eq!(String::from_utf8(cursor.read().unwrap()).unwrap(), unsent);

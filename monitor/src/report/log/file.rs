@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use rustix::event::{PollFd, PollFlags, poll};
 use serde::de::IgnoredAny;
 
-use crate::report::encode::{MAX_LINE, serial_of};
+use super::Mark;
+use crate::report::encode::MAX_LINE;
 
 const MODE: u32 = 0o640;
 
@@ -72,7 +73,7 @@ impl LogFile {
     pub fn last_serial(&self) -> io::Result<Option<u64>> {
         // A pipe or a terminal has no size, so nothing is read from it.
         let tail = self.tail(self.file.metadata()?.len(), 2 * MAX_LINE)?;
-        Ok(tail.rsplit(|byte| *byte == b'\n').find_map(serial_of))
+        Ok(tail.rsplit(|byte| *byte == b'\n').find_map(Mark::of).map(|mark| mark.serial))
     }
 
     fn tail(&self, size: u64, most: usize) -> io::Result<Vec<u8>> {

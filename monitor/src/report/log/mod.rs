@@ -1,6 +1,7 @@
 //! Writes the log on a thread of its own. While writing fails, events wait in a bounded queue.
 
 mod file;
+mod mark;
 mod queue;
 pub mod rotated;
 mod tally;
@@ -20,6 +21,7 @@ use self::file::LogFile;
 #[cfg(test)]
 pub use self::file::numbered;
 pub use self::file::whole_lines;
+pub use self::mark::Mark;
 use self::queue::{Batch, Queue};
 use self::tally::{Counts, Tally};
 use crate::clock;
@@ -55,14 +57,17 @@ impl Progress {
         self.queue.counts().serial
     }
 
-    /// Logs that a forwarder has missed events. False if the log takes no more in this run.
-    pub fn report_missed(&self, forwarder: &str, count: u64, message: &str) -> bool {
+    /// No event so far has, or will get, a higher one. A line that does is from another count, as after a lost state.
+    pub fn highest_serial(&self) -> u64 {
+        self.queue.counts().offered()
+    }
+
+    /// Logs that a forwarder has missed events, unless the log takes no more in this run.
+    pub fn report_missed(&self, forwarder: &str, count: u64, message: &str) {
         let detail = Detail::EventsLost { count, stage: LossStage::Forwarder, forwarder: Some(Text::new(forwarder)) };
-        let is_open = !self.queue.is_closed();
-        if is_open {
+        if !self.queue.is_closed() {
             self.queue.offer(Event::new(clock::now(), detail, message));
         }
-        is_open
     }
 }
 
@@ -76,7 +81,7 @@ impl Log {
     pub fn start(settings: &LogSettings, state_dir: &Path) -> anyhow::Result<Log> {
         Log::check(settings)?;
         let tally = Tally::load(state_dir).with_context(|| format!("cannot list {}", state_dir.display()))?;
-        // After a kill the tally is a moment behind the log, and what was written in that moment was not lost.
+        // After a kill the tally can be a moment behind the log, and what was written in that moment was not lost.
         let logged = LogFile::open(settings.file()).and_then(|file| file.last_serial()).ok().flatten();
         let ahead = logged.unwrap_or(0).saturating_sub(tally.stored.serial);
         let counts =

@@ -106,7 +106,10 @@ impl Queue {
 
     fn note_unwritten(&self, state: &mut State) {
         state.counts.unwritten += 1;
-        self.wake_tally(state);
+        // Only if it waits for this, so that a busy host pays no system call for each event.
+        if std::mem::take(&mut state.tally_waits) {
+            self.counts_changed.notify_one();
+        }
     }
 
     /// `lines` were written, and stand for `events` of those that were offered.
@@ -114,14 +117,8 @@ impl Queue {
         let mut state = lock(&self.state);
         state.counts.serial += lines;
         state.counts.unwritten -= events;
-        self.wake_tally(&mut state);
-    }
-
-    /// Only if it waits for a change, so that a busy host pays no system call for each event.
-    fn wake_tally(&self, state: &mut State) {
-        if std::mem::take(&mut state.tally_waits) {
-            self.counts_changed.notify_one();
-        }
+        drop(state);
+        self.counts_changed.notify_one();
     }
 
     /// Since the start.
@@ -133,18 +130,19 @@ impl Queue {
         lock(&self.state).counts
     }
 
-    /// Waits until they differ from `known`, or are final.
-    pub fn counts_other_than(&self, known: Counts) -> Counts {
-        let state = wait_while(&self.counts_changed, lock(&self.state), None, |state| {
+    /// Sleeps until the counts differ from `known`, or are final.
+    pub fn wait_for_other_counts(&self, known: Counts) {
+        drop(wait_while(&self.counts_changed, lock(&self.state), None, |state| {
             state.tally_waits = state.counts == known && !state.counts_are_final;
             state.tally_waits
-        });
-        state.counts
+        }));
     }
 
-    /// With whether they are final, which cuts the pause short.
-    pub fn counts_after(&self, pause: Duration) -> (Counts, bool) {
-        let state = wait_while(&self.counts_changed, lock(&self.state), Some(pause), |state| !state.counts_are_final);
+    /// Waits up to `pause` for an event after `serial` to be written. With whether the counts are final.
+    pub fn counts_after(&self, serial: u64, pause: Duration) -> (Counts, bool) {
+        let state = wait_while(&self.counts_changed, lock(&self.state), Some(pause), |state| {
+            state.counts.serial == serial && !state.counts_are_final
+        });
         (state.counts, state.counts_are_final)
     }
 

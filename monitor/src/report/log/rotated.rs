@@ -29,8 +29,7 @@ pub fn is_gzip(path: &Path) -> bool {
     path.extension() == Some("gz".as_ref())
 }
 
-/// `LOG.1`, `LOG.2.gz`, `LOG-20260302`, `LOG.2026-03-01.gz` and their like. A file that is being compressed comes
-/// before its unfinished copy.
+/// `LOG.1`, `LOG.2.gz`, `LOG-20260302`, `LOG.2026-03-01.gz` and their like, as far as names and times tell.
 pub fn newest_first(log: &Path) -> Vec<Rotated> {
     let describe = |entry: DirEntry| {
         let label = label(log.file_name()?, &entry.file_name())?;

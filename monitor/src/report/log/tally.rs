@@ -6,7 +6,8 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use super::queue::Queue;
 use crate::writes::{Outcome, Writes};
@@ -24,6 +25,10 @@ pub struct Counts {
 }
 
 impl Counts {
+    pub fn offered(self) -> u64 {
+        self.serial + self.unwritten
+    }
+
     fn file_name(self) -> String {
         format!("log-{}-written-{}-unwritten", self.serial, self.unwritten)
     }
@@ -60,21 +65,41 @@ impl Tally {
     pub fn follow(mut self, queue: &Queue) {
         let writes = Writes::default();
         let what = format!("the log's counts in {}", self.directory.display());
+        // How many events had been offered at each of the last two samples.
+        let (mut overdue, mut sample, mut sampled_at) =
+            (self.stored.offered(), queue.counts().offered(), Instant::now());
         loop {
-            let before = queue.counts_other_than(self.stored);
-            let (after, is_final) = queue.counts_after(OVERDUE_AFTER);
-            let overdue = before.unwritten.saturating_sub(after.serial - before.serial).min(after.unwritten);
-            let counts = if is_final { after } else { Counts { unwritten: overdue, ..after } };
-            if let Outcome::BeganToFail(error) = writes.attempt(&what, || self.store(counts)) {
+            queue.wait_for_other_counts(self.stored);
+            // A new serial is stored at once. If the next run gave it out again, a forwarder could not see a gap there.
+            let pause = OVERDUE_AFTER.saturating_sub(sampled_at.elapsed());
+            let (mut counts, is_final) = queue.counts_after(self.stored.serial, pause);
+            if sampled_at.elapsed() >= OVERDUE_AFTER {
+                overdue = std::mem::replace(&mut sample, counts.offered());
+                sampled_at = Instant::now();
+            }
+            if !is_final {
+                // Drops end up as one line, which lowers the count.
+                overdue = overdue.min(counts.offered());
+                sample = sample.min(counts.offered());
+                counts.unwritten = overdue.saturating_sub(counts.serial);
+            }
+            let outcome = writes.attempt(&what, || self.store(counts));
+            if let Outcome::BeganToFail(error) = &outcome {
                 tracing::warn!("{error}; a restart would not know of events that the log has lost");
             }
             if is_final {
                 return;
             }
+            if !outcome.is_written() {
+                thread::sleep(OVERDUE_AFTER);
+            }
         }
     }
 
     fn store(&mut self, counts: Counts) -> io::Result<()> {
+        if counts == self.stored {
+            return Ok(());
+        }
         let path = self.directory.join(counts.file_name());
         match fs::rename(self.directory.join(self.stored.file_name()), &path) {
             Err(error) if error.kind() == ErrorKind::NotFound => drop(File::create_new(path)?),

@@ -8,7 +8,6 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::*;
-use crate::report::encode::serial_of;
 use crate::report::samples::{self, wait_until};
 use crate::report::settings::Format;
 
@@ -155,7 +154,7 @@ fn a_blocked_reader_costs_process_events_but_no_finding_and_the_loss_is_logged()
 }
 
 fn serials(path: &Path) -> Vec<u64> {
-    fs::read(path).unwrap().split(|byte| *byte == b'\n').filter_map(serial_of).collect()
+    fs::read(path).unwrap().split(|byte| *byte == b'\n').filter_map(Mark::of).map(|mark| mark.serial).collect()
 }
 
 #[test]
@@ -194,4 +193,14 @@ fn events_that_were_written_after_the_tally_was_last_stored_are_not_called_lost(
     fs::rename(current, stale).unwrap();
     write(&settings, 3..4);
     assert_eq!(messages(&path), ["0", "1", "2", "3"]);
+}
+
+#[test]
+fn a_failing_log_that_recovers_leaves_nothing_noted_as_unwritten() {
+    let (_directory, _path, settings) = scene();
+    let log = start_failing(&settings);
+    (0..3).for_each(|number| log.offer(samples::numbered(number)));
+    wait_until(|| state_dir(&settings).join("log-0-written-3-unwritten").exists());
+    log.reopen(&settings);
+    wait_until(|| state_dir(&settings).join("log-3-written-0-unwritten").exists());
 }

@@ -11,6 +11,8 @@ use super::*;
 #[derive(Default)]
 struct Store {
     is_down: AtomicBool,
+    /// A request has come while it was up.
+    is_called: AtomicBool,
     events: Mutex<Vec<Value>>,
 }
 
@@ -24,6 +26,7 @@ impl Sink for Collector {
         if self.store.is_down.load(Ordering::SeqCst) {
             return Err(Fault::other("down"));
         }
+        self.store.is_called.store(true, Ordering::SeqCst);
         lock(&self.store.events).extend(records.iter().map(|it| serde_json::from_str::<Value>(&it.json).unwrap()));
         Ok(vec![Fate::Taken; records.len()])
     }
@@ -64,6 +67,10 @@ impl Host {
         self.running = Some((log, forwarders));
     }
 
+    fn write_to(&self, path: &Path) {
+        self.running.as_ref().unwrap().0.reopen(&LogSettings { path: Some(path.into()), ..LogSettings::default() });
+    }
+
     fn serial(&self) -> u64 {
         self.running.as_ref().unwrap().0.progress.serial()
     }
@@ -83,8 +90,7 @@ impl Host {
         self.day += 1;
         let dated = format!("{}-{}", self.scene.log.display(), self.day);
         fs::rename(&self.scene.log, &dated).unwrap();
-        let settings = LogSettings { path: Some(self.scene.log.clone()), ..LogSettings::default() };
-        self.running.as_ref().unwrap().0.reopen(&settings);
+        self.write_to(&self.scene.log);
         wait_until(|| self.scene.log.exists());
         assert!(Command::new("sh").args(["-c", command, &dated]).status().unwrap().success());
     }
@@ -96,10 +102,10 @@ impl Host {
         wait_until(|| {
             let events = lock(&self.store.events).clone();
             let own = events.iter().map(|event| &event["procwarden"]);
-            let once: BTreeSet<_> = own.map(|own| (own["serial"].as_u64(), own["count"].as_u64())).collect();
-            let told = events.iter().filter(|event| event["procwarden"]["stage"] == "forwarder").count() > 0;
+            let once: BTreeSet<_> =
+                own.map(|own| (own["serial"].as_u64(), own["forwarder"].as_str().and(own["count"].as_u64()))).collect();
             missing = self.serial() - once.len() as u64;
-            let counted: u64 = once.iter().filter_map(|(_, count)| count.filter(|_| told)).sum();
+            let counted: u64 = once.iter().filter_map(|(_, count)| *count).sum();
             counted == missing && self.health().lag_bytes == 0
         });
         missing
@@ -185,4 +191,81 @@ fn a_log_that_is_written_out_of_reach_is_made_anew() {
     fs::rename(&host.scene.log, host.scene.log.with_file_name("elsewhere")).unwrap();
     host.log(3);
     assert_eq!((host.missing(), host.health().gaps), (3, 1));
+}
+
+#[test]
+fn a_gap_whose_event_is_lost_to_a_full_disk_and_a_restart_is_told_again() {
+    let mut host = Host::start(false);
+    host.rotate("true");
+    host.log(7);
+    host.rotate("rm $0");
+    host.write_to(Path::new("/dev/full"));
+    host.store.is_down.store(false, Ordering::SeqCst);
+    wait_until(|| host.running.as_ref().unwrap().0.progress.write_error().is_some());
+    host.restart(|_| ());
+    assert_eq!(host.missing(), 7);
+}
+
+#[test]
+fn a_gap_whose_event_falls_into_the_next_gap_is_told_again() {
+    let mut host = Host::start(false);
+    host.rotate("true");
+    host.log(7);
+    host.rotate("rm $0");
+    // After a restart the first file is one request.
+    host.restart(|_| ());
+    // The collector hangs on the first file, and is down again by the time that the gap's event is read.
+    let store = host.store.clone();
+    let events = lock(&store.events);
+    store.is_down.store(false, Ordering::SeqCst);
+    wait_until(|| store.is_called.load(Ordering::SeqCst));
+    store.is_down.store(true, Ordering::SeqCst);
+    drop(events);
+    wait_until(|| host.serial() == 28);
+    host.restart(|scene| fs::remove_file(&scene.log).unwrap());
+    assert_eq!(host.missing(), 8);
+}
+
+#[test]
+fn files_are_read_in_the_order_of_their_serials_whatever_two_rotators_named_them() {
+    let mut host = Host::start(false);
+    for name in ["1.gz", "3", "9.gz", "2", "1"] {
+        let pack = if name.ends_with("gz") { "gzip" } else { "cat" };
+        host.rotate(&format!("{pack} <$0 >${{0%-*}}.{name}; rm $0"));
+        host.log(20);
+    }
+    host.restart(|_| ());
+    assert_eq!((host.missing(), host.health().gaps, lock(&host.store.events).len()), (0, 0, 120));
+}
+
+#[test]
+fn reading_old_events_again_makes_no_gap_of_those_delivered_since() {
+    let mut host = Host::start(false);
+    host.missing();
+    let first = fs::read(&host.scene.log).unwrap();
+    host.rotate("rm $0");
+    host.log(5);
+    host.missing();
+    host.restart(|scene| fs::write(&scene.log, first).unwrap());
+    host.log(1);
+    assert_eq!((host.missing(), host.health().gaps), (0, 0));
+}
+
+#[test]
+fn files_from_before_the_state_was_lost_are_sent_once() {
+    let mut host = Host::start(false);
+    host.rotate("rm $0");
+    host.log(5);
+    host.rotate("true");
+    host.restart(|scene| {
+        let state = fs::read_dir(scene.directory.path()).unwrap().map(|entry| entry.unwrap().path());
+        state.filter(|path| !path.to_string_lossy().contains("events.log")).for_each(|it| fs::remove_file(it).unwrap());
+    });
+    host.store.is_down.store(false, Ordering::SeqCst);
+    for delivered in 6..9 {
+        host.log(1);
+        wait_until(|| host.health().delivered_events >= delivered);
+        host.rotate("true");
+    }
+    assert_eq!((host.health().gaps, lock(&host.store.events).len()), (0, 8));
 }
