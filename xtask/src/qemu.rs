@@ -14,7 +14,8 @@ use crate::host::{self, Run};
 
 /// What a guest's script prints when everything in it has succeeded.
 const PASSED: &str = "vm: all tests passed";
-const TIME_LIMIT: &str = "15m";
+/// An emulated arm64 machine on a busy host takes more than half of this.
+const TIME_LIMIT: &str = "30m";
 /// On a busy host the kernel's check of its timer would fail. QEMU translates a program anew for each address it gets.
 const FOR_EMULATION: &str = "no_timer_check mitigations=off norandmaps init_on_alloc=0";
 /// The modules' names sort in the order that they have to be loaded in. Newer kernels compress them.
