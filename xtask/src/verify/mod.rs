@@ -86,14 +86,19 @@ fn submit_manifest() -> Result<String> {
 
 /// Installs the last commit, as someone without a checkout would.
 fn install_from_git(root: &Path) -> Result<()> {
+    // cargo would take the checkout's own build of our crates for fresh, and so it would an earlier commit's.
+    let built = host::target_dir()?.join("from-git");
+    host::cargo()
+        .args(["clean", "--package=monitor", "--package=monitor-core", "--package=monitor-common", "--target-dir"])
+        .arg(&built)
+        .run()?;
     host::cargo()
         .current_dir("/")
         .args(["install", "--locked", "--git", &format!("file://{}", host::checkout().display()), "monitor", "--root"])
         .arg(root)
         // The packages have shown that the same source builds for release, which takes minutes.
         .arg("--debug")
-        // In the checkout's own folder, cargo would take the checkout's binary for fresh and build nothing.
         .arg("--target-dir")
-        .arg(host::target_dir()?.join("from-git"))
+        .arg(built)
         .run()
 }
