@@ -169,7 +169,13 @@ echo 'hosts: no-such-plugin' >/etc/nsswitch.conf
 fails getent hosts collector.test
 python3 -c "
 import socket
-print(socket.create_server(('127.0.0.1', 6514)).accept()[0].recv(200), flush=True)" >collected &
+server = socket.create_server(('127.0.0.1', 6514))
+print('listening', flush=True)
+while True:
+    with server.accept()[0] as client:
+        while received := client.recv(65536):
+            print(received, flush=True)" >collected &
+wait_for grep listening collected
 install -D /usr/local/share/doc/procwarden/examples/config.toml "$config"
 printf '%s\n' '[[forward]]' 'kind = "syslog"' 'url = "tcp://collector.test:6514"' >>"$config"
 systemctl daemon-reload
