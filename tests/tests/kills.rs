@@ -392,7 +392,9 @@ fn in_any_system_call_a_worker_is_reaped_only_if_nothing_can_wake_it() {
             (Call::Pause, Wakener::Signal),
         ];
         for call in [Call::Poll, Call::Select, Call::Epoll] {
-            ways.extend([Wakener::Nothing, Wakener::Timeout, Wakener::Timer].map(|wakener| (call, wakener)));
+            ways.extend(
+                [Wakener::Nothing, Wakener::Timeout, Wakener::Timer, Wakener::Signal].map(|wakener| (call, wakener)),
+            );
         }
         let start = |(call, wakener)| {
             let mut owner = Puppet::start("python3");

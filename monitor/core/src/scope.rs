@@ -99,9 +99,9 @@ impl Selectors {
         type Test = fn(&Globs, Candidate<'_>) -> Option<bool>;
         let tests: [(&Globs, Test); 5] = [
             (&self.users, is_of_user),
-            (&self.units, |globs, it| Some(has(globs, &it.placement?.unit))),
-            (&self.cgroups, |globs, it| is_in_cgroup(globs, it.placement?.cgroup.as_str())),
-            (&self.containers, |globs, it| Some(is_in_container(globs, it.placement?))),
+            (&self.units, |globs, it| judge(it, |place| has(globs, &place.unit))),
+            (&self.cgroups, |globs, it| judge(it, |place| is_in_cgroup(globs, place.cgroup.as_str()))),
+            (&self.containers, |globs, it| judge(it, |place| is_in_container(globs, place))),
             (&self.workloads, |globs, it| Some(globs.matches(it.workload?.as_bytes()))),
         ];
         let mut outcome = Some(true);
@@ -115,6 +115,13 @@ impl Selectors {
     }
 }
 
+/// The hidden part of a path may be what would match, so a partial one rules nothing out.
+fn judge(candidate: Candidate<'_>, test: impl Fn(&Placement) -> bool) -> Option<bool> {
+    let placement = candidate.placement?;
+    let matches = test(placement);
+    (matches || !placement.is_partial).then_some(matches)
+}
+
 fn has(globs: &Globs, name: &Option<Text>) -> bool {
     name.as_ref().is_some_and(|name| globs.matches(name.as_str().as_bytes()))
 }
@@ -123,12 +130,10 @@ fn is_of_user(globs: &Globs, candidate: Candidate<'_>) -> Option<bool> {
     Some(globs.matches(candidate.uid.to_string().as_bytes()) || globs.matches(candidate.user?.as_str().as_bytes()))
 }
 
-/// In it or below it. A path that leaves the reader's cgroup namespace lacks its first parts, and so rules nothing out.
-fn is_in_cgroup(globs: &Globs, path: &str) -> Option<bool> {
+/// In it or below it.
+fn is_in_cgroup(globs: &Globs, path: &str) -> bool {
     let ancestors = path.match_indices('/').flat_map(|(at, _)| [&path[..at], &path[..=at]]);
-    let as_folder = format!("{path}/");
-    let matches = ancestors.chain([path, &as_folder]).any(|it| globs.matches(it.as_bytes()));
-    (matches || !as_folder.starts_with("/../")).then_some(matches)
+    ancestors.chain([path, &format!("{path}/")]).any(|it| globs.matches(it.as_bytes()))
 }
 
 /// Any id in its cgroup counts, so that a container which runs containers of its own is selected whole.
@@ -182,6 +187,7 @@ mod tests {
             unit: Some(Text::new("runner.service")),
             container_id: Some(Text::new("4f0c".repeat(16))),
             pod_uid: Some(Text::new("0b5d6e0c-91a4-4d6f-8b57-6a1f0f2a7c11")),
+            is_partial: false,
         }
     }
 

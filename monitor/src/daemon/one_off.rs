@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use monitor_core::domain::{Detail, Event};
-use monitor_core::{Core, Inheritance, Input, Mode, Outputs, Policy};
+use monitor_core::{Core, Inheritance, Input, Mode, Outputs, Policy, Purpose};
 use tokio::runtime::Runtime;
 
 use crate::clock;
@@ -24,7 +24,10 @@ pub struct OneOff {
 
 impl OneOff {
     pub fn new(policy: Policy, mode: Mode, marks: Inheritance) -> Result<OneOff> {
-        cgroup::enter_namespace_of_init();
+        // `exec` compares cgroups with those that it read while its command ran.
+        if !matches!(mode.purpose, Purpose::CleanUp(_)) {
+            cgroup::enter_namespace_of_init();
+        }
         tuning::raise_limits();
         tuning::end_on_panic();
         let core = Core::new(Policy { log_every_process: false, ..policy }, mode, marks, clock::now());

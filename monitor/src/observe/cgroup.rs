@@ -2,6 +2,7 @@
 
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::{fs, io};
 
 use monitor_core::domain::{CONTAINER_ID_DIGITS, Placement, ProcessId, Text};
@@ -14,6 +15,11 @@ use crate::observe::process::ProcDir;
 const UUID_CHARS: usize = 36;
 /// A container has only its own cgroup at the first. If it shares the host's processes, the second is the host's.
 const MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/proc/1/root/sys/fs/cgroup"];
+
+/// If so, even a path inside this cgroup namespace is not the host's. Any user can read this much of pid 1.
+static IS_INIT_OUTSIDE: LazyLock<bool> = LazyLock::new(|| {
+    fs::read_to_string("/proc/1/cgroup").is_ok_and(|text| hierarchies(&text).any(|(_, path)| leaves_namespace(path)))
+});
 
 /// procfs gives a cgroup's path from the root of the reader's cgroup namespace, so a pod would read another's as
 /// `/../../kubepods-besteffort.slice/…`. This gives the host's paths to the calling thread and to those that it starts.
@@ -58,7 +64,12 @@ fn parse(text: &str) -> Option<Placement> {
         unit: unit.map(Text::new),
         container_id: container_id(path).map(Text::new),
         pod_uid: pod_uid(path).map(Text::new),
+        is_partial: leaves_namespace(path) || *IS_INIT_OUTSIDE,
     })
+}
+
+fn leaves_namespace(path: &str) -> bool {
+    path.split('/').nth(1) == Some("..")
 }
 
 fn container_id(path: &str) -> Option<&str> {

@@ -156,6 +156,7 @@ pub fn throwaway(
 
 /// For a file system that records no births, as tmpfs before Linux 5.18. A directory is at least as old as the last
 /// time that it was listed, and as the last change to any of its entries. A profile in use has some that never change.
+/// `chown -R` renews all those times, and leaves the times of modification.
 fn shows_age(profile: &Opened, earliest: SystemTime) -> io::Result<bool> {
     let is_old =
         |time: StatxTimestamp| !(earliest..=SystemTime::now()).contains(&(SystemTime::UNIX_EPOCH + since_1970(time)));
@@ -164,8 +165,13 @@ fn shows_age(profile: &Opened, earliest: SystemTime) -> io::Result<bool> {
     }
     for entry in Dir::read_from(&profile.directory)?.take(MAX_NEW_ENTRIES) {
         let entry = entry?;
-        let found = statx(&profile.directory, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW, StatxFlags::CTIME);
-        if entry.file_name() != c".." && found.is_ok_and(|it| is_old(it.stx_ctime)) {
+        let found = statx(
+            &profile.directory,
+            entry.file_name(),
+            AtFlags::SYMLINK_NOFOLLOW,
+            StatxFlags::CTIME | StatxFlags::MTIME,
+        );
+        if entry.file_name() != c".." && found.is_ok_and(|it| is_old(it.stx_ctime) || is_old(it.stx_mtime)) {
             return Ok(true);
         }
     }

@@ -78,8 +78,6 @@ fn wait_in(process: &ProcDir, call: &str) -> Option<Wait> {
         libc::SYS_wait4 | libc::SYS_waitid => return Some(Wait { object: Object::Child, has_no_timeout: true }),
         libc::SYS_epoll_pwait => (in_epoll(process, first)?, is_negative(fourth)),
         libc::SYS_epoll_pwait2 => (in_epoll(process, first)?, fourth == 0),
-        // This is `pause` on arm64, which has no call of that name. It waits for a signal, which anyone can send.
-        libc::SYS_ppoll if second == 0 => return None,
         libc::SYS_ppoll => (in_poll(process, first, second)?, third == 0),
         libc::SYS_pselect6 => (in_select(process, first, second)?, fifth == 0),
         #[cfg(target_arch = "x86_64")]
@@ -90,7 +88,8 @@ fn wait_in(process: &ProcDir, call: &str) -> Option<Wait> {
         libc::SYS_select => (in_select(process, first, second)?, fifth == 0),
         _ => return None,
     };
-    Some(Wait { object: Object::Descriptors(waited), has_no_timeout })
+    // With neither, it waits for a signal, which anyone can send. `pause` is such a `ppoll` on arm64.
+    (!waited.is_empty() || !has_no_timeout).then_some(Wait { object: Object::Descriptors(waited), has_no_timeout })
 }
 
 /// Each has a line such as `tfd:        0 events:       19 data: …`.

@@ -215,6 +215,7 @@ pub fn exhaustive() -> Vec<Event> {
         unit: Some(Text::new("a.scope")),
         container_id: Some(Text::new("c".repeat(64))),
         pod_uid: Some(Text::new("0b9c5f0e-6d55-4b0a-9f53-3c1d2e4f5a6b")),
+        is_partial: false,
     });
     let murder = Ending::Signalled { signal: 9, culprit: Culprit::Process(party(&browser())) };
     let evidence = vec![

@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 
 use procwarden_tests::paths::{self, NOBODY};
 use procwarden_tests::project::Project;
-use procwarden_tests::{Group, Launch, Signal, chromium, process, procwarden, wait_until};
+use procwarden_tests::{Cgroup, Group, Launch, Signal, chromium, process, procwarden, wait_until};
 
 use crate::{DAEMONS, daemons, open_page};
 
@@ -115,6 +115,17 @@ fn check_ends_what_was_left(uid: u32) {
 #[test]
 fn it_ends_a_job_a_server_and_a_pool_and_prints_a_line_for_each() {
     isolated(|| check_ends_what_was_left(0));
+}
+
+#[test]
+fn it_ends_a_job_in_a_cgroup_namespace_of_its_own() {
+    isolated(|| {
+        let pod = Cgroup::without_limit();
+        let script = "sleep 999 >/dev/null 2>&1 & echo $!; sleep 2";
+        let step = ["exec", "--", "sh", "-c", script].iter().fold(procwarden(), Launch::arg);
+        let job = process::run(&step.behind(&pod.as_container("--cgroup")));
+        assert!(!process::is_alive(job.trim().parse().unwrap()));
+    });
 }
 
 #[test]

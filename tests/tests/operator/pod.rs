@@ -92,3 +92,20 @@ fn a_browser_is_spared_if_a_scope_needs_a_path_that_the_cgroup_namespace_hides()
         watched.assert_untouched();
     });
 }
+
+#[test]
+fn a_browser_in_the_daemons_own_pod_is_spared_only_if_a_scope_needs_the_hidden_path() {
+    isolated(|| {
+        let own = Cgroup::without_limit();
+        let wrapper = [&own.as_container("--cgroup")[..], &["setpriv", "--bounding-set=-sys_admin"]].concat();
+        let by_container = "[[scope]]\nname = 'pods'\ncontainers = ['*']\ndry_run = true".to_owned();
+        for scope in [dry_scope(&own), by_container] {
+            let daemon = Daemon::setup().behind(&wrapper).config(&scope).start();
+            let watched = orphan_in(&own);
+            assert_eq!(daemon.on_workload("owner-died", watched.pid)["procwarden.rule"], 1);
+            watched.assert_untouched();
+        }
+        let daemon = Daemon::setup().behind(&wrapper).start();
+        daemon.expect_reaped(&orphan_in(&own), 7);
+    });
+}

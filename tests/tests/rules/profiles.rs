@@ -124,6 +124,25 @@ fn follows_tmpdir_and_keeps_a_profile_made_long_before_its_browser() {
 }
 
 #[test]
+fn where_births_are_not_recorded_an_old_file_keeps_a_profile_even_after_chown() {
+    isolated(|| {
+        let (daemon, folder) = (Daemon::start(), paths::scratch("ramfs").display().to_string());
+        let prepare = r#"mount -t ramfs ramfs "$1"; cd "$1"; mkdir puppeteer_dev_profile-old puppeteer_dev_profile-new
+            touch --date=yesterday puppeteer_dev_profile-old/Login; touch puppeteer_dev_profile-new/Login; chown -R 0:0 ."#;
+        process::run(&Launch::new(["sh", "-ec", prepare, "sh", &folder]));
+        let mut owner = Puppet::start_as(&Puppet::launch("script").env("TMPDIR", &folder));
+        let [old, new] = ["old", "new"]
+            .map(|name| owner.open(&Browser::new().profile(format!("{folder}/puppeteer_dev_profile-{name}"))));
+        owner.kill();
+
+        daemon.profile_removed(&new.profile);
+        daemon.expect_reaped(&old, 7);
+        daemon.let_removals_finish();
+        assert!(old.profile.join("Login").exists() && !new.profile.exists());
+    });
+}
+
+#[test]
 fn removes_the_browsers_own_singleton_directory_and_no_other() {
     isolated(|| {
         let daemon = Daemon::start();

@@ -87,6 +87,9 @@ pub struct Placement {
     pub unit: Option<Text>,
     pub container_id: Option<Text>,
     pub pod_uid: Option<Text>,
+    /// It was read in a cgroup namespace that hides the first parts of the path.
+    #[serde(default, skip_serializing_if = "core::ops::Not::not")]
+    pub is_partial: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

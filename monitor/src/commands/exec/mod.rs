@@ -82,7 +82,7 @@ fn run_and_clean_up(options: &Options, mask: SigSet) -> Result<WaitStatus> {
         // A person can give up waiting. A runner's SIGTERM is the very reason to go on.
         SigSet::from(Signal::SIGINT).thread_unblock()?;
         if let Err(error) = clean_up::run(config, observer.into_step(pid)) {
-            print_error(&error);
+            print_error(&error.context("the command has run, but what it left may still be running"));
         }
         has_children();
     }

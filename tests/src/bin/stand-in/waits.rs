@@ -21,7 +21,8 @@ pub fn block(call: Call, wakener: Wakener) -> Result<()> {
         Wakener::Timer => timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?,
         _ => queue.into(),
     };
-    let descriptor = waited.as_raw_fd();
+    // `poll` passes over a negative one, and `epoll_ctl` refuses it.
+    let descriptor = if wakener == Wakener::Signal { -1 } else { waited.as_raw_fd() };
     let timeout = (wakener == Wakener::Timeout).then_some(TIMEOUT);
     match (call, timeout) {
         (Call::Read, _) => drop(File::from(waited).read(&mut [0; 8])),
@@ -51,7 +52,9 @@ fn select(descriptor: RawFd, timeout: Option<Duration>) {
     // SAFETY: all zeroes are an empty set, the descriptor is small, and the set and the timeout outlive the call.
     unsafe {
         let mut wanted: libc::fd_set = mem::zeroed();
-        libc::FD_SET(descriptor, &mut wanted);
+        if descriptor >= 0 {
+            libc::FD_SET(descriptor, &mut wanted);
+        }
         libc::select(descriptor + 1, &mut wanted, ptr::null_mut(), ptr::null_mut(), timeout);
     }
 }
