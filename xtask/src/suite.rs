@@ -50,7 +50,10 @@ const PACKAGES: &[&str] = &[
 
 pub fn lint() -> Result<()> {
     host::cargo().args(["fmt", "--check", "--all"]).run()?;
-    host::cargo().args(["clippy", "--locked", "--workspace", "--all-targets", "--", "--deny", "warnings"]).run()
+    // `--all-targets` leaves out the tests that run only in a virtual machine.
+    ["--all-targets", "--test=*"].into_iter().try_for_each(|targets| {
+        host::cargo().args(["clippy", "--locked", "--workspace", targets, "--", "--deny", "warnings"]).run()
+    })
 }
 
 pub fn install() -> Result<()> {
