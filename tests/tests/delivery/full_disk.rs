@@ -5,7 +5,7 @@ use std::path::Path;
 
 use procwarden_tests::{Disk, Event, Signal, isolated, paths, wait_until};
 
-use crate::warden::{Warden, churn, get, health, orphan_reaped};
+use crate::warden::{Warden, churn, health, orphan_reaped};
 
 /// Not even root has a block left on it.
 pub fn full_disk() -> Disk {
@@ -46,17 +46,12 @@ fn restart_on_a_full_disk(signal: Signal) {
     let disk = full_disk();
     let mut warden = start_on(&disk);
     (0..3).for_each(|_| drop(orphan_reaped()));
-    let mut waiting = 0;
-    wait_until("the waiting events to be noted", || {
-        let page = get("/metrics").unwrap();
-        let killed =
-            page.lines().find_map(|it| it.strip_prefix("procwarden_processes_killed_total{rule=\"owner-died\"} "));
-        // `monitor-started`, and for each reap `owner-died`, `workload-reaped` and `profile-removed`.
-        waiting = 1 + 3 * 3 + killed.unwrap().parse::<u64>().unwrap();
-        page.contains("procwarden_workloads_reaped_total{rule=\"owner-died\"} 3")
-            && noted_as_unwritten(&warden) == waiting
-    });
+    // `monitor-started`, and for each reap `owner-died`, four victims and `workload-reaped`. More can come at any time.
+    let least = 1 + 3 * 6;
+    wait_until("the waiting events to be noted", || noted_as_unwritten(&warden) >= least);
     warden.end_with(signal);
+    let noted = noted_as_unwritten(&warden);
+    assert!((least..2 * least).contains(&noted), "{noted}");
     assert_eq!(fs::metadata(&warden.log).unwrap().len(), 0);
 
     warden.start_again();
@@ -65,8 +60,7 @@ fn restart_on_a_full_disk(signal: Signal) {
     warden.end_with(Signal::SIGTERM);
     warden.start_again();
     warden.reap();
-    let stopped = u64::from(signal == Signal::SIGTERM);
-    assert_eq!(lost(&warden), [waiting + stopped]);
+    assert_eq!(lost(&warden), [noted]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The real logrotate takes the log away while the collector is down.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::{fs, io};
 
 use procwarden_tests::{Event, Launch, Signal, isolated, paths, process, procwarden, wait_until};
 use serde_json::Value;
@@ -28,15 +28,17 @@ impl Outage {
         let mut logged = BTreeSet::new();
         for day in 1..=4 {
             let profile = warden.reap().profile;
-            let is_last = |event: &Event| event["file.path"].as_str() == profile.to_str();
-            wait_until("the reap's last event", || warden.events().iter().any(is_last));
-            logged.extend(warden.events().iter().map(id));
+            let is_removal = |event: &Event| event["file.path"].as_str() == profile.to_str();
+            wait_until("the profile's removal", || warden.events().iter().any(is_removal));
+            // Read after the rotation, so that it has every event whatever becomes of its name.
+            let rotated = fs::File::open(&warden.log).unwrap();
             let reopen = format!("kill -HUP {}; until [ -e {log} ]; do sleep 0.01; done", warden.child.id());
             // The day is written out, since a test cannot wait for the next.
             let dates = format!("dateformat -2026030{day}\nsu root root\nnocreate");
             fs::write(&rules, format!("{log} {{\n{directives}\n{dates}\npostrotate\n{reopen}\nendscript\n}}\n"))
                 .unwrap();
             process::run(&Launch::new(["/usr/sbin/logrotate", "--force", "--state=/dev/null"]).arg(rules.display()));
+            logged.extend(io::read_to_string(rotated).unwrap().lines().map(|line| id(&Event::parse(line))));
         }
         Outage { collector, warden, logged }
     }
