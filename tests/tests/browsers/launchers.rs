@@ -92,7 +92,7 @@ macro_rules! rows {
             }
 
             #[test]
-            #[ignore = "slow: `cargo xtask test --all` and CI run it"]
+            #[ignore = "slow: `cargo xtask test --all` runs it"]
             fn loses_nothing_that_it_would_have_kept_without_procwarden() {
                 isolated(|| crate::comparison::check_row(&$launch, &cells_of($name)));
             }
@@ -121,18 +121,18 @@ rows! {
     a_shell_script_with_firefox: "Shell script, Firefox" => launcher("shell.sh", "firefox"),
     undetected_chromedriver: "undetected-chromedriver" => launcher("undetected.py", "headless"),
     a_virtual_display: "Selenium, PyVirtualDisplay" => launcher("virtual_display.py", "window"),
-    #[ignore = "slow: `cargo xtask test --all` and CI run it"]
+    #[ignore = "slow: `cargo xtask test --all` runs it"]
     seleniumbase: "SeleniumBase, UC mode" => launcher("slow/with_seleniumbase.py", "xvfb"),
-    #[ignore = "slow: `cargo xtask test --all` and CI run it"]
+    #[ignore = "slow: `cargo xtask test --all` runs it"]
     nodriver: "nodriver" => launcher("slow/with_nodriver.py", "headless"),
-    #[ignore = "slow: `cargo xtask test --all` and CI run it"]
+    #[ignore = "slow: `cargo xtask test --all` runs it"]
     drissionpage: "DrissionPage, `auto_port`" => launcher("slow/with_drissionpage.py", "auto_port"),
-    #[ignore = "slow: `cargo xtask test --all` and CI run it"]
+    #[ignore = "slow: `cargo xtask test --all` runs it"]
     pyppeteer: "pyppeteer" => launcher("slow/with_pyppeteer.py", "headless"),
-    #[ignore = "slow: `cargo xtask test --all` and CI run it"]
+    #[ignore = "slow: `cargo xtask test --all` runs it"]
     testcafe: "TestCafe" => launcher("slow/testcafe.js", "headless"),
-    #[ignore = "slow: `cargo xtask test --all` and CI run it"]
+    #[ignore = "slow: `cargo xtask test --all` runs it"]
     karma: "Karma" => launcher("slow/karma.js", "headless"),
-    #[ignore = "slow: `cargo xtask test --all` and CI run it"]
+    #[ignore = "slow: `cargo xtask test --all` runs it"]
     playwright_mcp: "Playwright MCP, `--isolated`" => launcher("slow/playwright-mcp.js", "isolated"),
 }

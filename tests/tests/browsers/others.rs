@@ -24,7 +24,7 @@ fn playwrights_browser_is_reaped_though_a_forked_worker_keeps_the_driver_from_cl
 }
 
 #[test]
-#[ignore = "slow: `cargo xtask test --all` and CI run it"]
+#[ignore = "slow: `cargo xtask test --all` runs it"]
 fn testcafes_browser_is_its_own_though_the_shell_between_them_exits_at_once() {
     isolated(|| {
         let daemon = Daemon::start();
@@ -42,7 +42,7 @@ fn testcafes_browser_is_its_own_though_the_shell_between_them_exits_at_once() {
 }
 
 #[test]
-#[ignore = "slow: `cargo xtask test --all` and CI run it"]
+#[ignore = "slow: `cargo xtask test --all` runs it"]
 fn the_lasting_profiles_of_drissionpage_and_playwright_mcp_stay() {
     isolated(|| {
         let daemon = Daemon::start();
@@ -58,7 +58,7 @@ fn the_lasting_profiles_of_drissionpage_and_playwright_mcp_stay() {
 }
 
 #[test]
-#[ignore = "slow: `cargo xtask test --all` and CI run it"]
+#[ignore = "slow: `cargo xtask test --all` runs it"]
 fn lightpanda_is_reaped_with_its_owner_unless_it_has_a_client() {
     isolated(|| {
         let daemon = Daemon::start();
