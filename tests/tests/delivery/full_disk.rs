@@ -5,16 +5,20 @@ use std::path::Path;
 
 use procwarden_tests::{Disk, Event, Signal, isolated, paths, wait_until};
 
-use crate::warden::{Warden, churn, health, orphan_reaped};
+use crate::warden::{Warden, churn, get, health, orphan_reaped};
+
+const BALLAST_FILES: usize = 512;
 
 /// Not even root has a block left on it.
 pub fn full_disk() -> Disk {
     let disk = Disk::mount(&["ballast", "state"]);
     let ballast = |number: usize, size| fs::write(format!("{}/ballast/{number}", disk.path), vec![1; size]);
+    // The files are made first. A directory that has to grow can fail for want of two blocks while one is still free.
+    (0..BALLAST_FILES).for_each(|number| ballast(number, 0).unwrap());
     for (number, size) in [16 << 20, 1 << 20, 1 << 16, 1 << 12].into_iter().enumerate() {
         let _ = ballast(number, size);
     }
-    (4..).find(|number| ballast(*number, 1).is_err());
+    assert!((4..BALLAST_FILES).any(|number| ballast(number, 1).is_err()), "the disk is not full");
     disk
 }
 
@@ -46,12 +50,17 @@ fn restart_on_a_full_disk(signal: Signal) {
     let disk = full_disk();
     let mut warden = start_on(&disk);
     (0..3).for_each(|_| drop(orphan_reaped()));
-    // `monitor-started`, and for each reap `owner-died`, four victims and `workload-reaped`. More can come at any time.
-    let least = 1 + 3 * 6;
-    wait_until("the waiting events to be noted", || noted_as_unwritten(&warden) >= least);
+    let mut waiting = 0;
+    wait_until("the waiting events to be noted", || {
+        let page = get("/metrics").unwrap();
+        let killed =
+            page.lines().find_map(|it| it.strip_prefix("procwarden_processes_killed_total{rule=\"owner-died\"} "));
+        // `monitor-started`, and for each reap `owner-died`, `workload-reaped` and `profile-removed`.
+        waiting = 1 + 3 * 3 + killed.unwrap().parse::<u64>().unwrap();
+        page.contains("procwarden_workloads_reaped_total{rule=\"owner-died\"} 3")
+            && noted_as_unwritten(&warden) == waiting
+    });
     warden.end_with(signal);
-    let noted = noted_as_unwritten(&warden);
-    assert!((least..2 * least).contains(&noted), "{noted}");
     assert_eq!(fs::metadata(&warden.log).unwrap().len(), 0);
 
     warden.start_again();
@@ -60,7 +69,8 @@ fn restart_on_a_full_disk(signal: Signal) {
     warden.end_with(Signal::SIGTERM);
     warden.start_again();
     warden.reap();
-    assert_eq!(lost(&warden), [noted]);
+    let stopped = u64::from(signal == Signal::SIGTERM);
+    assert_eq!(lost(&warden), [waiting + stopped]);
 }
 
 #[test]
