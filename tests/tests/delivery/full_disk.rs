@@ -5,7 +5,7 @@ use std::path::Path;
 
 use procwarden_tests::{Disk, Event, Signal, isolated, paths, wait_until};
 
-use crate::warden::{Warden, churn, get, health, orphan_reaped};
+use crate::warden::{Warden, churn, health, metric, orphan_reaped};
 
 const BALLAST_FILES: usize = 512;
 
@@ -50,16 +50,11 @@ fn restart_on_a_full_disk(signal: Signal) {
     let disk = full_disk();
     let mut warden = start_on(&disk);
     (0..3).for_each(|_| drop(orphan_reaped()));
-    let mut waiting = 0;
-    wait_until("the waiting events to be noted", || {
-        let page = get("/metrics").unwrap();
-        let killed =
-            page.lines().find_map(|it| it.strip_prefix("procwarden_processes_killed_total{rule=\"owner-died\"} "));
-        // `monitor-started`, and for each reap `owner-died`, `workload-reaped` and `profile-removed`.
-        waiting = 1 + 3 * 3 + killed.unwrap().parse::<u64>().unwrap();
-        page.contains("procwarden_workloads_reaped_total{rule=\"owner-died\"} 3")
-            && noted_as_unwritten(&warden) == waiting
-    });
+    wait_until("the reaps to be counted", || metric(r#"workloads_reaped_total{rule="owner-died"}"#) == Some(3.0));
+    let killed = metric(r#"processes_killed_total{rule="owner-died"}"#).unwrap() as u64;
+    // `monitor-started`, and for each reap `owner-died`, `workload-reaped` and `profile-removed`.
+    let waiting = 1 + 3 * 3 + killed;
+    wait_until("the waiting events to be noted", || noted_as_unwritten(&warden) == waiting);
     warden.end_with(signal);
     assert_eq!(fs::metadata(&warden.log).unwrap().len(), 0);
 

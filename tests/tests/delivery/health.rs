@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::collector::{Collector, Kind, section};
 use crate::full_disk::{full_disk, make_room, start_on};
-use crate::warden::{Warden, get, health};
+use crate::warden::{Warden, health, metric};
 
 /// `status` has to succeed, and `/healthz` to answer 200, for this to return.
 #[track_caller]
@@ -34,7 +34,7 @@ fn a_ledger_that_cannot_be_written_degrades_it_until_it_can_though_nothing_else_
         let warden = Warden::start_on(setup.directory.join("events.jsonl"), setup);
         expect(&warden, &["ledger-unwritable"]);
         assert!(warden.status(&[]).contains("cannot write the ledger"));
-        assert!(get("/metrics").unwrap().contains("\nprocwarden_ledger_writable 0\n"));
+        assert_eq!(metric("ledger_writable"), Some(0.0));
 
         fs::remove_dir(in_the_way).unwrap();
         expect(&warden, &[]);

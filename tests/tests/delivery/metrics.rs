@@ -7,13 +7,7 @@ use std::net::TcpListener;
 use procwarden_tests::{Browser, Launch, Puppet, isolated, paths, process, wait_for, wait_until};
 
 use crate::collector::{Kind, section};
-use crate::warden::{Warden, get};
-
-fn value(series: &str) -> Option<f64> {
-    get("/metrics")?
-        .lines()
-        .find_map(|line| line.strip_prefix("procwarden_")?.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
-}
+use crate::warden::{Warden, get, metric};
 
 fn names(text: &str) -> BTreeSet<String> {
     let words = text.split(|character: char| !character.is_ascii_lowercase() && character != '_');
@@ -30,16 +24,16 @@ fn the_metrics_tell_what_happened_and_promtool_accepts_them() {
         Puppet::start("script").open(&Browser::new());
         let browser = warden.reap();
         warden.wait_logged("profile-removed", browser.pid);
-        wait_until("one owned workload", || value(r#"workloads{state="owned"}"#) == Some(1.0));
-        assert_eq!(value(r#"workloads_reaped_total{rule="owner-died"}"#), Some(1.0));
-        assert_eq!(value(r#"processes_killed_total{rule="owner-died"}"#), Some(4.0));
-        assert_eq!(value("reaction_seconds_count"), Some(1.0));
+        wait_until("one owned workload", || metric(r#"workloads{state="owned"}"#) == Some(1.0));
+        assert_eq!(metric(r#"workloads_reaped_total{rule="owner-died"}"#), Some(1.0));
+        assert_eq!(metric(r#"processes_killed_total{rule="owner-died"}"#), Some(4.0));
+        assert_eq!(metric("reaction_seconds_count"), Some(1.0));
         for series in ["memory_reclaimed_bytes_total", "disk_reclaimed_bytes_total", "table_entries", "processes"] {
-            assert!(value(series) > Some(0.0), "{series}");
+            assert!(metric(series) > Some(0.0), "{series}");
         }
         let size = || fs::metadata(&warden.log).unwrap().len() as f64;
         wait_until("the whole log to lag", || {
-            value(r#"forwarder_lag_bytes{forwarder="elasticsearch"}"#) == Some(size())
+            metric(r#"forwarder_lag_bytes{forwarder="elasticsearch"}"#) == Some(size())
         });
 
         let (page, file) = (get("/metrics").unwrap(), paths::scratch("metrics").join("page"));

@@ -7,7 +7,7 @@ use procwarden_tests::{Event, Launch, Signal, isolated, paths, process, procward
 use serde_json::Value;
 
 use crate::collector::{Collector, Kind, section};
-use crate::warden::{Warden, forwarder, get, id};
+use crate::warden::{Warden, forwarder, id, metric};
 
 struct Outage {
     collector: Collector,
@@ -92,8 +92,7 @@ fn deleted_files_are_counted_in_the_log_the_metrics_and_status() {
         let missing = outage.end();
         assert!((outage.logged.len() / 2..outage.logged.len()).contains(&(missing as usize)), "{missing}");
 
-        let metric = format!("procwarden_forwarder_missed_events_total{{forwarder=\"splunk-hec\"}} {missing}\n");
-        assert!(get("/metrics").unwrap().contains(&metric));
+        assert_eq!(metric(r#"forwarder_missed_events_total{forwarder="splunk-hec"}"#), Some(missing as f64));
         assert!(outage.warden.status(&[]).contains(&format!("{missing} missed in 1 gap")));
         outage.warden.end_with(Signal::SIGTERM);
         fs::rename(&outage.warden.log, outage.warden.rotated(1)).unwrap();

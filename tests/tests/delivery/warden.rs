@@ -28,6 +28,13 @@ pub fn get(path: &str) -> Option<String> {
     Some(response.strip_prefix("HTTP/1.1 200 ")?.split_once("\r\n\r\n")?.1.to_owned())
 }
 
+/// The value of a series, which is named without `procwarden_`.
+pub fn metric(series: &str) -> Option<f64> {
+    get("/metrics")?
+        .lines()
+        .find_map(|line| line.strip_prefix("procwarden_")?.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+}
+
 pub fn health() -> Value {
     serde_json::from_str(&wait_for("the health route", || get("/healthz"))).unwrap()
 }
