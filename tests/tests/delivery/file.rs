@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Child, Command};
 
 use procwarden_tests::{Disk, Event, Launch, Signal, isolated, paths, process, procwarden, wait_for, wait_until};
 
@@ -156,6 +158,17 @@ fn format_ocsf_tells_a_reaping_as_activity_and_remediation() {
     });
 }
 
+/// Starts `command`, which reads its config from `path`, and holds it in that read until the pipe is dropped.
+fn held_at_its_config(command: &mut Command, path: &Path) -> (Child, File) {
+    process::run(&Launch::new(["mkfifo"]).arg(path.display()));
+    // A pipe that has no writer yet is refused as empty, so it is opened first. Opening it both ways does not wait.
+    let mut pipe = File::options().read(true).write(true).open(path).unwrap();
+    pipe.write_all(b"[log]").unwrap();
+    let child = command.spawn().unwrap();
+    wait_until("the config to be read", || rustix::io::ioctl_fionread(&pipe).unwrap() == 0);
+    (child, pipe)
+}
+
 #[test]
 fn a_sighup_before_the_configuration_has_been_read_is_a_reload() {
     isolated(|| {
@@ -163,13 +176,11 @@ fn a_sighup_before_the_configuration_has_been_read_is_a_reload() {
         let (mut command, config) = (setup.command(), setup.directory.join("config.toml"));
         // The daemon waits at this pipe, so the signal comes at the very start however fast the machine is.
         fs::remove_file(&config).unwrap();
-        process::run(&Launch::new(["mkfifo"]).arg(config.display()));
         let log = setup.directory.join("events.log");
-        let warden = Warden { child: command.arg("--log").arg(&log).spawn().unwrap(), setup, log };
-        let mut pipe = File::options().write(true).open(&config).unwrap();
+        let (child, pipe) = held_at_its_config(command.arg("--log").arg(&log), &config);
+        let warden = Warden { child, setup, log };
         fs::remove_file(&config).unwrap();
         warden.reconfigure("[metrics]");
-        pipe.write_all(b"[log]").unwrap();
         drop(pipe);
 
         wait_until("the new settings to serve the health route", || health()["status"] == "ok");
@@ -181,9 +192,8 @@ fn a_sighup_before_the_configuration_has_been_read_is_a_reload() {
 fn sighup_still_ends_any_other_command() {
     isolated(|| {
         let pipe = paths::scratch("pipe").join("config.toml");
-        process::run(&Launch::new(["mkfifo"]).arg(pipe.display()));
-        let mut child = procwarden().arg("check-config").arg(pipe.display()).command().spawn().unwrap();
-        let _held = File::options().write(true).open(&pipe).unwrap();
+        let mut command = procwarden().arg("check-config").arg(pipe.display()).command();
+        let (mut child, _held) = held_at_its_config(&mut command, &pipe);
         process::signal(child.id(), Signal::SIGHUP);
         let status = wait_for("the command to end", || child.try_wait().unwrap());
         assert_eq!(status.signal(), Some(Signal::SIGHUP as i32));
