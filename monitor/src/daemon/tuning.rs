@@ -2,8 +2,8 @@
 
 use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, setpriority_process, setrlimit};
 
-/// Enough to be scheduled promptly in a fork storm. Threads started afterwards inherit it.
-const NICE: i32 = -10;
+/// With less, the loop waits for a core behind hundreds of exiting processes. Threads started afterwards inherit it.
+const NICE: i32 = -20;
 
 pub fn raise_limits() {
     let limit = getrlimit(Resource::Nofile);

@@ -31,7 +31,7 @@ fn the_units_capabilities_are_enough_to_reap_another_users_browser_in_another_na
         // The daemon leaves alone a priority that someone has chosen, as whoever runs the tests may have.
         rustix::process::setpriority_process(None, 0).unwrap();
         let daemon = Daemon::setup().behind(&["setpriv", format!("--bounding-set=-all{granted}").leak()]).start();
-        assert_eq!(process::stat_field(daemon.pid(), 19).unwrap(), "-10");
+        assert_eq!(process::stat_field(daemon.pid(), 19).unwrap(), "-20");
 
         let as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
         let contained =
