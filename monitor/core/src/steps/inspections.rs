@@ -26,7 +26,7 @@ impl Core {
         }
     }
 
-    /// Repeats at doubling intervals, for as long as there is something to find.
+    /// Repeats at doubling intervals until the start is over, for as long as there is something to find.
     pub(super) fn inspect_while_starting(&mut self, id: ProcessId) {
         let Some(workload) = self.host.workloads.get(id) else { return };
         let age = self.host.now.since(workload.started());
@@ -36,7 +36,7 @@ impl Core {
             || workload.window() == Some(Window::OnScreen);
         if is_incomplete {
             if age < STARTING_FOR {
-                self.set_timer(age.max(FIRST_REPEAT), Timer::InspectWhileStarting(id));
+                self.set_timer(age.min(STARTING_FOR - age).max(FIRST_REPEAT), Timer::InspectWhileStarting(id));
             }
             self.inspect(id);
         }
@@ -192,7 +192,8 @@ pub(super) fn inspection_of(host: &Host, workload: &Workload, trial: Option<Clie
         uid: workload.main().uid,
         started: workload.started(),
         plan: workload.channel_plan(),
-        profile: profile_query(host, workload),
+        // No verdict waits for a singleton directory, which the removal can find from the profile.
+        profile: profile_query(host, workload).filter(|_| trial.is_none() || workload.throwaway().is_none()),
         profile_to_save: trial.as_ref().and(workload.gentle_closing()).and(workload.traits().profile.clone()),
         window: workload.window().map(|_| window_query(host, trial.as_ref())),
         placed: to_place.iter().map(some_members).collect(),

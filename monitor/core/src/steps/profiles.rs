@@ -57,7 +57,7 @@ impl Core {
         let path = ended.traits().removable_profile();
         // A second browser on a profile in use hands its page to the first and exits at once.
         let keeps_the_same = |it: &Workload| {
-            it.keeps_its_profile() && it.main().uid == ended.main().uid && it.traits().removable_profile() == path
+            it.main().uid == ended.main().uid && it.keeps_its_profile() && it.traits().removable_profile() == path
         };
         if ended.keeps_its_profile() || (path.is_some() && self.host.workloads.iter().any(keeps_the_same)) {
             return;
