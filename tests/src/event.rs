@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use serde_json::Value;
 
@@ -21,6 +22,10 @@ impl Event {
 
     pub fn is(&self, action: &str, pid: u32) -> bool {
         self.action() == action && self["process.pid"] == pid
+    }
+
+    pub fn time(&self) -> SystemTime {
+        humantime::parse_rfc3339(self.text("@timestamp")).expect("a timestamp")
     }
 
     pub fn pid(&self) -> u32 {

@@ -17,21 +17,35 @@ use crate::observe::process::{ProcDir, all_pids, if_visible};
 const ARGS_BYTES: usize = 256 * 1024;
 const PATH_BYTES: usize = 4096;
 
+/// Where a process has a text that can name a directory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Arguments,
+    WorkingDirectory,
+    Descriptor(u32),
+    Mount,
+}
+
+/// Those whose mounts have been read. What `mountinfo` shows depends on the namespace and on the root directory.
+#[derive(Default)]
+pub struct MountViews(HashSet<(u64, Vec<u8>)>);
+
 /// A process that names one of the directories in its arguments, is inside it, has a file of it open, or has it mounted.
 pub fn user_of(directories: &[Directory], owner_uid: u32, ignored: &[ProcessId]) -> io::Result<Option<u32>> {
-    // What `mountinfo` shows depends on the namespace and on the root directory.
-    let mut views = HashSet::new();
+    user_among(all_pids()?.into_iter().filter(|pid| ignored.iter().all(|it| it.pid != *pid)), directories, owner_uid)
+}
+
+pub fn user_among(
+    pids: impl IntoIterator<Item = u32>,
+    directories: &[Directory],
+    owner_uid: u32,
+) -> io::Result<Option<u32>> {
+    let mut views = MountViews::default();
     let mut is_user = |pid| -> io::Result<bool> {
         let process = ProcDir::of_pid(pid)?.living_thread()?;
-        if pid != std::process::id() && uses(&process, directories, owner_uid)? {
-            return Ok(true);
-        }
-        let view = (process.namespace("mnt")?, process.link("root").unwrap_or_default());
-        let has_it_mounted = !views.contains(&view) && mounts(&process, directories)?;
-        views.insert(view);
-        Ok(has_it_mounted)
+        any_text_of(&process, Some(owner_uid), &mut views, |text, place| names_one(&process, text, place, directories))
     };
-    for pid in all_pids()?.into_iter().filter(|pid| ignored.iter().all(|it| it.pid != *pid)) {
+    for pid in pids {
         if if_visible(is_user(pid))? == Some(true) {
             return Ok(Some(pid));
         }
@@ -39,16 +53,46 @@ pub fn user_of(directories: &[Directory], owner_uid: u32, ignored: &[ProcessId])
     Ok(None)
 }
 
+/// Arguments that hang are an error, unless the search is for one owner and they are another user's. Otherwise one
+/// user's hung process would keep everyone's profiles.
+pub fn any_text_of(
+    process: &ProcDir,
+    owner_uid: Option<u32>,
+    views: &mut MountViews,
+    mut is_match: impl FnMut(&[u8], Place) -> bool,
+) -> io::Result<bool> {
+    if process.pid != std::process::id() {
+        let uid = process.user()?.0;
+        let args = match process.read_memory("cmdline", ARGS_BYTES) {
+            Err(error) if error.kind() == ErrorKind::TimedOut && owner_uid.is_some_and(|it| it != uid) => Vec::new(),
+            other => other?,
+        };
+        if is_match(&args, Place::Arguments)
+            || is_match(&process.link("cwd").unwrap_or_default(), Place::WorkingDirectory)
+        {
+            return Ok(true);
+        }
+        let (descriptors, mut buffer) = (Descriptors::of(process)?, [0; PATH_BYTES]);
+        for number in descriptors.numbers()? {
+            if is_match(descriptors.target(number, &mut buffer)?, Place::Descriptor(number)) {
+                return Ok(true);
+            }
+        }
+    }
+    let view = (process.namespace("mnt")?, process.link("root").unwrap_or_default());
+    let is_mounted = !views.0.contains(&view) && any_mount_of(process, |source| is_match(source, Place::Mount))?;
+    views.0.insert(view);
+    Ok(is_mounted)
+}
+
 /// The fourth field of a mount is the path, within its file system, of what was bound.
-fn mounts(process: &ProcDir, directories: &[Directory]) -> io::Result<bool> {
+fn any_mount_of(process: &ProcDir, mut is_match: impl FnMut(&[u8]) -> bool) -> io::Result<bool> {
     // The file cannot be opened once the process has left its namespace, on its way out.
     let file = process
         .open("mountinfo", OFlags::RDONLY)
         .map_err(|error| if error.kind() == ErrorKind::InvalidInput { Errno::SRCH.into() } else { error })?;
     for line in BufReader::new(File::from(file)).split(b'\n') {
-        let line = line?;
-        let source = line.split(|byte| *byte == b' ').nth(3).unwrap_or_default();
-        if directories.iter().any(|it| mentions(source, it.path.relative.as_bytes())) {
+        if is_match(line?.split(|byte| *byte == b' ').nth(3).unwrap_or_default()) {
             return Ok(true);
         }
     }
@@ -56,31 +100,16 @@ fn mounts(process: &ProcDir, directories: &[Directory]) -> io::Result<bool> {
 }
 
 /// The name alone is matched, since the rest of the path differs between mount namespaces.
-fn uses(process: &ProcDir, directories: &[Directory], owner_uid: u32) -> io::Result<bool> {
-    let uid = process.user()?.0;
-    let names_one = |text: &[u8], link: Option<&dyn Fn() -> String>| {
-        directories.iter().filter(|it| mentions(text, it.path.relative.as_bytes())).any(|ours| {
-            let link = link.map(|name| name());
-            !process
-                .read_folder(&ours.path.folder, || means_a_namesake(process, ours, link.as_deref()))
-                .unwrap_or(false)
-        })
-    };
-    let args = match process.read_memory("cmdline", ARGS_BYTES) {
-        // Otherwise one user's hung process would keep everyone's profiles.
-        Err(error) if error.kind() == ErrorKind::TimedOut && uid != owner_uid => Vec::new(),
-        other => other?,
-    };
-    if names_one(&args, None) || names_one(&process.link("cwd").unwrap_or_default(), Some(&|| "cwd".to_owned())) {
-        return Ok(true);
-    }
-    let (descriptors, mut buffer) = (Descriptors::of(process)?, [0; PATH_BYTES]);
-    for number in descriptors.numbers()? {
-        if names_one(descriptors.target(number, &mut buffer)?, Some(&|| format!("fd/{number}"))) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
+fn names_one(process: &ProcDir, text: &[u8], place: Place, directories: &[Directory]) -> bool {
+    directories.iter().filter(|it| mentions(text, it.path.relative.as_bytes())).any(|ours| {
+        let link = match place {
+            Place::Mount => return true,
+            Place::Arguments => None,
+            Place::WorkingDirectory => Some("cwd".to_owned()),
+            Place::Descriptor(number) => Some(format!("fd/{number}")),
+        };
+        !process.read_folder(&ours.path.folder, || means_a_namesake(process, ours, link.as_deref())).unwrap_or(false)
+    })
 }
 
 /// A container can have a directory of its own at the same path. An open `link` must also lead to another device.

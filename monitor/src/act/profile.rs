@@ -12,6 +12,7 @@ use rustix::fs::{AtFlags, Dir, FileType, Stat, fstat, statat, unlinkat};
 use rustix::io::Errno;
 
 use crate::act::in_use;
+use crate::act::mentions::{self, MentionShare};
 use crate::observe::directory::{self, Opened};
 use crate::observe::roots::Roots;
 use crate::slow::{Resource, with_deadline};
@@ -37,14 +38,16 @@ impl Freed {
     }
 }
 
-pub fn remove(request: &RemovalRequest) -> Removal {
+pub fn remove(request: &RemovalRequest, share: &MentionShare) -> Removal {
     let Throwaway { uid, gid, .. } = request.throwaway;
-    if_unused(request, &[], |profile, singleton| as_user(uid, gid, || delete(profile, singleton, request.just_ended)))
+    if_unused(request, &[], share, |profile, singleton| {
+        as_user(uid, gid, || delete(profile, singleton, request.just_ended))
+    })
 }
 
 /// What `remove` would come to once these processes had gone.
-pub fn pretend_to_remove(request: &RemovalRequest, gone: &[ProcessId]) -> Removal {
-    if_unused(request, gone, |profile, singleton| {
+pub fn pretend_to_remove(request: &RemovalRequest, gone: &[ProcessId], share: &MentionShare) -> Removal {
+    if_unused(request, gone, share, |profile, singleton| {
         let directories: Vec<_> = profile.into_iter().chain(singleton).collect();
         let mut freed = Freed::default();
         for opened in &directories {
@@ -58,6 +61,7 @@ pub fn pretend_to_remove(request: &RemovalRequest, gone: &[ProcessId]) -> Remova
 fn if_unused(
     request: &RemovalRequest,
     ignored: &[ProcessId],
+    share: &MentionShare,
     act: impl Fn(Option<&Opened>, Option<&Opened>) -> io::Result<Removal>,
 ) -> Removal {
     let throwaway = &request.throwaway;
@@ -70,7 +74,7 @@ fn if_unused(
         if directories.is_empty() {
             return Ok(Removal::Nothing);
         }
-        if let Some(pid) = in_use::user_of(&directories, throwaway.uid, ignored)? {
+        if let Some(pid) = mentions::user_of(&directories, throwaway.uid, ignored, share)? {
             return Ok(Removal::TryAgain(format!("pid {pid} uses it")));
         }
         // The second deadline refuses a thread that was left behind during the search, whose findings are old by now.

@@ -7,7 +7,7 @@ use monitor_core::messages::{ChannelPlan, Client, ClientQuery, InspectionRequest
 
 use crate::control::view::{ChannelHint, ClientView, PartyView, WorkloadView};
 use crate::observe::process::ProcDir;
-use crate::observe::{inspector, sweep};
+use crate::observe::{holders, inspector, sweep};
 use crate::users;
 
 /// None if the workload cannot be inspected from here.
@@ -28,7 +28,8 @@ pub fn find(workload: &WorkloadView, hint: ChannelHint) -> Option<Vec<ClientView
         users: Default::default(),
     };
     let view = |client: Client| ClientView { holder: client.holder.and_then(party), channel: client.channel };
-    Some(inspector::inspect(&request).channels.ok()?.clients.into_iter().map(view).collect())
+    let inspection = inspector::inspect(&request, &holders::searches().join(()));
+    Some(inspection.channels.ok()?.clients.into_iter().map(view).collect())
 }
 
 fn party(id: ProcessId) -> Option<PartyView> {

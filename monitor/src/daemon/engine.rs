@@ -5,23 +5,25 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use monitor_core::domain::{Event, LedgerContents, Moment, Text};
-use monitor_core::messages::{InspectionRequest, Request, SignalResult, Unreadable, Victim};
+use monitor_core::domain::{Event, LedgerContents, Moment, ProcessId, Text};
+use monitor_core::messages::{InspectionRequest, RemovalRequest, Request, SignalResult, Unreadable, Victim};
 use monitor_core::{Core, Input, Outputs, Purpose};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
 
+use crate::act::mentions::{self, Mentions};
 use crate::act::profile;
 use crate::act::signal::Verified;
 use crate::clock;
 use crate::daemon::source::Source;
 use crate::ledger::Ledger;
 use crate::observe::checker::{self, CheckMemory};
+use crate::observe::holders::{self, HeldEnds};
 use crate::observe::probes::Probes;
 use crate::observe::process::if_visible;
 use crate::observe::{examination, inspector, look, profile_search, sweep};
-use crate::slow::{Lane, Workers};
+use crate::slow::{Lane, Searches, Workers};
 
 /// Victims held by pidfds at one time.
 const BATCH: usize = 16;
@@ -42,6 +44,8 @@ pub struct Engine {
     saved: watch::Sender<(u64, bool)>,
     source_has_news: AsyncFd<OwnedFd>,
     check_memory: Arc<Mutex<CheckMemory>>,
+    for_clients: Searches<(), HeldEnds>,
+    for_users_of_profiles: Searches<Vec<String>, Mentions>,
     answer: UnboundedSender<Input>,
     answers: UnboundedReceiver<Input>,
 }
@@ -74,6 +78,8 @@ impl Engine {
             saves: 0,
             saved: watch::Sender::new((0, false)),
             check_memory: Arc::default(),
+            for_clients: holders::searches(),
+            for_users_of_profiles: mentions::searches(),
             answer,
             answers,
         })
@@ -184,18 +190,8 @@ impl Engine {
             Request::Examine(request) => {
                 self.ask(Lane::Examine, false, move || Input::Examined(examination::examine(&request)))
             }
-            Request::Remove(request) => self.ask(Lane::Remove(request.throwaway.uid), false, move || Input::Removed {
-                workload: request.workload,
-                outcome: profile::remove(&request),
-                was_pretended: false,
-            }),
-            Request::PretendRemoval(request, gone) => {
-                self.ask(Lane::Remove(request.throwaway.uid), false, move || Input::Removed {
-                    workload: request.workload,
-                    outcome: profile::pretend_to_remove(&request, &gone),
-                    was_pretended: true,
-                })
-            }
+            Request::Remove(request) => self.remove(request, None),
+            Request::PretendRemoval(request, gone) => self.remove(request, Some(gone)),
             Request::FindProfile(request) => self.ask(Lane::Remove(request.uid), false, move || Input::ProfileFound {
                 workload: request.workload,
                 outcome: profile_search::search(&request),
@@ -210,10 +206,24 @@ impl Engine {
     fn inspect(&mut self, request: Box<InspectionRequest>) {
         let (lane, is_urgent) = (Lane::Inspect(request.uid), request.trial.is_some());
         if self.workers.inspections_waiting(request.uid) < MAX_BACKLOG * (1 + usize::from(is_urgent)) {
-            return self.ask(lane, is_urgent, move || Input::Inspected(Box::new(inspector::inspect(&request))));
+            let share = self.for_clients.join(());
+            return self.ask(lane, is_urgent, move || Input::Inspected(Box::new(inspector::inspect(&request, &share))));
         }
         let what = Text::new("its sockets (too many of this user's workloads wait for an inspection)");
         drop(self.answer.send(Input::Inspected(Box::new(request.unanswered(Unreadable { what, timed_out: false })))));
+    }
+
+    /// It only pretends if there are processes to be taken as gone.
+    fn remove(&mut self, request: Box<RemovalRequest>, as_if_gone: Option<Vec<ProcessId>>) {
+        let share = self.for_users_of_profiles.join(mentions::names_in(&request.throwaway));
+        self.ask(Lane::Remove(request.throwaway.uid), false, move || Input::Removed {
+            workload: request.workload,
+            outcome: match &as_if_gone {
+                None => profile::remove(&request, &share),
+                Some(gone) => profile::pretend_to_remove(&request, gone, &share),
+            },
+            was_pretended: as_if_gone.is_some(),
+        });
     }
 
     fn ask(&mut self, lane: Lane, is_urgent: bool, work: impl Fn() -> Input + Send + Sync + 'static) {

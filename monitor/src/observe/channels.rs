@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::AsRawFd;
 
-use monitor_core::domain::Port;
+use monitor_core::domain::{Port, ProcessId};
 use monitor_core::messages::{ChannelPlan, End, KnownSockets, TcpSocket};
 use netlink_packet_sock_diag::constants::{TCP_CLOSE_WAIT, TCP_ESTABLISHED, TCP_LISTEN};
 use netlink_packet_sock_diag::inet::StateFlags;
@@ -49,13 +49,26 @@ pub struct Reading {
     pub pipes: Vec<Pipe>,
 }
 
+/// What the caller has open already. Opening these again is much of the cost of an idle workload's reading.
+#[derive(Default)]
+pub struct Reused {
+    pub server: Option<(ProcessId, ProcDir)>,
+    /// From an earlier reading. It may be of another namespace.
+    pub diag: Option<SockDiag>,
+}
+
 impl Reading {
     pub fn take(plan: &ChannelPlan, effort: Effort) -> io::Result<Reading> {
+        Reading::take_reusing(plan, effort, Reused::default())
+    }
+
+    pub fn take_reusing(plan: &ChannelPlan, effort: Effort, mut reused: Reused) -> io::Result<Reading> {
         let must_walk = effort == Effort::Table || !plan.knows_every_socket();
         let reads_descriptors = must_walk || effort == Effort::Descriptors;
         let mut servers = Vec::new();
         for id in &plan.servers {
-            match ProcDir::of(*id).and_then(|(process, _)| process.living_thread()) {
+            let open = reused.server.take_if(|(open, _)| open == id).map(|(_, process)| Ok(process));
+            match open.unwrap_or_else(|| Ok(ProcDir::of(*id)?.0)).and_then(ProcDir::living_thread) {
                 Err(error) if is_gone(&error) => {}
                 other => servers.push(other?),
             }
@@ -65,7 +78,10 @@ impl Reading {
             sort_sockets(server, &mut tcp, &mut unix)?;
         }
         let main = servers.into_iter().next().ok_or(Errno::SRCH)?;
-        let diag = SockDiag::beside(&main)?;
+        let diag = match reused.diag {
+            Some(diag) if u64::from(diag.namespace) == main.namespace("net")? => diag,
+            _ => SockDiag::beside(&main)?,
+        };
         let mut reading = Reading {
             diag,
             main,

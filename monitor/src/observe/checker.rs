@@ -12,7 +12,7 @@ use netlink_packet_sock_diag::inet::StateFlags;
 use procfs::process::{LimitValue, Limits};
 
 use crate::observe::descriptors::Descriptors;
-use crate::observe::inspector::holders_of;
+use crate::observe::holders::holders_of;
 use crate::observe::process::{ProcDir, all_pids, if_visible};
 use crate::observe::roots::Roots;
 use crate::observe::sock_diag::{SockDiag, TcpEntry};
@@ -43,13 +43,14 @@ pub fn check(request: &CheckRequest, memory: &Mutex<CheckMemory>) -> CheckReport
 
 impl CheckMemory {
     fn check(&mut self, request: &CheckRequest) -> CheckReport {
-        let mut known = std::mem::take(&mut self.pipe_threads);
+        let (mut known, mut diag) = (std::mem::take(&mut self.pipe_threads), None);
         let read = |workload: &MeasurementRequest| {
             let threads = known.remove(&workload.workload).unwrap_or_default();
             measurement::read(
                 workload,
                 request.without_probes,
                 self.pipe_threads.entry(workload.workload).or_insert(threads),
+                &mut diag,
             )
         };
         CheckReport {

@@ -12,7 +12,7 @@ use netlink_packet_sock_diag::unix::nlas::UnixDiagName;
 
 use crate::observe::channels::{Effort, Reading};
 use crate::observe::descriptors::ends_held_by;
-use crate::observe::inspector::holders_of;
+use crate::observe::holders::{HolderShare, shared_holders_of};
 use crate::observe::process::{ProcDir, all_pids, if_visible, is_gone};
 use crate::observe::sock_diag::SockDiag;
 
@@ -32,13 +32,13 @@ pub fn virtual_display_of(browser: &ProcDir, query: &WindowQuery) -> io::Result<
     Ok(None)
 }
 
-/// The search for viewers reads every descriptor in scope, so only a verdict asks for it. None if the display has a
-/// client that cannot be seen from here, and so could be anything.
-pub fn window(display: Option<ProcessId>, query: &WindowQuery, looks_for_viewers: bool) -> Option<Window> {
-    match display {
-        None => Some(Window::OnScreen),
-        Some(display) if looks_for_viewers => window_on(display, query).unwrap_or(Some(Window::OnScreen)),
-        Some(_) => Some(Window::Hidden),
+/// The search for viewers reads every descriptor in scope, so only a verdict asks for it, by giving its `share`.
+/// None if the display has a client that cannot be seen from here, and so could be anything.
+pub fn window(display: Option<ProcessId>, query: &WindowQuery, share: Option<&HolderShare>) -> Option<Window> {
+    match (display, share) {
+        (None, _) => Some(Window::OnScreen),
+        (Some(display), Some(share)) => window_on(display, query, share).unwrap_or(Some(Window::OnScreen)),
+        (Some(_), None) => Some(Window::Hidden),
     }
 }
 
@@ -57,10 +57,10 @@ fn unix_peers(process: &ProcDir, wanted: impl Fn(&UnixResponse) -> bool) -> io::
 
 /// Looks for a client of the display that has a TCP connection, or a client of its own on a Unix socket. That is how a
 /// VNC server with a viewer looks, under any name and whichever side made the call.
-fn window_on(display: ProcessId, query: &WindowQuery) -> io::Result<Option<Window>> {
+fn window_on(display: ProcessId, query: &WindowQuery, share: &HolderShare) -> io::Result<Option<Window>> {
     // An accepted socket has the name of its listener. The server's own connections, such as to its log, have none.
     let client_ends = unix_peers(&ProcDir::of(display)?.0, |socket| socket.name().is_some())?;
-    let holders = holders_of(&client_ends)?;
+    let holders = shared_holders_of(&client_ends, &[], share)?;
     if holders.len() < client_ends.len() {
         return Ok(None);
     }

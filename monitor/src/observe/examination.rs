@@ -11,7 +11,8 @@ use netlink_packet_sock_diag::inet::StateFlags;
 use procfs::process::{Io, StatFlags};
 
 use crate::observe::channels::{Effort, Reading, is_open};
-use crate::observe::inspector::{holders_of, peers};
+use crate::observe::holders::holders_of;
+use crate::observe::inspector::peers;
 use crate::observe::process::{ProcDir, cpu_time, is_gone};
 use crate::observe::sock_diag::TcpEntry;
 use crate::observe::sweep::is_zombie;

@@ -1,6 +1,6 @@
 //! Inspects one workload, above all to name its clients.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,8 @@ use rustix::fs::{Dir, FileType, fstatfs};
 
 use crate::observe::channels::{Effort, Reading, is_half_closed};
 use crate::observe::descriptors::ends_held_by;
-use crate::observe::process::{ProcDir, all_pids, if_visible, is_stopped};
+use crate::observe::holders::{HolderShare, shared_holders_of};
+use crate::observe::process::{ProcDir, if_visible, is_stopped};
 use crate::observe::sock_diag::TcpEntry;
 use crate::observe::{cgroup, directory, display, downloads, measurement, pages};
 use crate::slow::{Resource, with_deadline};
@@ -31,8 +32,8 @@ pub struct Peer {
     is_pipe: bool,
 }
 
-pub fn inspect(request: &InspectionRequest) -> Inspection {
-    with_deadline(request.uid, Resource::Inspection(request.workload.pid), || Ok(read(request)))
+pub fn inspect(request: &InspectionRequest, share: &HolderShare) -> Inspection {
+    with_deadline(request.uid, Resource::Inspection(request.workload.pid), || Ok(read(request, share)))
         .unwrap_or_else(|error| request.unanswered(unreadable("its state", &error)))
 }
 
@@ -40,7 +41,7 @@ fn unreadable(what: &str, error: &io::Error) -> Unreadable {
     Unreadable { what: Text::new(format!("{what} ({error})")), timed_out: error.kind() == ErrorKind::TimedOut }
 }
 
-fn read(request: &InspectionRequest) -> Inspection {
+fn read(request: &InspectionRequest, share: &HolderShare) -> Inspection {
     let main = ProcDir::of(request.workload).ok();
     let process = main.as_ref().map(|(process, _)| process);
     let keep_mark = has_keep_mark_among(&request.environments);
@@ -48,7 +49,7 @@ fn read(request: &InspectionRequest) -> Inspection {
     let profile = process.filter(|_| keep_mark.is_ok()).map_or(Ok(None), |process| read_profile(process, request));
     let with_window = process.zip(request.window.as_ref());
     let display = with_window.and_then(|(process, query)| display::virtual_display_of(process, query).ok()?);
-    let window = with_window.map(|(_, query)| display::window(display, query, request.trial.is_some()));
+    let window = with_window.map(|(_, query)| display::window(display, query, request.trial.as_ref().map(|_| share)));
     let is_stopped = main.as_ref().is_some_and(|(_, stat)| is_stopped(stat));
     Inspection {
         workload: request.workload,
@@ -62,7 +63,7 @@ fn read(request: &InspectionRequest) -> Inspection {
         channels: match (&keep_mark, &profile) {
             (Err(error), _) => Err(unreadable("its environment", error)),
             (_, Err(error)) if error.kind() == ErrorKind::TimedOut => Err(unreadable("its profile", error)),
-            _ => channels(request)
+            _ => channels(request, share)
                 .map(|it| Channels { has_unheld_end: it.has_unheld_end || window == Some(None), is_stopped, ..it })
                 .map_err(|error| unreadable("its sockets", &error)),
         },
@@ -110,7 +111,7 @@ pub fn has_keep_mark_among(processes: &[ProcessId]) -> io::Result<bool> {
     Ok(false)
 }
 
-fn channels(request: &InspectionRequest) -> io::Result<Channels> {
+fn channels(request: &InspectionRequest, share: &HolderShare) -> io::Result<Channels> {
     let read = || -> io::Result<(Reading, Vec<Peer>)> {
         let reading = Reading::take(&request.plan, Effort::Descriptors)?;
         let peers = if request.trial.is_some() { peers(&reading)? } else { Vec::new() };
@@ -128,7 +129,7 @@ fn channels(request: &InspectionRequest) -> io::Result<Channels> {
             wait_for_end(&query.dying)?;
             (reading, peers) = read()?;
         }
-        clients = find_clients(&peers, query)?;
+        clients = find_clients(&peers, query, share)?;
         has_unheld_end =
             clients.iter().any(|client| client.holder.is_none()) && peers.iter().all(|peer| peer.end.is_some());
         // An end that nobody was found to hold may have closed during the search.
@@ -213,8 +214,8 @@ fn wait_for_end(dying: &[ProcessId]) -> io::Result<()> {
     Ok(())
 }
 
-fn find_clients(peers: &[Peer], query: &ClientQuery) -> io::Result<Vec<Client>> {
-    let holders = holders_of(&peers.iter().filter_map(|peer| peer.end).collect())?;
+fn find_clients(peers: &[Peer], query: &ClientQuery, share: &HolderShare) -> io::Result<Vec<Client>> {
+    let holders = shared_holders_of(&peers.iter().filter_map(|peer| peer.end).collect(), &query.dying, share)?;
     let mut clients = Vec::new();
     for peer in peers {
         let client =
@@ -231,20 +232,4 @@ fn find_clients(peers: &[Peer], query: &ClientQuery) -> io::Result<Vec<Client>> 
     clients.dedup();
     clients.truncate(MAX_CLIENTS);
     Ok(clients)
-}
-
-/// Reads every descriptor in scope.
-pub fn holders_of(ends: &BTreeSet<End>) -> io::Result<BTreeMap<End, Vec<ProcessId>>> {
-    let mut holders: BTreeMap<End, Vec<ProcessId>> = BTreeMap::new();
-    for pid in if ends.is_empty() { Vec::new() } else { all_pids()? } {
-        let held: BTreeSet<_> = ends_held_by(pid)?.into_iter().filter(|end| ends.contains(end)).collect();
-        if !held.is_empty()
-            && let Some(id) = if_visible(ProcDir::of_pid(pid).and_then(|process| process.id()))?
-        {
-            for end in held {
-                holders.entry(end).or_default().push(id);
-            }
-        }
-    }
-    Ok(holders)
 }

@@ -10,20 +10,26 @@ use procfs::process::Io;
 use rustix::fs::{AtFlags, Dir, DirEntry, statat};
 
 use crate::clock;
-use crate::observe::channels::{Effort, MAX_CONNECTIONS, Reading, is_open};
+use crate::observe::channels::{Effort, MAX_CONNECTIONS, Reading, Reused, is_open};
 use crate::observe::process::{ProcDir, cpu_time, is_gone, is_stopped};
-use crate::observe::sock_diag::TcpEntry;
+use crate::observe::sock_diag::{SockDiag, TcpEntry};
 use crate::observe::{cgroup, downloads};
 
 const MAX_SOCKET_FILES: usize = 4096;
 
 /// `pipe_threads` is remembered from one check to the next, since finding them means reading every thread's name.
-pub fn read(request: &MeasurementRequest, without_probes: bool, pipe_threads: &mut Vec<u32>) -> Measurement {
-    let main = ProcDir::of(request.workload).ok();
+/// `diag` is passed from one workload to the next.
+pub fn read(
+    request: &MeasurementRequest,
+    without_probes: bool,
+    pipe_threads: &mut Vec<u32>,
+    diag: &mut Option<SockDiag>,
+) -> Measurement {
+    let (main, stat) = ProcDir::of(request.workload).ok().unzip();
     Measurement {
         workload: request.workload,
-        stopped: main.as_ref().is_some_and(|(_, stat)| is_stopped(stat)),
-        executable_replaced: main.is_some_and(|(process, _)| matches!(process.executable(), Ok((_, true)))),
+        stopped: stat.as_ref().is_some_and(is_stopped),
+        executable_replaced: main.as_ref().is_some_and(|process| matches!(process.executable(), Ok((_, true)))),
         cpu: request.members.iter().filter_map(|pid| cpu_time(*pid).ok()).sum(),
         memory_bytes: request.wants_memory.then(|| memory(request)),
         placement: request
@@ -31,7 +37,7 @@ pub fn read(request: &MeasurementRequest, without_probes: bool, pipe_threads: &m
             .then(|| cgroup::placement_among(&[request.workload]))
             .flatten()
             .map(|(_, it)| it),
-        activity: activity(request, without_probes, pipe_threads).ok(),
+        activity: activity(request, main, without_probes, pipe_threads, diag).ok(),
     }
 }
 
@@ -46,13 +52,20 @@ fn memory(request: &MeasurementRequest) -> u64 {
     }
 }
 
-fn activity(request: &MeasurementRequest, without_probes: bool, pipe_threads: &mut Vec<u32>) -> io::Result<Activity> {
+fn activity(
+    request: &MeasurementRequest,
+    main: Option<ProcDir>,
+    without_probes: bool,
+    pipe_threads: &mut Vec<u32>,
+    diag: &mut Option<SockDiag>,
+) -> io::Result<Activity> {
     let effort = match (without_probes, request.plan.unix_listeners || request.is_detached) {
         (true, _) => Effort::Table,
         (false, true) => Effort::Descriptors,
         (false, false) => Effort::KnownSockets,
     };
-    let reading = Reading::take(&request.plan, effort)?;
+    let reused = Reused { server: main.map(|process| (request.workload, process)), diag: diag.take() };
+    let reading = Reading::take_reusing(&request.plan, effort, reused)?;
     // A client that hangs up first leaves its trace on its own side of the connection.
     let to_a_port = |entry: &TcpEntry| {
         reading.listeners.iter().any(|listener| listener.socket.local.port() == entry.socket.remote.port())
@@ -66,7 +79,7 @@ fn activity(request: &MeasurementRequest, without_probes: bool, pipe_threads: &m
     }
     let inbound = reading.inbound.iter().map(|entry| connection(entry, false));
     let outbound = reading.outbound.iter().map(|entry| connection(entry, true));
-    Ok(Activity {
+    let activity = Activity {
         ports: reading.ports(),
         sockets: reading.sockets(&request.plan),
         connections: inbound.chain(outbound).chain(lately_closed.iter().map(|entry| connection(entry, true))).collect(),
@@ -85,7 +98,10 @@ fn activity(request: &MeasurementRequest, without_probes: bool, pipe_threads: &m
             Some(Err(error)) if !is_gone(&error) => return Err(error),
             other => other.and_then(Result::ok).flatten(),
         },
-    })
+    };
+    // Only now, since after a failure it could have answers left unread.
+    *diag = Some(reading.diag);
+    Ok(activity)
 }
 
 /// All that its present clients have sent it. None if it has a pipe, and no thread of this name that reads it.

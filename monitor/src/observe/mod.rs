@@ -12,6 +12,7 @@ pub mod examination;
 pub mod exits;
 pub mod family;
 mod held;
+pub mod holders;
 pub mod inspector;
 pub mod look;
 mod measurement;

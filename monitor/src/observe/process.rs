@@ -1,6 +1,6 @@
 //! One process's directory in procfs. Once it is open, reuse of the pid cannot redirect a read.
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -14,7 +14,7 @@ use monitor_core::domain::ProcessId;
 use nix::time::{ClockId, clock_getcpuclockid};
 use procfs::FromRead;
 use procfs::process::{SmapsRollup, Stat, StatM};
-use rustix::fs::{AtFlags, Dir, Mode, OFlags, ResolveFlags, open, openat, openat2, readlinkat, statat};
+use rustix::fs::{AtFlags, Dir, DirEntry, Mode, OFlags, ResolveFlags, open, openat, openat2, readlinkat, statat};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
@@ -43,13 +43,21 @@ pub fn if_visible<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// Ascending.
 pub fn all_pids() -> io::Result<Vec<u32>> {
-    numbers_in(open("/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
+    each_pid()?.collect()
+}
+
+/// The same, for a search that can end early. The kernel lists no more of them than are asked for.
+pub fn each_pid() -> io::Result<impl Iterator<Item = io::Result<u32>>> {
+    each_number_in(open("/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
 }
 
 pub fn numbers_in(directory: OwnedFd) -> io::Result<Vec<u32>> {
-    let number = |name: &CStr| name.to_str().ok()?.parse().ok();
-    let numbers = Dir::new(directory)?.filter_map(|entry| entry.map(|it| number(it.file_name())).transpose());
-    Ok(numbers.collect::<Result<Vec<u32>, Errno>>()?)
+    each_number_in(directory)?.collect()
+}
+
+fn each_number_in(directory: OwnedFd) -> io::Result<impl Iterator<Item = io::Result<u32>>> {
+    let number = |entry: DirEntry| entry.file_name().to_str().ok()?.parse().ok();
+    Ok(Dir::new(directory)?.filter_map(move |entry| entry.map(number).map_err(io::Error::from).transpose()))
 }
 
 /// Fails unless this process would give others the ids that a daemon does. Whatever judges processes starts with it.

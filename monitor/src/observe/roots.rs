@@ -8,7 +8,7 @@ use monitor_core::domain::Throwaway;
 
 use crate::observe::directory::{Root, reopen};
 use crate::observe::mounts;
-use crate::observe::process::{ProcDir, all_pids, if_visible};
+use crate::observe::process::{ProcDir, each_pid, if_visible};
 use crate::slow::{Resource, with_deadline};
 
 /// Finds the way to what a browser left, now that it has ended: through the root directory of a process in its mount
@@ -69,8 +69,8 @@ fn roots_in(mount_namespace: u64) -> io::Result<Vec<Root>> {
     };
     let mut roots = Vec::new();
     // The oldest process there is the least likely to have changed its root.
-    for pid in all_pids()? {
-        roots.extend(if_visible(root_of(pid, Some(mount_namespace)))?.flatten());
+    for pid in each_pid()? {
+        roots.extend(if_visible(root_of(pid?, Some(mount_namespace)))?.flatten());
         if !roots.is_empty() {
             break;
         }

@@ -40,6 +40,8 @@ pub enum Resource {
     // The rest are whole jobs, in case one hangs on anything else.
     Inspection(u32),
     Removal(String),
+    /// Of every process, for all the jobs that share it.
+    Search,
     Sweep,
     Check,
 }
@@ -49,7 +51,7 @@ impl Resource {
     pub(super) fn limit(&self) -> Duration {
         match self {
             Resource::Memory(_) | Resource::Folder { .. } | Resource::UserName(_) => Duration::from_secs(2),
-            Resource::Inspection(_) | Resource::Sweep | Resource::Check => Duration::from_secs(30),
+            Resource::Inspection(_) | Resource::Search | Resource::Sweep | Resource::Check => Duration::from_secs(30),
             Resource::Removal(_) => Duration::from_mins(5),
         }
     }
@@ -69,6 +71,7 @@ impl Resource {
             Resource::Inspection(pid) => format!("the inspection of pid {pid}"),
             Resource::Removal(path) => format!("the removal of {path}"),
             Resource::UserName(uid) => format!("the name of uid {uid}"),
+            Resource::Search => "the search of every process".to_owned(),
             Resource::Sweep => "the sweep of /proc".to_owned(),
             Resource::Check => "the periodic check".to_owned(),
         })
@@ -85,13 +88,13 @@ pub fn with_deadline<T>(uid: u32, resource: Resource, read: impl FnOnce() -> io:
     let mut state = wait_while(&shared.read_ended, lock(&shared.state), None, |state| {
         let is_taken = state.running.iter().any(|(other, it)| *other != serial && it.reads.contains(&wanted));
         state.progress(serial).is_some_and(|own| {
-            own.is_waiting = is_taken;
+            own.waits_for = is_taken.then(|| wanted.resource.clone());
             is_taken
         })
     });
     let is_refused = state.refuses(&wanted);
     match state.progress(serial).filter(|own| !is_refused && !own.job.refused.contains(&wanted)) {
-        Some(own) => own.reads.push(wanted),
+        Some(own) => own.reads.push(wanted.clone()),
         None => return Err(ErrorKind::TimedOut.into()),
     }
     drop(state);
@@ -99,7 +102,7 @@ pub fn with_deadline<T>(uid: u32, resource: Resource, read: impl FnOnce() -> io:
     let result = read();
     let mut state = lock(&shared.state);
     state.hung.remove(&serial);
-    if state.running.values().any(|it| it.is_waiting) {
+    if state.running.values().any(|it| it.waits_for.as_ref() == Some(&wanted.resource)) {
         shared.read_ended.notify_all();
     }
     state.progress(serial).ok_or(ErrorKind::TimedOut)?.reads.pop();

@@ -5,6 +5,7 @@
 //! again on another. This time that read fails at once, and the job handles the error like any other.
 
 mod deadline;
+mod sharing;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +14,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 pub use self::deadline::{Read, Resource, with_deadline};
+pub use self::sharing::{Searches, Share};
 use crate::sync::{give_up_raised_priority, lock, spawn, wait_while};
 
 /// How often [`Workers::supervise`] has to be called while there is work. A job that is older holds up no other.
@@ -53,8 +55,8 @@ struct Running {
     age: Duration,
     /// Outermost first.
     reads: Vec<Read>,
-    /// For another job to finish the same read.
-    is_waiting: bool,
+    /// For another job to finish this read.
+    waits_for: Option<Resource>,
     /// Since it last began or ended a read. None until the next tick.
     stalled: Option<Duration>,
 }
@@ -188,7 +190,8 @@ impl State {
             let stalled = running.stalled.map_or(Duration::ZERO, |so_far| so_far + elapsed);
             running.stalled = Some(stalled);
             running.age += elapsed;
-            let read = running.reads.last().filter(|read| !running.is_waiting && stalled >= read.resource.limit());
+            let read =
+                running.reads.last().filter(|read| running.waits_for.is_none() && stalled >= read.resource.limit());
             let Some(read) = read else { return true };
             let mut job = running.job.clone();
             job.refused.push(read.clone());
@@ -204,9 +207,10 @@ impl State {
     fn ready_lanes(&self) -> impl Iterator<Item = Lane> {
         let is_ready = move |lane: &Lane| {
             let mut running = self.running.values().filter(|it| it.job.lane == *lane);
-            // One that is stuck on a mount uses no processor, and does not count as busy.
+            // One that is stuck on a mount uses no processor, and does not count as busy. One that waits for a search
+            // does, or a slow search would draw all of one user's jobs into the pool.
             let is_stuck = |it: &Running| {
-                it.is_waiting
+                it.waits_for.as_ref().is_some_and(|resource| *resource != Resource::Search)
                     || (it.stalled >= Some(TICK) && it.reads.last().is_some_and(|read| !read.resource.is_whole_job()))
             };
             let most = if matches!(lane, Lane::Inspect(_)) { MAX_BUSY_INSPECTIONS } else { 1 };
@@ -222,7 +226,7 @@ impl State {
         self.queues.retain(|_, queues| queues.iter().any(|queue| !queue.is_empty()));
         self.last_serial += 1;
         let running =
-            Running { job: job.clone(), age: Duration::ZERO, reads: Vec::new(), is_waiting: false, stalled: None };
+            Running { job: job.clone(), age: Duration::ZERO, reads: Vec::new(), waits_for: None, stalled: None };
         self.running.insert(self.last_serial, running);
         Some((self.last_serial, job))
     }

@@ -49,7 +49,7 @@ impl Bench {
 
     fn wait_until_stuck(&mut self, count: usize) {
         self.wait_until(0, |state| {
-            state.running.values().filter(|it| it.is_waiting || it.reads.len() == 2).count() == count
+            state.running.values().filter(|it| it.waits_for.is_some() || it.reads.len() == 2).count() == count
         });
         self.tick(Duration::ZERO);
     }
@@ -176,4 +176,34 @@ fn the_loop_does_not_wait_for_a_background_thread_that_holds_the_lock() {
     drop(held);
     bench.tick(TICK);
     answers.recv_timeout(Duration::from_mins(1)).unwrap();
+}
+
+#[test]
+fn jobs_that_wait_for_a_slow_search_leave_the_pool_to_other_users_and_use_nothing_of_one_that_hung() {
+    let mut bench = Bench::new();
+    let mut searches = Searches::<(), ()>::new(Duration::from_secs(1));
+    let ((release, released), (answer, answers)) = (channel::<()>(), channel());
+    let released = Arc::new(Mutex::new(released));
+    for _ in 0..10 {
+        let (share, released, answer) = (searches.join(()), Arc::clone(&released), answer.clone());
+        let work = move || share.answer(|()| Ok(Some(())), |_| Ok(((), lock(&released).recv().unwrap_or(()))));
+        bench.workers.submit(Lane::Inspect(7), true, work, move |result| answer.send(result.is_ok()).unwrap());
+    }
+    let bystander = searches.join(());
+    for count in 1..=MAX_BUSY_INSPECTIONS {
+        let has_begun = |it: &&Running| it.waits_for.is_some() || !it.reads.is_empty();
+        bench.wait_until(0, |state| state.running.values().filter(has_begun).count() == count);
+        bench.tick(TICK);
+    }
+    bench.pass(Duration::from_secs(1));
+    assert_eq!(lock(&bench.workers.pools[0].shared.state).ready_lanes().count(), 0);
+    assert_eq!(bench.workers.inspections_waiting(7), 10 - MAX_BUSY_INSPECTIONS);
+    assert_eq!(bench.read_at_once(8, "/tmp"), Ok("/tmp"));
+
+    bench.pass(Resource::Search.limit() - Duration::from_secs(1));
+    bench.wait_until(0, |state| state.queues.is_empty() && state.running.is_empty());
+    assert_eq!(answers.try_iter().collect::<Vec<_>>(), [false; 10]);
+    drop(release);
+    bench.wait_until(0, |state| state.hung.is_empty());
+    assert_eq!(bystander.answer(|()| Ok(Some("shared")), |_| Ok(("own", ()))).unwrap(), "own");
 }

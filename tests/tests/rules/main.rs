@@ -11,6 +11,7 @@ mod hung_reads;
 mod ledger;
 mod log;
 mod marks;
+mod mass_deaths;
 mod old_launchers;
 mod preset;
 mod profile_makers;

@@ -1,0 +1,90 @@
+//! One search for all the profiles that wait for removal. It can only tell who might use each, and mostly nobody does.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::time::Duration;
+
+use aho_corasick::AhoCorasick;
+use monitor_core::domain::{Directory, ProcessId, Throwaway};
+
+use crate::act::in_use::{self, MountViews, Place};
+use crate::observe::process::{ProcDir, all_pids, if_visible};
+use crate::slow::{Searches, Share};
+
+/// In place of a pid for a mount, which is read through only one of the processes that have it.
+const NO_PID: u32 = 0;
+
+/// Each removal announces the names of its directories.
+pub type MentionShare = Share<Vec<String>, Mentions>;
+
+pub struct Mentions {
+    /// For each name that was searched for, the pids that have it in an argument, a path or a mount.
+    by_name: BTreeMap<String, BTreeSet<u32>>,
+    /// These could have any.
+    unread: BTreeSet<u32>,
+}
+
+/// Anyone can begin to use a profile at any time, so no result is used for longer than it has to be.
+pub fn searches() -> Searches<Vec<String>, Mentions> {
+    Searches::new(Duration::ZERO)
+}
+
+pub fn names_in(throwaway: &Throwaway) -> Vec<String> {
+    [&throwaway.profile].into_iter().chain(&throwaway.singleton).map(|it| it.path.relative.clone()).collect()
+}
+
+/// Answers as [`in_use::user_of`] does, from a search that began after the removal was asked for.
+pub fn user_of(
+    directories: &[Directory],
+    owner_uid: u32,
+    ignored: &[ProcessId],
+    share: &MentionShare,
+) -> io::Result<Option<u32>> {
+    let suspects = share.answer(
+        |earlier| Ok(earlier.of(directories)),
+        |waiting| {
+            let own = directories.iter().map(|it| it.path.relative.clone());
+            let mentions = Mentions::search(waiting.into_iter().flatten().chain(own).collect())?;
+            Ok((mentions.of(directories).ok_or(io::ErrorKind::NotFound)?, mentions))
+        },
+    )?;
+    let suspects: Vec<_> = suspects.into_iter().filter(|pid| ignored.iter().all(|it| it.pid != *pid)).collect();
+    if suspects.is_empty() {
+        return Ok(None);
+    }
+    match in_use::user_among(suspects, directories, owner_uid)? {
+        // A suspect may have left the directory to a child since.
+        None => in_use::user_of(directories, owner_uid, ignored),
+        found => Ok(found),
+    }
+}
+
+impl Mentions {
+    fn search(names: BTreeSet<String>) -> io::Result<Mentions> {
+        let finder = AhoCorasick::new(&names).map_err(io::Error::other)?;
+        let (mut found, mut unread) = (vec![BTreeSet::new(); names.len()], BTreeSet::new());
+        let mut views = MountViews::default();
+        for pid in all_pids()? {
+            let note = |text: &[u8], place| {
+                for name in finder.find_overlapping_iter(text) {
+                    found[name.pattern()].insert(if place == Place::Mount { NO_PID } else { pid });
+                }
+                false
+            };
+            let process = ProcDir::of_pid(pid).and_then(ProcDir::living_thread);
+            if if_visible(process.and_then(|process| in_use::any_text_of(&process, None, &mut views, note))).is_err() {
+                unread.insert(pid);
+            }
+        }
+        Ok(Mentions { by_name: names.into_iter().zip(found).collect(), unread })
+    }
+
+    /// None if one of them was not searched for.
+    fn of(&self, directories: &[Directory]) -> Option<BTreeSet<u32>> {
+        let mut pids = self.unread.clone();
+        for directory in directories {
+            pids.extend(self.by_name.get(&directory.path.relative)?);
+        }
+        Some(pids)
+    }
+}
