@@ -5,6 +5,8 @@ use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use crate::{Browser, Launch, Puppet, paths, process, wait_until};
 
 /// Stays below the usual limit of 1,024 descriptors.
@@ -22,6 +24,11 @@ pub fn applet(name: &str) -> String {
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().unwrap().get()
+}
+
+pub fn raise_descriptor_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
 }
 
 /// Forks and executes `true` this often, one after another, and says how long that took.

@@ -12,6 +12,7 @@ use nix::mount::{MsFlags, mount};
 use procwarden_tests::load::{self, Crowd};
 use procwarden_tests::{Browser, Daemon, Launch, Puppet, Signal, chromium, process, usage, wait_until};
 
+use crate::agent_host;
 use crate::table::{judged, median, median_bounds, reported};
 
 /// The daemon promises its events within a second.
@@ -51,10 +52,10 @@ pub fn cpu_for_each_process() {
         let snoops = start_snoops();
         peers.push(microseconds_of(&snoops.0.iter().map(|snoop| snoop.id()).collect::<Vec<_>>()));
         drop(snoops);
-        let daemon = Daemon::start();
+        let daemon = agent_host().start();
         by_default.push(microseconds_of(&[daemon.pid()]));
         drop(daemon);
-        let daemon = Daemon::setup().flags(&["--events", "all"]).start();
+        let daemon = agent_host().flags(&["--events", "all"]).start();
         with_all.push(microseconds_of(&[daemon.pid()]));
         assert!(fs::read_to_string(&daemon.log).unwrap().lines().count() > 3 * PROCESSES, "events are missing");
     }
@@ -93,7 +94,7 @@ pub fn slowdown() {
         format!("{:.3}× (95% between {low:.3} and {high:.3})", median(ratios))
     };
     mount_tracefs();
-    let ours = slowdowns(301, Daemon::start);
+    let ours = slowdowns(301, || agent_host().start());
     judged("Slowdown of a fork+exec loop", &describe(&ours), "at most 1.02×", median(&ours) <= 1.02);
     reported("The same under `execsnoop` + `exitsnoop`", &describe(&slowdowns(31, start_snoops)));
 }
@@ -113,7 +114,7 @@ fn probe_counts(daemon: u32) -> BTreeMap<String, [f64; 2]> {
 
 pub fn probe_runs() {
     const TIMES: usize = 3000;
-    let daemon = Daemon::start();
+    let daemon = agent_host().start();
     let mut server = Puppet::start("server");
     server.order(procwarden_tests::Order::Listen(8080));
     let counting = enable_stats(Stats::RunTime).expect("the kernel does not count probe runs");
@@ -148,7 +149,7 @@ pub fn idle_percent(daemon: &Daemon) -> f64 {
 
 pub fn idle() {
     const BROWSERS: usize = 10;
-    let daemon = Daemon::start();
+    let daemon = agent_host().start();
     let mut owner = Puppet::start("script");
     for _ in 0..BROWSERS {
         let browser = Browser::new();

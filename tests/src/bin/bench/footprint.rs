@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use procwarden_tests::load::{self, Crowd};
 use procwarden_tests::{Daemon, patience, usage};
 
+use crate::agent_host;
 use crate::cost::CATCH_UP;
 use crate::table::{judged, median, mib, reported};
 
@@ -22,7 +23,7 @@ pub fn settled_kib(daemon: &Daemon) -> u64 {
 
 pub fn memory() {
     const LIVE: u64 = 10_000;
-    let daemon = Daemon::start();
+    let daemon = agent_host().start();
     let peak = usage::status(daemon.pid(), "VmHWM");
     // One in fifty also executes a program.
     let churn = |count: usize| {
@@ -44,7 +45,7 @@ pub fn memory() {
 }
 
 pub fn memory_after_reaps() {
-    let daemon = Daemon::start();
+    let daemon = agent_host().start();
     let [full, later] = [TO_FILL_THE_RECORDS, 3000].map(|more| {
         load::orphans(more);
         settled_kib(&daemon)
@@ -55,7 +56,7 @@ pub fn memory_after_reaps() {
 
 pub fn lost_events() {
     const PROCESSES: usize = 300_000;
-    let daemon = Daemon::start();
+    let daemon = agent_host().start();
     let began = Instant::now();
     load::burst(PROCESSES);
     let rate = PROCESSES as f64 / began.elapsed().as_secs_f64();
@@ -68,7 +69,7 @@ pub fn lost_events() {
 
 /// Milliseconds until the daemon tells its service manager that it is ready.
 fn time_to_ready() -> f64 {
-    let setup = Daemon::setup();
+    let setup = agent_host();
     let address = setup.directory.join("notify");
     let manager = UnixDatagram::bind(&address).unwrap();
     manager.set_read_timeout(Some(patience())).unwrap();

@@ -5,10 +5,11 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use procwarden_tests::load::{self, Crowd};
-use procwarden_tests::{Browser, Daemon, Launch, chromium, paths, patience, process, wait_until};
+use procwarden_tests::{Browser, Launch, chromium, paths, patience, process, wait_until};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, setpriority_process};
 
+use crate::agent_host;
 use crate::table::{judged, median, percentile, reported};
 
 /// A browser is killed at work, and not while the daemon is taking its first look at it.
@@ -84,7 +85,7 @@ fn chromium_death(killer: Killer) -> f64 {
 fn compare(turns: usize, deaths_per_turn: usize, death: impl Fn(Killer) -> f64) -> (f64, String) {
     let (mut ours, mut kernels) = (Vec::new(), Vec::new());
     for _ in 0..turns {
-        let mut daemon = Daemon::start();
+        let mut daemon = agent_host().start();
         ours.extend((0..deaths_per_turn).map(|_| death(Killer::Procwarden)));
         daemon.stop();
         kernels.extend((0..deaths_per_turn).map(|_| death(Killer::ParentDeathSignal)));
@@ -98,9 +99,11 @@ pub fn by_owner() {
     let (ratio, figure) = with(owner_of(100), 3, 7);
     let measure = "SIGKILL of a 100 MB owner until its browser is dead, against `PR_SET_PDEATHSIG`";
     judged(measure, &figure, "at most 0.25×", ratio <= 0.25);
-    reported("The same, 1 MB owner", &with(owner_of(1), 1, 15).1);
+    let (ratio, figure) = with(owner_of(1), 1, 15);
+    judged("The same, 1 MB owner", &figure, "at most 1×", ratio <= 1.0);
     reported("The same, 1 GB owner", &with(owner_of(1024), 1, 5).1);
-    reported("The same, Node.js owner holding 100 MB", &with(Launch::new(["node", "-e", NODE_OWNER, "--"]), 1, 9).1);
+    let (ratio, figure) = with(Launch::new(["node", "-e", NODE_OWNER, "--"]), 1, 9);
+    judged("The same, Node.js owner holding 100 MB", &figure, "at most 1.5×", ratio <= 1.5);
 }
 
 pub fn of_chromium() {
@@ -117,7 +120,7 @@ pub fn in_a_guest() {
 
 pub fn in_a_storm() {
     const DEATHS: usize = 200;
-    let daemon = Daemon::start();
+    let daemon = agent_host().start();
     // The whole times, and the daemon's share: from the owner's SIGKILL until its own signal, as its log says.
     let sample = || -> (Vec<f64>, Vec<f64>) {
         let earlier = daemon.all("workload-reaped").len();

@@ -5,23 +5,18 @@ use std::time::Instant;
 
 use procwarden_tests::load::{self, Crowd};
 use procwarden_tests::project::Leak;
-use procwarden_tests::{Daemon, Launch, wait_until};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use procwarden_tests::{Launch, wait_until};
 
+use crate::agent_host;
 use crate::cost::idle_percent;
 use crate::table::judged;
 
-fn agent_host() -> Daemon {
-    Daemon::setup().flags(&["--preset", "agent-host"]).start()
-}
-
 pub fn pipes() {
     const EACH: usize = 500;
-    let daemon = agent_host();
+    let daemon = agent_host().start();
     let without = idle_percent(&daemon);
     // This process holds the other end of three pipes for each child.
-    let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+    load::raise_descriptor_limit();
     let mut crowd = Crowd::default();
     for launch in [Launch::new([load::applet("cat")]), Launch::new([load::applet("sleep")]).arg(1_000_000)] {
         let mut command = launch.command();
@@ -40,7 +35,7 @@ pub fn pipes() {
 }
 
 pub fn abandoned() {
-    let daemon = agent_host();
+    let daemon = agent_host().start();
     let leaks = Leak::one_of_each();
     leaks.iter().for_each(|leak| leak.wait_until_known(&daemon));
     let [server, pool, job] = leaks.each_ref().map(|leak| {

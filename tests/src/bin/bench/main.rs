@@ -3,6 +3,7 @@
 //! The arguments name the rows. Each is measured in namespaces of its own.
 
 mod cost;
+mod farms;
 mod footprint;
 mod latency;
 mod leaks;
@@ -10,17 +11,19 @@ mod soak;
 mod table;
 
 use anyhow::{Context, Result, ensure};
-use procwarden_tests::again_in_isolation;
+use procwarden_tests::{Daemon, Setup, again_in_isolation};
 
 const ROWS: &[(&str, fn())] = &[
     ("latency", latency::by_owner),
     ("chromium", latency::of_chromium),
     ("storm", latency::in_a_storm),
+    ("mass", farms::mass_death),
     ("abandoned", leaks::abandoned),
     ("cpu", cost::cpu_for_each_process),
     ("slowdown", cost::slowdown),
     ("probes", cost::probe_runs),
     ("idle", cost::idle),
+    ("farm", farms::idle),
     ("pipes", leaks::pipes),
     ("memory", footprint::memory),
     ("reaps", footprint::memory_after_reaps),
@@ -50,6 +53,11 @@ fn main() -> Result<()> {
     }
     ensure!(failed.is_empty(), "could not measure {failed:?}");
     Ok(())
+}
+
+/// Every row is measured with the reaping of servers, workers and jobs on.
+fn agent_host() -> Setup {
+    Daemon::setup().flags(&["--preset", "agent-host"])
 }
 
 fn row(name: &str) -> Result<fn()> {

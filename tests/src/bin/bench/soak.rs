@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use procwarden_tests::script::{Script, TITLE, agent_browser, launcher};
-use procwarden_tests::{Daemon, Launch, Signal, chromium, load, process, usage, wait_until};
+use procwarden_tests::{Launch, Signal, chromium, load, process, usage, wait_until};
 
+use crate::agent_host;
 use crate::footprint::{TO_FILL_THE_RECORDS, settled_kib};
 use crate::table::{judged, mib};
 
@@ -65,7 +66,7 @@ pub fn run() {
         agent_browser("old"),
         agent_browser("new"),
     ];
-    let daemon = Daemon::start();
+    let daemon = agent_host().start();
     load::orphans(TO_FILL_THE_RECORDS);
     let (mut bystander, mut random) = (Bystander::start(), Rng::with_seed(1));
     let (began, mut deaths) = (Instant::now(), 0);
