@@ -31,6 +31,10 @@ impl Heartbeat {
         Heartbeat { has_watchdog, ..Heartbeat::default() }
     }
 
+    pub fn report_after_next_turn(&mut self) {
+        self.next_report = Moment::default();
+    }
+
     pub fn after_turn(&mut self, engine: &mut Engine, reporter: &Reporter) {
         let now = clock::now();
         let is_due = |next: &mut Moment, period| {
@@ -43,7 +47,9 @@ impl Heartbeat {
         if !is_due(&mut self.next_report, REPORT_EVERY) {
             return;
         }
-        let gauges = Gauges { hung_reads: engine.workers.hung().len() as u64, ..engine.core().gauges() };
+        // Counting visits every workload.
+        let counted = if reporter.serves_metrics() { engine.core().gauges() } else { Gauges::default() };
+        let gauges = Gauges { hung_reads: engine.workers.hung().len() as u64, ..counted };
         reporter.set_gauges(gauges, engine.ledger_error());
         if let Some(probes) = engine.source.probes() {
             probes.flush_diagnostics();

@@ -230,6 +230,8 @@ impl Daemon {
             let _ = self.engine.give(Input::Reload(Box::new(config.policy.clone())));
         }
         self.config = Config { state_dir: self.config.state_dir.clone(), socket: self.config.socket.clone(), ..config };
+        // The metrics may be served only from now on.
+        self.heartbeat.report_after_next_turn();
         tracing::info!("reloaded the settings and reopened the log");
     }
 

@@ -52,6 +52,7 @@ pub struct Reading {
 /// What the caller has open already. Opening these again is much of the cost of an idle workload's reading.
 #[derive(Default)]
 pub struct Reused {
+    /// Its leader has just been seen to live.
     pub server: Option<(ProcessId, ProcDir)>,
     /// From an earlier reading. It may be of another namespace.
     pub diag: Option<SockDiag>,
@@ -68,7 +69,7 @@ impl Reading {
         let mut servers = Vec::new();
         for id in &plan.servers {
             let open = reused.server.take_if(|(open, _)| open == id).map(|(_, process)| Ok(process));
-            match open.unwrap_or_else(|| Ok(ProcDir::of(*id)?.0)).and_then(ProcDir::living_thread) {
+            match open.unwrap_or_else(|| ProcDir::of(*id)?.0.living_thread()) {
                 Err(error) if is_gone(&error) => {}
                 other => servers.push(other?),
             }

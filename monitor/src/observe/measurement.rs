@@ -26,10 +26,13 @@ pub fn read(
     diag: &mut Option<SockDiag>,
 ) -> Measurement {
     let (main, stat) = ProcDir::of(request.workload).ok().unzip();
+    let is_replaced = main.as_ref().and_then(|process| process.executable().ok()).map(|(_, is_replaced)| is_replaced);
+    // Only a leader that lives shows its executable.
+    let leader = main.filter(|_| is_replaced.is_some());
     Measurement {
         workload: request.workload,
         stopped: stat.as_ref().is_some_and(is_stopped),
-        executable_replaced: main.as_ref().is_some_and(|process| matches!(process.executable(), Ok((_, true)))),
+        executable_replaced: is_replaced == Some(true),
         cpu: request.members.iter().filter_map(|pid| cpu_time(*pid).ok()).sum(),
         memory_bytes: request.wants_memory.then(|| memory(request)),
         placement: request
@@ -37,7 +40,7 @@ pub fn read(
             .then(|| cgroup::placement_among(&[request.workload]))
             .flatten()
             .map(|(_, it)| it),
-        activity: activity(request, main, without_probes, pipe_threads, diag).ok(),
+        activity: activity(request, leader, without_probes, pipe_threads, diag).ok(),
     }
 }
 
@@ -54,7 +57,7 @@ fn memory(request: &MeasurementRequest) -> u64 {
 
 fn activity(
     request: &MeasurementRequest,
-    main: Option<ProcDir>,
+    leader: Option<ProcDir>,
     without_probes: bool,
     pipe_threads: &mut Vec<u32>,
     diag: &mut Option<SockDiag>,
@@ -64,7 +67,7 @@ fn activity(
         (false, true) => Effort::Descriptors,
         (false, false) => Effort::KnownSockets,
     };
-    let reused = Reused { server: main.map(|process| (request.workload, process)), diag: diag.take() };
+    let reused = Reused { server: leader.map(|process| (request.workload, process)), diag: diag.take() };
     let reading = Reading::take_reusing(&request.plan, effort, reused)?;
     // A client that hangs up first leaves its trace on its own side of the connection.
     let to_a_port = |entry: &TcpEntry| {

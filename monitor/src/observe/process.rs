@@ -14,7 +14,7 @@ use monitor_core::domain::ProcessId;
 use nix::time::{ClockId, clock_getcpuclockid};
 use procfs::FromRead;
 use procfs::process::{SmapsRollup, Stat, StatM};
-use rustix::fs::{AtFlags, Dir, DirEntry, Mode, OFlags, ResolveFlags, open, openat, openat2, readlinkat, statat};
+use rustix::fs::{Dir, DirEntry, Mode, OFlags, ResolveFlags, open, openat, openat2, readlinkat};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
@@ -220,9 +220,11 @@ impl ProcDir {
         with_deadline(self.user()?.0, Resource::Folder { mount_namespace: self.namespace("mnt")?, path }, read)
     }
 
-    /// The inode of its `net`, `mnt` or `pid` namespace.
+    /// The inode of its `net`, `mnt` or `pid` namespace. The link reads `net:[4026531840]`, and following it would
+    /// have the kernel make that inode.
     pub fn namespace(&self, kind: &str) -> io::Result<u64> {
-        Ok(statat(&self.directory, format!("ns/{kind}"), AtFlags::empty())?.st_ino)
+        let link = self.link(&format!("ns/{kind}"))?;
+        String::from_utf8_lossy(&link).trim_matches(|it: char| !it.is_ascii_digit()).parse().map_err(io::Error::other)
     }
 }
 

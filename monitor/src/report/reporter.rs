@@ -53,6 +53,10 @@ impl Reporter {
         }
     }
 
+    pub fn serves_metrics(&self) -> bool {
+        self.server.is_some()
+    }
+
     /// Also tells the health route that the daemon's loop is turning.
     pub fn set_gauges(&self, gauges: Gauges, ledger_error: Option<Text>) {
         self.metrics.set_gauges(gauges, ledger_error);
