@@ -11,8 +11,10 @@ use crate::act::in_use::{self, MountViews, Place};
 use crate::observe::process::{ProcDir, all_pids, if_visible};
 use crate::slow::{Searches, Share};
 
-/// In place of a pid for a mount, which is read through only one of the processes that have it.
-const NO_PID: u32 = 0;
+/// Stands for processes that are not listed: those beyond the limit, and those that have a mount, which is read through
+/// only one of them. No closer look finds it to be a user, so the removal makes a search of its own.
+const OTHERS: u32 = 0;
+const MAX_PIDS_PER_NAME: usize = 64;
 
 /// Each removal announces the names of its directories.
 pub type MentionShare = Share<Vec<String>, Mentions>;
@@ -67,7 +69,8 @@ impl Mentions {
         for pid in all_pids()? {
             let note = |text: &[u8], place| {
                 for name in finder.find_overlapping_iter(text) {
-                    found[name.pattern()].insert(if place == Place::Mount { NO_PID } else { pid });
+                    let pids = &mut found[name.pattern()];
+                    pids.insert(if place == Place::Mount || pids.len() >= MAX_PIDS_PER_NAME { OTHERS } else { pid });
                 }
                 false
             };

@@ -26,7 +26,7 @@ pub struct HeldEnds {
     all: Vec<(End, u32)>,
 }
 
-/// Each holder is checked again when a result is used, so an older one is as good.
+/// A result can be used for longer than its search took, since a fork passes an end only from a holder that it names.
 pub fn searches() -> Searches<(), HeldEnds> {
     Searches::new(Duration::from_secs(1))
 }
@@ -64,19 +64,21 @@ impl HeldEnds {
         for end in ends {
             let first = self.all.partition_point(|(held, _)| held < end);
             for (_, pid) in self.all[first..].iter().take_while(|(held, _)| held == end) {
-                // A zombie has no living thread, and a process that began later may have taken the holder's pid.
-                match if_visible(
-                    ProcDir::of_pid(*pid).and_then(|it| it.id().and_then(|id| it.living_thread().map(|_| id))),
-                )? {
-                    Some(id) if id.started() < self.began && !dying.contains(&id) => {
-                        holders.entry(*end).or_default().push(id)
-                    }
-                    _ => return Ok(None),
-                }
+                // A process that began later may have taken the holder's pid.
+                let is_holder = |id: &ProcessId| id.started() < self.began && !dying.contains(id);
+                let Some(id) = if_visible(living_id(*pid))?.filter(is_holder) else { return Ok(None) };
+                holders.entry(*end).or_default().push(id);
             }
         }
         Ok((holders.len() == ends.len()).then_some(holders))
     }
+}
+
+/// Fails as for an ended process if it is a zombie.
+fn living_id(pid: u32) -> io::Result<ProcessId> {
+    let process = ProcDir::of_pid(pid)?;
+    let id = process.id()?;
+    process.living_thread().map(|_| id)
 }
 
 /// `note` is told all that each pid holds.

@@ -70,6 +70,10 @@ fn profiles_among_which_some_are_used(daemon: &Daemon, owner: &mut Puppet) -> (V
     browsers.iter().for_each(|browser| wait_found(daemon, browser));
     let used: Vec<_> = browsers.drain(2..6).collect();
     let [named, entered, read, mounted] = [0, 1, 2, 3].map(|index| used[index].profile.display());
+    // These name only a longer path, and are more than a shared search lists.
+    for _ in 0..70 {
+        process::spawn(&Puppet::launch("neighbour").arg("idle").arg(format!("{named}x")));
+    }
     process::spawn(&Puppet::launch("backup").arg("idle").arg(named));
     Puppet::start_as(&Puppet::launch("visitor").in_shell(&format!(r#"cd {entered}; exec "$@""#)));
     Puppet::start_as(&Puppet::launch("reader").in_shell(&format!(r#"exec "$@" <{read}/Default/Cookies"#)));
