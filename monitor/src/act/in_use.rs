@@ -12,7 +12,8 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connec
 
 use crate::observe::descriptors::Descriptors;
 use crate::observe::directory::{self, Opened, Root};
-use crate::observe::process::{ProcDir, all_pids, if_visible};
+use crate::observe::newcomers::every_pid;
+use crate::observe::process::{ProcDir, if_visible};
 
 const ARGS_BYTES: usize = 256 * 1024;
 const PATH_BYTES: usize = 4096;
@@ -32,13 +33,14 @@ pub struct MountViews(HashSet<(u64, Vec<u8>)>);
 
 /// A process that names one of the directories in its arguments, is inside it, has a file of it open, or has it mounted.
 pub fn user_of(directories: &[Directory], owner_uid: u32, ignored: &[ProcessId]) -> io::Result<Option<u32>> {
-    user_among(all_pids()?.into_iter().filter(|pid| ignored.iter().all(|it| it.pid != *pid)), directories, owner_uid)
+    user_among(every_pid()?, directories, owner_uid, ignored)
 }
 
 pub fn user_among(
-    pids: impl IntoIterator<Item = u32>,
+    pids: impl IntoIterator<Item = io::Result<u32>>,
     directories: &[Directory],
     owner_uid: u32,
+    ignored: &[ProcessId],
 ) -> io::Result<Option<u32>> {
     let mut views = MountViews::default();
     let mut is_user = |pid| -> io::Result<bool> {
@@ -46,7 +48,8 @@ pub fn user_among(
         any_text_of(&process, Some(owner_uid), &mut views, |text, place| names_one(&process, text, place, directories))
     };
     for pid in pids {
-        if if_visible(is_user(pid))? == Some(true) {
+        let pid = pid?;
+        if ignored.iter().all(|it| it.pid != pid) && if_visible(is_user(pid))? == Some(true) {
             return Ok(Some(pid));
         }
     }

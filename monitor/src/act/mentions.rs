@@ -8,7 +8,8 @@ use aho_corasick::AhoCorasick;
 use monitor_core::domain::{Directory, ProcessId, Throwaway};
 
 use crate::act::in_use::{self, MountViews, Place};
-use crate::observe::process::{ProcDir, all_pids, if_visible};
+use crate::observe::newcomers::{Newcomers, every_pid};
+use crate::observe::process::{ProcDir, if_visible};
 use crate::slow::{Searches, Share};
 
 /// Stands for processes that are not listed: those beyond the limit, and those that have a mount, which is read through
@@ -24,6 +25,8 @@ pub struct Mentions {
     by_name: BTreeMap<String, BTreeSet<u32>>,
     /// These could have any.
     unread: BTreeSet<u32>,
+    /// Those that have begun since.
+    later: Newcomers,
 }
 
 /// Anyone can begin to use a profile at any time, so no result is used for longer than it has to be.
@@ -42,7 +45,7 @@ pub fn user_of(
     ignored: &[ProcessId],
     share: &MentionShare,
 ) -> io::Result<Option<u32>> {
-    let suspects = share.answer(
+    let (suspects, later) = share.answer(
         |earlier| Ok(earlier.of(directories)),
         |waiting| {
             let own = directories.iter().map(|it| it.path.relative.clone());
@@ -50,11 +53,11 @@ pub fn user_of(
             Ok((mentions.of(directories).ok_or(io::ErrorKind::NotFound)?, mentions))
         },
     )?;
-    let suspects: Vec<_> = suspects.into_iter().filter(|pid| ignored.iter().all(|it| it.pid != *pid)).collect();
-    if suspects.is_empty() {
-        return Ok(None);
+    if suspects.iter().all(|pid| ignored.iter().any(|it| it.pid == *pid)) {
+        // A job that was restarted at once may have been given the same profile.
+        return in_use::user_among(later, directories, owner_uid, ignored);
     }
-    match in_use::user_among(suspects, directories, owner_uid)? {
+    match in_use::user_among(suspects.into_iter().map(Ok), directories, owner_uid, ignored)? {
         // A suspect may have left the directory to a child since.
         None => in_use::user_of(directories, owner_uid, ignored),
         found => Ok(found),
@@ -65,8 +68,9 @@ impl Mentions {
     fn search(names: BTreeSet<String>) -> io::Result<Mentions> {
         let finder = AhoCorasick::new(&names).map_err(io::Error::other)?;
         let (mut found, mut unread) = (vec![BTreeSet::new(); names.len()], BTreeSet::new());
-        let mut views = MountViews::default();
-        for pid in all_pids()? {
+        let (mut views, mut pids) = (MountViews::default(), every_pid()?);
+        for pid in &mut pids {
+            let pid = pid?;
             let note = |text: &[u8], place| {
                 for name in finder.find_overlapping_iter(text) {
                     let pids = &mut found[name.pattern()];
@@ -79,15 +83,15 @@ impl Mentions {
                 unread.insert(pid);
             }
         }
-        Ok(Mentions { by_name: names.into_iter().zip(found).collect(), unread })
+        Ok(Mentions { by_name: names.into_iter().zip(found).collect(), unread, later: pids.later_ones() })
     }
 
-    /// None if one of them was not searched for.
-    fn of(&self, directories: &[Directory]) -> Option<BTreeSet<u32>> {
+    /// The suspects, and the processes that it has not read. None if one of them was not searched for.
+    fn of(&self, directories: &[Directory]) -> Option<(BTreeSet<u32>, Newcomers)> {
         let mut pids = self.unread.clone();
         for directory in directories {
             pids.extend(self.by_name.get(&directory.path.relative)?);
         }
-        Some(pids)
+        Some((pids, self.later.clone()))
     }
 }

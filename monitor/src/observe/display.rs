@@ -13,7 +13,8 @@ use netlink_packet_sock_diag::unix::nlas::UnixDiagName;
 use crate::observe::channels::{Effort, Reading};
 use crate::observe::descriptors::ends_held_by;
 use crate::observe::holders::{HolderShare, shared_holders_of};
-use crate::observe::process::{ProcDir, all_pids, if_visible, is_gone};
+use crate::observe::newcomers::every_pid;
+use crate::observe::process::{ProcDir, if_visible, is_gone};
 use crate::observe::sock_diag::SockDiag;
 
 const X11_SOCKETS: &str = "/.X11-unix/X";
@@ -89,7 +90,8 @@ pub fn named_by(server: &Reading) -> io::Result<Vec<ProcessId>> {
     }
     let own = own.ok_or_else(|| io::Error::other("it has no socket of an X server"))?;
     let mut naming = Vec::new();
-    for pid in all_pids()? {
+    for pid in every_pid()? {
+        let pid = pid?;
         let read = || -> io::Result<Option<ProcessId>> {
             let process = ProcDir::of_pid(pid)?;
             let id = process.id()?;

@@ -9,7 +9,8 @@ use monitor_core::messages::End;
 
 use crate::clock;
 use crate::observe::descriptors::ends_held_by;
-use crate::observe::process::{ProcDir, all_pids, if_visible};
+use crate::observe::newcomers::every_pid;
+use crate::observe::process::{ProcDir, if_visible};
 use crate::slow::{Searches, Share};
 
 /// They take 24 MiB. On a host with more, each trial makes its own search.
@@ -84,7 +85,11 @@ fn living_id(pid: u32) -> io::Result<ProcessId> {
 /// `note` is told all that each pid holds.
 fn search(ends: &BTreeSet<End>, mut note: impl FnMut(u32, &BTreeSet<End>)) -> io::Result<Holders> {
     let mut holders = Holders::new();
-    for pid in if ends.is_empty() { Vec::new() } else { all_pids()? } {
+    if ends.is_empty() {
+        return Ok(holders);
+    }
+    for pid in every_pid()? {
+        let pid = pid?;
         let held: BTreeSet<_> = ends_held_by(pid)?.into_iter().collect();
         note(pid, &held);
         if !held.is_disjoint(ends)

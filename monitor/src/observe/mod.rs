@@ -17,6 +17,7 @@ pub mod inspector;
 pub mod look;
 mod measurement;
 mod mounts;
+pub mod newcomers;
 mod pages;
 pub mod probes;
 pub mod process;

@@ -1,10 +1,11 @@
 //! Deaths that come together share their searches, and each still gets the verdict that it would have had alone.
 
 use std::fs;
+use std::path::Path;
 
 use procwarden_tests::load::Crowd;
 use procwarden_tests::paths::{self, NOBODY};
-use procwarden_tests::{Browser, Daemon, Farm, Launch, Order, Puppet, Running, Signal, isolated, process};
+use procwarden_tests::{Browser, Daemon, Farm, Launch, Order, Puppet, Running, Signal, isolated, process, wait_until};
 
 use crate::profiles::{is_whole, wait_found};
 
@@ -115,5 +116,23 @@ fn a_dry_run_names_the_same_profiles() {
         let named = daemon.subjects("profile-removed");
         assert!(used.iter().all(|browser| !named.contains(&browser.pid)), "{named:?}");
         used.iter().chain(&unused).for_each(Running::assert_untouched);
+    });
+}
+
+#[test]
+fn a_profile_stays_though_its_user_forks_and_exits_during_every_search() {
+    isolated(|| {
+        let (daemon, _crowd) = (Daemon::start(), Crowd::of_sleepers(BYSTANDERS));
+        let mut owner = Puppet::start("script");
+        let [used, unused] = [(); 2].map(|()| owner.open(&Browser::new()));
+        let hopper = Puppet::launch("visitor").arg("--type=utility").arg("--stand-in-hop=2000");
+        process::spawn(&hopper.in_shell(&format!(r#"cd {}; exec "$@""#, used.profile.display())));
+        wait_until("the visitor to start", || Path::new(paths::WORK).join("hop").exists());
+        at_once(&daemon, || owner.kill());
+
+        daemon.profile_removed(&unused.profile);
+        daemon.expect_reaped(&used, 7);
+        daemon.let_removals_finish();
+        assert!(is_whole(&used.profile));
     });
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use procwarden_tests::paths::{self, NOBODY};
-use procwarden_tests::{Browser, Daemon, Disk, Launch, Puppet, Running};
+use procwarden_tests::{Browser, Daemon, Disk, Launch, Puppet, Running, Signal};
 use procwarden_tests::{isolated, meanwhile, process, wait_until};
 
 pub fn is_whole(profile: &Path) -> bool {
@@ -158,6 +158,24 @@ fn removes_the_browsers_own_singleton_directory_and_no_other() {
         daemon.let_removals_finish();
         assert!(!Path::new(own).exists());
         assert!(is_whole(&strangers) && is_whole(Path::new("/tmp/documents")));
+    });
+}
+
+#[test]
+fn a_singleton_directory_made_just_before_the_death_goes_though_the_owner_removes_the_profile() {
+    isolated(|| {
+        let daemon = Daemon::start();
+        let (mut owner, plan) = (Puppet::start("script"), Browser::new().without("--remote-debugging-port"));
+        let wrapper = owner.spawn(plan.launch().behind(&["timeout", "1000"]));
+        let (browser, singleton) = (plan.running(), "/tmp/org.chromium.Chromium.Ab3dEf");
+        wait_found(&daemon, &browser);
+        link_singleton(&browser, singleton);
+        owner.signal(wrapper, Signal::SIGKILL);
+        daemon.expect_reaped(&browser, 7);
+
+        fs::remove_dir_all(&browser.profile).unwrap();
+        owner.exit(0);
+        wait_until("the singleton directory's removal", || !Path::new(singleton).exists());
     });
 }
 
