@@ -192,7 +192,7 @@ pub(super) fn inspection_of(host: &Host, workload: &Workload, trial: Option<Clie
         uid: workload.main().uid,
         started: workload.started(),
         plan: workload.channel_plan(),
-        profile: profile_query(host, workload).filter(|_| trial.is_none() || !workload.has_made_its_directories()),
+        profile: profile_query(host, workload),
         profile_to_save: trial.as_ref().and(workload.gentle_closing()).and(workload.traits().profile.clone()),
         window: workload.window().map(|_| window_query(host, trial.as_ref())),
         placed: to_place.iter().map(some_members).collect(),

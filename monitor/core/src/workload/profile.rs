@@ -39,12 +39,6 @@ impl Workload {
         is_needed.then_some((path, if self.profile.is_reused { Naming::Launcher } else { naming }))
     }
 
-    /// A browser makes its singleton directory before it listens, and is inspected when it does. So if none has been
-    /// found by then it has none, and no verdict has to wait for another look.
-    pub(crate) fn has_made_its_directories(&self) -> bool {
-        self.throwaway().is_some() && !self.ports().is_empty()
-    }
-
     /// True if it is now known as a throwaway, or known better.
     pub(crate) fn learn_profile(&mut self, found: Throwaway) -> bool {
         let Some((path, naming)) = &self.traits.temporary_profile else { return false };
