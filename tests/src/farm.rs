@@ -2,12 +2,17 @@
 
 use std::fs;
 
-use crate::{Browser, Daemon, Order, Puppet, Signal, process, wait_until};
+use nix::sys::signal::killpg;
+use nix::unistd::Pid;
+
+use crate::{Browser, Daemon, Group, Order, Puppet, Signal, process, wait_until};
 
 /// The main process, two helpers and the crash handler.
 const PROCESSES_OF_A_BROWSER: usize = 4;
 
 pub struct Farm {
+    /// It leads the process group of the owners. Each browser has a session of its own, as under Puppeteer.
+    supervisor: Puppet,
     owners: Vec<Puppet>,
     /// Each with its main process.
     doomed: Vec<(u32, Browser)>,
@@ -19,10 +24,11 @@ impl Farm {
     /// [`Browser::running`] reads all of procfs, which is too slow here. So this waits for the ports instead.
     pub fn start(uid: u32, count: usize) -> Farm {
         let client = Puppet::start_as(&Puppet::launch("client").user(uid));
-        let mut farm = Farm { owners: Vec::new(), doomed: Vec::new(), shared: Vec::new(), client };
+        let supervisor = Puppet::start_as(&Puppet::launch("manager").user(uid).group(Group::Own));
+        let mut farm = Farm { supervisor, owners: Vec::new(), doomed: Vec::new(), shared: Vec::new(), client };
         for number in 0..count {
-            let (mut owner, browser) = (Puppet::start_as(&Puppet::launch("script").user(uid)), Browser::new());
-            let pid = owner.spawn(browser.launch());
+            let (mut owner, browser) = (farm.supervisor.spawn_puppet(Puppet::launch("script")), Browser::new());
+            let pid = owner.spawn(browser.launch().group(Group::Session));
             let connect = Order::Connect(format!("127.0.0.1:{}", browser.port));
             wait_until("the browser to listen", || owner.attempt(&connect).is_ok());
             farm.owners.push(owner);
@@ -36,8 +42,10 @@ impl Farm {
         farm
     }
 
+    /// With one signal, so that no verdict comes between the deaths.
     pub fn kill_owners(&self) {
-        self.owners.iter().for_each(|owner| process::signal(owner.pid, Signal::SIGKILL));
+        crate::assert_isolated();
+        killpg(Pid::from_raw(self.supervisor.pid as i32), Signal::SIGKILL).unwrap();
     }
 
     /// It asks nothing of the daemon, and does not read its log.

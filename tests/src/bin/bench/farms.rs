@@ -51,7 +51,7 @@ fn sample(users: u32, each: usize) -> Sample {
     before.1.wait_gone();
     sleep(CATCH_UP);
 
-    // Or the daemon's first verdicts would spread the deaths out.
+    // Or the lone owner's turn would come only after the others had exited.
     setpriority_process(None, -20).unwrap();
     let (began, used) = (SystemTime::now(), usage::cpu_time(daemon.pid()));
     farms.iter().for_each(Farm::kill_owners);
