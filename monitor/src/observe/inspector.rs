@@ -155,6 +155,7 @@ fn channels(request: &InspectionRequest, share: &HolderShare) -> io::Result<Chan
         pages,
         is_stopped: false,
         command_bytes: pipe_thread.and_then(|name| measurement::command_bytes(&reading, name)),
+        connections: measurement::bytes_by_connection(&reading).count(),
     })
 }
 

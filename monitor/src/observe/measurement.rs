@@ -110,7 +110,12 @@ fn activity(
 /// All that its present clients have sent it. None if it has a pipe, and no thread of this name that reads it.
 pub fn command_bytes(reading: &Reading, pipe_thread: &str) -> Option<u64> {
     let by_pipe = if reading.pipes.is_empty() { 0 } else { pipe_bytes(&reading.main, pipe_thread, &mut Vec::new())? };
-    Some(by_pipe + reading.inbound.iter().map(|entry| connection(entry, false).command_bytes).sum::<u64>())
+    Some(by_pipe + bytes_by_connection(reading).sum::<u64>())
+}
+
+/// Leaves out the connections on which nothing has come.
+pub fn bytes_by_connection(reading: &Reading) -> impl Iterator<Item = u64> {
+    reading.inbound.iter().map(|entry| connection(entry, false).command_bytes).filter(|bytes| *bytes > 0)
 }
 
 fn connection(entry: &TcpEntry, outbound: bool) -> Connection {

@@ -188,6 +188,23 @@ pub struct Channels {
     pub is_stopped: bool,
     /// How much it has read from its clients so far. None unless that was asked for, and can be told.
     pub command_bytes: Option<u64>,
+    /// How many TCP connections have a part in that sum.
+    #[serde(default)]
+    pub connections: usize,
+}
+
+impl Channels {
+    pub(crate) fn commands_read(&self) -> Option<CommandsRead> {
+        Some(CommandsRead { bytes: self.command_bytes?, connections: self.connections })
+    }
+}
+
+/// Two are equal if no command came between them. The bytes alone do not tell, since a connection that closes takes
+/// its own out of the sum, and a command on another can be just as long.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CommandsRead {
+    pub bytes: u64,
+    pub connections: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -68,9 +68,9 @@ impl Core {
         let Some(mut trial) = self.host.workloads.get_mut(id).and_then(Workload::close_trial) else { return };
         let (host, Some(workload)) = (&self.host, self.host.workloads.get(id)) else { return };
         // A command that came after the last check is use, unless the next check finds that it was a ping.
-        let command_bytes = channels.as_ref().ok().and_then(|it| it.command_bytes);
+        let commands_read = channels.as_ref().ok().and_then(Channels::commands_read);
         let may_be_used = matches!(trial.cause, Cause::Unused(_))
-            && command_bytes.is_some_and(|total| workload.usage().has_read_since_check(total));
+            && commands_read.is_some_and(|total| workload.usage().has_read_since_check(total));
         if may_be_used || has_lapsed(host, workload, &trial.cause) {
             return if workload.entry().is_ad_hoc() { self.dissolve(id) } else { self.judge_if_anyone_ended(id) };
         }

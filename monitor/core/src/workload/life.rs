@@ -6,6 +6,7 @@
 //!   ^──────────────────────^                  ^────── cancel_reap ─────┘
 //! ```
 
+use crate::messages::CommandsRead;
 use crate::prelude::*;
 use crate::scope::WorkloadPolicy;
 use crate::workload::Workload;
@@ -68,7 +69,7 @@ pub struct Trial {
     pub asked: Option<Asked>,
     pub attempts: u8,
     /// When the wait for a relay began, and how much the browser had read from it by then.
-    pub commands_read: Option<(Moment, Option<u64>)>,
+    pub commands_read: Option<(Moment, Option<CommandsRead>)>,
 }
 
 /// The inspection that a trial waits for.

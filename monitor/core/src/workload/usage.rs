@@ -1,6 +1,6 @@
 //! When a workload was last used, and by whom.
 
-use crate::messages::{Activity, Connection, Measurement};
+use crate::messages::{Activity, CommandsRead, Connection, Measurement};
 use crate::prelude::*;
 use crate::workload::Workload;
 use crate::workload::channels::MAX_PORTS;
@@ -120,10 +120,12 @@ impl Usage {
     }
 
     /// Whether it has read anything from its clients that the last check did not see, given the total now.
-    pub(crate) fn has_read_since_check(&self, command_bytes: u64) -> bool {
+    pub(crate) fn has_read_since_check(&self, total: CommandsRead) -> bool {
         self.activity.as_ref().is_none_or(|it| {
-            let by_port: u64 = it.connections.iter().filter(|it| !it.outbound).map(|it| it.command_bytes).sum();
-            by_port + it.pipe.and_then(|pipe| pipe.read_bytes).unwrap_or(0) != command_bytes
+            let inbound = it.connections.iter().filter(|it| !it.outbound && it.command_bytes > 0);
+            let by_port: u64 = inbound.clone().map(|it| it.command_bytes).sum();
+            let by_pipe = it.pipe.and_then(|pipe| pipe.read_bytes).unwrap_or(0);
+            total != CommandsRead { bytes: by_port + by_pipe, connections: inbound.count() }
         })
     }
 

@@ -53,6 +53,26 @@ fn a_command_between_the_last_check_and_the_verdict_stops_rule_19() {
 }
 
 #[test]
+fn a_command_stops_rule_19_although_a_connection_that_had_sent_as_many_bytes_closes() {
+    let mut runner = Runner::running(with_max_idle(MINUTE * 60));
+    let (owner, browser) = driven_browser(&mut runner, false);
+    let leaving = runner.world.spawn(owner, "node helper.js");
+    runner.world.add_channel(leaving, browser);
+    runner.run_for(MAX_IDLE - MINUTE);
+    while !runner.core().host().workloads.get(browser).unwrap().is_judged() {
+        assert!(runner.world.now.since(browser.started()) < MAX_IDLE + MINUTE, "it is never tried");
+        runner.run_until_checked();
+    }
+    runner.world.hang_up(leaving);
+    runner.world.send_command(owner);
+    runner.run_for(MAX_IDLE - MINUTE);
+    assert_eq!(runner.signalled, []);
+
+    runner.run_for(MINUTE * 2);
+    assert_eq!(runner.rules_of("workload-reaped", browser), [19]);
+}
+
+#[test]
 fn a_spare_under_rule_12_does_not_delay_rule_19() {
     let mut runner = Runner::running(with_max_idle(MAX_IDLE - MINUTE));
     let (_, browser) = driven_browser(&mut runner, false);

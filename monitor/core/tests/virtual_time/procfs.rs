@@ -71,6 +71,7 @@ impl World {
             Channels { ports: self.ports.get(&id).copied().into_iter().collect(), ..Channels::default() };
         if let Some(ClientQuery { members, dying, pipe_thread, .. }) = &request.trial {
             let open = self.channels.iter().filter(|it| it.server == id && (it.is_pipe || !it.holders.is_empty()));
+            channels.connections = open.clone().filter(|it| !it.is_pipe).count();
             channels.command_bytes = pipe_thread.as_ref().map(|_| open.map(bytes_read).sum());
             if self.with_unheld_end.contains(&id) {
                 channels.has_unheld_end = true;
