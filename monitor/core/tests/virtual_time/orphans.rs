@@ -112,6 +112,38 @@ fn a_detached_job_goes_after_idle_after_and_a_restart_does_not_forget_its_client
 }
 
 #[test]
+fn a_call_that_no_examination_has_seen_counts_after_the_end_of_the_jobs_wrapper() {
+    for is_called in [false, true] {
+        let mut runner = running(defaults());
+        let harness = runner.world.spawn(INIT, "claude");
+        let wrapper = runner.world.spawn(harness, "npx vite");
+        let job = runner.world.spawn(wrapper, "node vite.js");
+        runner.world.listen(job, 5173);
+        runner.run_for(MINUTE);
+        let viewer = runner.world.spawn(INIT, "viewer");
+        runner.world.exit(harness, 0);
+        runner.run_for(MINUTE * 30);
+        let examinations = runner.observer.examinations;
+        while runner.observer.examinations == examinations {
+            runner.run_for(SECOND);
+        }
+        if is_called {
+            runner.world.connect(viewer, job);
+            runner.world.hang_up(viewer);
+        }
+        runner.run_for(MINUTE * 2);
+        assert_eq!(runner.observer.examinations, examinations + 1);
+
+        runner.world.exit(wrapper, FAILED);
+        runner.reload(agent_host());
+        runner.run_for(MINUTE * 57);
+        assert_eq!(runner.signalled.is_empty(), is_called);
+        runner.run_for(MINUTE * 2);
+        assert_eq!(runner.rules_of("workload-reaped", job), [18]);
+    }
+}
+
+#[test]
 fn what_lost_its_starter_while_the_daemon_was_down_goes_after_the_restart() {
     let mut runner = running(agent_host());
     let ((client, server), (harness, job)) = (runner.client_with_server(), runner.harness_with_job());

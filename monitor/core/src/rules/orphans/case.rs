@@ -63,13 +63,16 @@ impl<'a> Case<'a> {
         holders.any(|(_, root)| *root != Some(self.root))
     }
 
-    /// When anyone who stays last connected to it, from a minute before it was found.
-    pub fn last_visit(&self, going: &Going) -> Option<Moment> {
+    /// When anyone who stays last connected to it, from a minute before the last of its harnesses ended. A tree can
+    /// be found much later than that, since the end of a wrapper gives it a new root.
+    pub fn last_visit(&self, harnesses: &[Party], going: &Going) -> Option<Moment> {
         let host = self.host;
+        let ends = harnesses.iter().filter_map(|it| Some(host.tree.get(it.id)?.end.as_deref()?.0));
+        let since = ends.max().map_or(self.tree.found, |ended| ended.min(self.tree.found));
         let stays =
             |id| host.tree.is_running(id) && !going.processes.contains(&id) && self.members.state_of(id).is_none();
         let ports = self.members.states().flat_map(|it| &it.ports).filter_map(|port| host.orphans.ports.get(port));
-        ports.flat_map(|(_, visits)| visits.recent(self.tree.found, stays)).map(|visit| visit.at).max()
+        ports.flat_map(|(_, visits)| visits.recent(since, stays)).map(|visit| visit.at).max()
     }
 
     /// Of a server that uses no CPU. A child that it has started since it was seen waiting is a task, unless that is a

@@ -100,7 +100,8 @@ fn rule_18_job(case: &Case<'_>, going: &Going) -> Option<Ruling> {
     let death = ended_harness(&host.tree, job)?;
     let started_by = Evidence::StartedByHarness { name: death.process.known_as().clone() };
     let mut clients = case.clients(going);
-    let mut last_use = if clients.is_empty() { case.tree.last_use.max(case.last_visit(going)) } else { Some(now) };
+    let last_visit = case.last_visit(&job.descent.starters, going);
+    let mut last_use = if clients.is_empty() { case.tree.last_use.max(last_visit) } else { Some(now) };
     let unused_for = last_use.map(|at| now.since(at));
     let decision = if let Some(verdict) = hand_offs::of_root(host, case.root, case.root_state, &job.descent) {
         (Outcome::Spared, verdict)
