@@ -154,8 +154,7 @@ fn channels(request: &InspectionRequest, share: &HolderShare) -> io::Result<Chan
         is_downloading,
         pages,
         is_stopped: false,
-        command_bytes: pipe_thread.and_then(|name| measurement::command_bytes(&reading, name)),
-        connections: measurement::bytes_by_connection(&reading).count(),
+        commands_read: pipe_thread.and_then(|name| measurement::commands_read(&reading, name)),
     })
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::time::{Duration, SystemTime};
 
 use monitor_core::domain::Moment;
-use monitor_core::messages::{Activity, Connection, Measurement, MeasurementRequest, PipeActivity};
+use monitor_core::messages::{Activity, CommandsRead, Connection, Measurement, MeasurementRequest, PipeActivity};
 use netlink_packet_sock_diag::inet::StateFlags;
 use procfs::process::Io;
 use rustix::fs::{AtFlags, Dir, DirEntry, statat};
@@ -108,14 +108,9 @@ fn activity(
 }
 
 /// All that its present clients have sent it. None if it has a pipe, and no thread of this name that reads it.
-pub fn command_bytes(reading: &Reading, pipe_thread: &str) -> Option<u64> {
+pub fn commands_read(reading: &Reading, pipe_thread: &str) -> Option<CommandsRead> {
     let by_pipe = if reading.pipes.is_empty() { 0 } else { pipe_bytes(&reading.main, pipe_thread, &mut Vec::new())? };
-    Some(by_pipe + bytes_by_connection(reading).sum::<u64>())
-}
-
-/// Leaves out the connections on which nothing has come.
-pub fn bytes_by_connection(reading: &Reading) -> impl Iterator<Item = u64> {
-    reading.inbound.iter().map(|entry| connection(entry, false).command_bytes).filter(|bytes| *bytes > 0)
+    Some(CommandsRead::new(by_pipe, reading.inbound.iter().map(|entry| connection(entry, false))))
 }
 
 fn connection(entry: &TcpEntry, outbound: bool) -> Connection {

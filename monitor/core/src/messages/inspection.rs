@@ -3,6 +3,7 @@
 use core::net::SocketAddr;
 
 use crate::catalogue::{Classifier, Globs, Naming};
+use crate::messages::Connection;
 use crate::prelude::*;
 
 /// What never changes about a TCP socket, so that it can be looked up again without a scan.
@@ -130,7 +131,7 @@ pub struct ClientQuery {
     pub dying: Vec<ProcessId>,
     /// All who could share a descriptor with the dying. None if they are many or not known.
     pub relatives: Option<Vec<ProcessId>>,
-    /// Set if `command_bytes` is wanted: the name of the thread that reads its control pipe.
+    /// Set if `commands_read` is wanted: the name of the thread that reads its control pipe.
     pub pipe_thread: Option<String>,
     /// Whoever names it in `DISPLAY` is a client too.
     pub is_display: bool,
@@ -186,25 +187,23 @@ pub struct Channels {
     pub pages: PageTraffic,
     /// Its main process is stopped, and so acts on nothing that comes through them.
     pub is_stopped: bool,
-    /// How much it has read from its clients so far. None unless that was asked for, and can be told.
-    pub command_bytes: Option<u64>,
-    /// How many TCP connections have a part in that sum.
-    #[serde(default)]
-    pub connections: usize,
+    /// None unless that was asked for, and can be told.
+    pub commands_read: Option<CommandsRead>,
 }
 
-impl Channels {
-    pub(crate) fn commands_read(&self) -> Option<CommandsRead> {
-        Some(CommandsRead { bytes: self.command_bytes?, connections: self.connections })
-    }
-}
-
-/// Two are equal if no command came between them. The bytes alone do not tell, since a connection that closes takes
-/// its own out of the sum, and a command on another can be just as long.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How many bytes a browser has read from each of its present clients. A sum would not do, since a connection that
+/// closes takes its bytes out of it, and a command on another can be just as long.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CommandsRead {
-    pub bytes: u64,
-    pub connections: usize,
+    by_pipe: u64,
+    by_connection: BTreeSet<(SocketAddr, u64)>,
+}
+
+impl CommandsRead {
+    pub fn new(by_pipe: u64, connections: impl IntoIterator<Item = Connection>) -> CommandsRead {
+        let commanding = connections.into_iter().filter(|it| !it.outbound && it.command_bytes > 0);
+        CommandsRead { by_pipe, by_connection: commanding.map(|it| (it.client, it.command_bytes)).collect() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

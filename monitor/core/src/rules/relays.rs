@@ -24,7 +24,7 @@ pub fn surviving(host: &Host, workload: &Workload, trial: &Trial) -> Option<Proc
 pub fn wait(now: Moment, trial: &mut Trial, channels: &Channels) -> Option<Moment> {
     let due = match trial.opened + SETTLING {
         settled if now < settled => settled,
-        _ => trial.commands_read.get_or_insert((now, channels.commands_read())).0 + LISTENING,
+        _ => trial.commands_read.get_or_insert_with(|| (now, channels.commands_read.clone())).0 + LISTENING,
     };
     (now < due).then_some(due)
 }
@@ -32,5 +32,5 @@ pub fn wait(now: Moment, trial: &mut Trial, channels: &Channels) -> Option<Momen
 /// Whether it speaks for nobody: its owner has abandoned it, and it has passed on no command during the wait.
 pub fn is_abandoned(trial: &Trial, channels: &Channels) -> bool {
     matches!(trial.cause, Cause::LauncherEnded { abandons: true, .. })
-        && trial.commands_read.is_some_and(|(_, before)| before.is_some() && before == channels.commands_read())
+        && trial.commands_read.as_ref().is_some_and(|(_, before)| before.is_some() && *before == channels.commands_read)
 }

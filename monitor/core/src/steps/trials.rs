@@ -68,9 +68,9 @@ impl Core {
         let Some(mut trial) = self.host.workloads.get_mut(id).and_then(Workload::close_trial) else { return };
         let (host, Some(workload)) = (&self.host, self.host.workloads.get(id)) else { return };
         // A command that came after the last check is use, unless the next check finds that it was a ping.
-        let commands_read = channels.as_ref().ok().and_then(Channels::commands_read);
+        let commands_read = channels.as_ref().ok().and_then(|it| it.commands_read.as_ref());
         let may_be_used = matches!(trial.cause, Cause::Unused(_))
-            && commands_read.is_some_and(|total| workload.usage().has_read_since_check(total));
+            && commands_read.is_some_and(|read| workload.usage().has_read_since_check(read));
         if may_be_used || has_lapsed(host, workload, &trial.cause) {
             return if workload.entry().is_ad_hoc() { self.dissolve(id) } else { self.judge_if_anyone_ended(id) };
         }

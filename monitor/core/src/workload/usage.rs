@@ -119,13 +119,11 @@ impl Usage {
         now.since(self.last_exemption)
     }
 
-    /// Whether it has read anything from its clients that the last check did not see, given the total now.
-    pub(crate) fn has_read_since_check(&self, total: CommandsRead) -> bool {
+    /// Whether it has read anything from its clients that the last check did not see.
+    pub(crate) fn has_read_since_check(&self, read: &CommandsRead) -> bool {
         self.activity.as_ref().is_none_or(|it| {
-            let inbound = it.connections.iter().filter(|it| !it.outbound && it.command_bytes > 0);
-            let by_port: u64 = inbound.clone().map(|it| it.command_bytes).sum();
             let by_pipe = it.pipe.and_then(|pipe| pipe.read_bytes).unwrap_or(0);
-            total != CommandsRead { bytes: by_port + by_pipe, connections: inbound.count() }
+            *read != CommandsRead::new(by_pipe, it.connections.iter().copied())
         })
     }
 

@@ -31,16 +31,21 @@ fn driven_browser(runner: &mut Runner, is_piped: bool) -> (ProcessId, ProcessId)
     (owner, browser)
 }
 
+/// Returns between the check that finds it idle and the inspection for the verdict.
+fn run_until_tried_as_idle(runner: &mut Runner, browser: ProcessId) {
+    runner.run_for(MAX_IDLE - MINUTE);
+    while !runner.core().host().workloads.get(browser).unwrap().is_judged() {
+        assert!(runner.world.now.since(browser.started()) < MAX_IDLE + MINUTE, "it is never tried");
+        runner.run_until_checked();
+    }
+}
+
 #[test]
 fn a_command_between_the_last_check_and_the_verdict_stops_rule_19() {
     for (is_piped, has_command) in [(false, false), (false, true), (true, false), (true, true)] {
         let mut runner = Runner::running(with_max_idle(MINUTE * 60));
         let (owner, browser) = driven_browser(&mut runner, is_piped);
-        runner.run_for(MAX_IDLE - MINUTE);
-        while !runner.core().host().workloads.get(browser).unwrap().is_judged() {
-            assert!(runner.world.now.since(browser.started()) < MAX_IDLE + MINUTE, "it is never tried");
-            runner.run_until_checked();
-        }
+        run_until_tried_as_idle(&mut runner, browser);
         if has_command {
             runner.world.send_command(owner);
         }
@@ -54,22 +59,24 @@ fn a_command_between_the_last_check_and_the_verdict_stops_rule_19() {
 
 #[test]
 fn a_command_stops_rule_19_although_a_connection_that_had_sent_as_many_bytes_closes() {
-    let mut runner = Runner::running(with_max_idle(MINUTE * 60));
-    let (owner, browser) = driven_browser(&mut runner, false);
-    let leaving = runner.world.spawn(owner, "node helper.js");
-    runner.world.add_channel(leaving, browser);
-    runner.run_for(MAX_IDLE - MINUTE);
-    while !runner.core().host().workloads.get(browser).unwrap().is_judged() {
-        assert!(runner.world.now.since(browser.started()) < MAX_IDLE + MINUTE, "it is never tried");
-        runner.run_until_checked();
-    }
-    runner.world.hang_up(leaving);
-    runner.world.send_command(owner);
-    runner.run_for(MAX_IDLE - MINUTE);
-    assert_eq!(runner.signalled, []);
+    for is_on_a_new_connection in [false, true] {
+        let mut runner = Runner::running(with_max_idle(MINUTE * 60));
+        let (owner, browser) = driven_browser(&mut runner, false);
+        let leaving = runner.world.spawn(owner, "node helper.js");
+        runner.world.add_channel(leaving, browser);
+        run_until_tried_as_idle(&mut runner, browser);
+        runner.world.hang_up(leaving);
+        // Nothing reports the new connection, as when it was opened earlier and has been silent until now.
+        match is_on_a_new_connection {
+            true => _ = runner.world.add_channel(owner, browser),
+            false => runner.world.send_command(owner),
+        }
+        runner.run_for(MAX_IDLE - MINUTE);
+        assert_eq!(runner.signalled, [], "on a new connection: {is_on_a_new_connection}");
 
-    runner.run_for(MINUTE * 2);
-    assert_eq!(runner.rules_of("workload-reaped", browser), [19]);
+        runner.run_for(MINUTE * 2);
+        assert_eq!(runner.rules_of("workload-reaped", browser), [19]);
+    }
 }
 
 #[test]

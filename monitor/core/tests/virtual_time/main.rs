@@ -10,6 +10,7 @@ mod looks;
 mod orphans;
 mod preset;
 mod procfs;
+mod relays;
 mod replay;
 mod runner;
 mod scopes;

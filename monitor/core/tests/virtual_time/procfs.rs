@@ -70,9 +70,8 @@ impl World {
         let mut channels =
             Channels { ports: self.ports.get(&id).copied().into_iter().collect(), ..Channels::default() };
         if let Some(ClientQuery { members, dying, pipe_thread, .. }) = &request.trial {
-            let open = self.channels.iter().filter(|it| it.server == id && (it.is_pipe || !it.holders.is_empty()));
-            channels.connections = open.clone().filter(|it| !it.is_pipe).count();
-            channels.command_bytes = pipe_thread.as_ref().map(|_| open.map(bytes_read).sum());
+            let by_pipe = self.channels.iter().filter(|it| it.server == id && it.is_pipe).map(bytes_read).sum();
+            channels.commands_read = pipe_thread.as_ref().map(|_| CommandsRead::new(by_pipe, self.connections_to(id)));
             if self.with_unheld_end.contains(&id) {
                 channels.has_unheld_end = true;
                 channels.clients.push(Client { holder: None, channel: Text::default(), is_pipe: false });
@@ -131,25 +130,28 @@ impl World {
         if !self.is_alive(id) {
             return None;
         }
-        let mut activity =
-            Activity { ports: self.ports.get(&id).copied().into_iter().collect(), ..Activity::default() };
-        for (number, channel) in self.channels.iter_mut().enumerate().filter(|(_, it)| it.server == id) {
+        let ports = self.ports.get(&id).copied().into_iter().collect();
+        let mut activity = Activity { ports, connections: self.connections_to(id).collect(), ..Activity::default() };
+        for channel in self.channels.iter_mut().filter(|it| it.server == id) {
             let (is_open, bytes) = (!channel.holders.is_empty(), bytes_read(channel));
             channel.was_checked |= is_open;
             if channel.is_pipe {
                 activity.pipe = Some(PipeActivity { read_bytes: Some(bytes), unread_bytes: 0, peer_gone: !is_open });
-            } else if is_open {
-                activity.connections.push(Connection {
-                    client: SocketAddr::from(([127, 0, 0, 1], number as u16)),
-                    open: true,
-                    outbound: false,
-                    command_bytes: bytes,
-                    command_segments: channel.commands,
-                    reply_bytes: bytes,
-                    unread_bytes: 0,
-                });
             }
         }
         Some(activity)
+    }
+
+    fn connections_to(&self, id: ProcessId) -> impl Iterator<Item = Connection> {
+        let is_open = move |(_, it): &(usize, &Channel)| it.server == id && !it.is_pipe && !it.holders.is_empty();
+        self.channels.iter().enumerate().filter(is_open).map(|(number, channel)| Connection {
+            client: SocketAddr::from(([127, 0, 0, 1], number as u16)),
+            open: true,
+            outbound: false,
+            command_bytes: bytes_read(channel),
+            command_segments: channel.commands,
+            reply_bytes: bytes_read(channel),
+            unread_bytes: 0,
+        })
     }
 }
