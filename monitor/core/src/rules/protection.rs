@@ -39,12 +39,14 @@ pub fn is_protected(host: &Host, id: ProcessId) -> bool {
     })
 }
 
-/// Outside a workload only its user is known, so only `users` can rule a scope out.
+/// Outside a workload only its user is known, so only `users` can rule a scope out. What would have spared a server,
+/// a worker or a job in that way also stops its reap.
 fn may_be_in(host: &Host, id: ProcessId, process: &Process, name: &Text) -> bool {
     let Some(scope) = host.policy.scopes.iter().find(|it| it.policy.scope.as_ref() == Some(name)) else { return true };
     let uid = process.context.uid;
     let candidate = Candidate { uid, user: host.user_name(uid), placement: None, workload: None };
-    host.workload_of(id).map_or(scope.selectors.select(candidate) != Some(false), |it| it.policy().may_be_of(name))
+    let by_user = scope.selectors.select(candidate) != Some(false);
+    host.workload_of(id).map_or(by_user, |it| it.policy().may_be_of(name) || (it.is_orphan() && by_user))
 }
 
 /// Whether the process has a keep mark, as a workload's main process or otherwise.

@@ -1,12 +1,13 @@
 //! Each workload has the policy of its scope, and what is in a dry run is not harmed by way of what is not.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use monitor_core::catalogue::Globs;
-use monitor_core::domain::{ProcessId, Text};
+use monitor_core::catalogue::{Catalogue, Classifier, Globs};
+use monitor_core::domain::{LeakClass, ProcessId, Text};
 use monitor_core::{Policy, Scope, Selectors, WorkloadPolicy};
 
-use crate::runner::{MINUTE, Runner, defaults, with_preset};
+use crate::runner::{MINUTE, Runner, classifier, defaults, with_preset};
 use crate::world::{CI_UID, FAILED, INIT, THROWAWAY, UID};
 
 const CI: &str = "/ci.slice";
@@ -148,5 +149,28 @@ fn a_browser_is_not_reaped_while_a_user_in_a_dry_run_runs_one_of_its_helpers() {
         runner.run_for(MINUTE);
         let [reaped] = runner.events_of("workload-reaped", browser)[..] else { panic!("{:#?}", runner.events) };
         assert_eq!((reaped.dry_run, runner.signalled.len()), if uid == UID { (false, 2) } else { (true, 0) });
+    }
+}
+
+#[test]
+fn a_scope_protects_what_its_user_starts_during_the_reap_of_a_job_in_another_scope() {
+    for uid in [UID, CI_UID] {
+        let mut policy = with_scope(defaults(), by_user(), WorkloadPolicy::default());
+        policy.default.also_reap = [LeakClass::Job].into();
+        let scope_protect = vec![(Text::new("ci"), Globs::of(&["valued"]))];
+        policy.classifier = Arc::new(Classifier { scope_protect, ..classifier(Catalogue::default(), &[], false) });
+        let mut runner = Runner::running(policy);
+        let harness = runner.world.spawn(INIT, "claude");
+        // One with an odd pid ignores SIGTERM.
+        let jobs = [(); 2].map(|()| runner.world.spawn(harness, "node vite.js"));
+        let job = jobs.into_iter().find(|it| it.pid % 2 == 1).unwrap();
+        runner.run_for(MINUTE);
+        runner.world.exit(harness, 0);
+        runner.run_for(Duration::from_secs(7));
+        assert!(runner.signalled.contains(&job) && runner.world.is_running(job));
+
+        let valued = runner.world.spawn_as(job, uid, "valued");
+        runner.run_for(MINUTE);
+        assert_eq!([job, valued].map(|it| runner.world.is_running(it)), [uid == CI_UID; 2]);
     }
 }
