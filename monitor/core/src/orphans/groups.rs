@@ -26,6 +26,20 @@ pub enum Outcome {
     Abandoned,
 }
 
+/// A job's last use by a client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Use {
+    Ended(Moment),
+    /// It may end at any time before the next examination, so it counts until then.
+    Open,
+}
+
+impl Use {
+    pub fn until(self, now: Moment) -> Moment {
+        if let Use::Ended(at) = self { at } else { now }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Group {
     /// By root.
@@ -51,7 +65,7 @@ pub struct Orphan {
     pub waiting_since: Option<Moment>,
     /// Since this every examination has found that nobody holds its input.
     pub input_ended: Option<Moment>,
-    pub last_use: Option<Moment>,
+    pub last_use: Option<Use>,
     /// None until it has been examined.
     pub closed_connections: Option<BTreeSet<u16>>,
     /// The user who has run `procwarden reap` on it.
@@ -78,11 +92,12 @@ impl Orphan {
 
     pub fn take_sample(&mut self, sample: Sample, waits_for_ever: bool) {
         self.waiting_since = self.waiting_since.or(Some(sample.answered)).filter(|_| waits_for_ever);
+        self.last_use = self.last_use.map(|it| Use::Ended(it.until(sample.answered)));
         self.meter.take(sample);
     }
 
     /// None if no rule applies any more. True if that is news.
-    pub fn note_ruling(&mut self, ruling: Option<(Outcome, Rule, Option<Moment>)>) -> bool {
+    pub fn note_ruling(&mut self, ruling: Option<(Outcome, Rule, Option<Use>)>) -> bool {
         let (outcome, rule) = ruling.map_or((Outcome::Spared, None), |(outcome, rule, _)| (outcome, Some(rule)));
         let is_news = (self.outcome, self.rule) != (outcome, rule);
         self.outcome = outcome;

@@ -10,7 +10,7 @@ mod roots;
 
 pub(crate) use self::descent::{Tracer, hand_off_by, may_be_orphaned};
 pub(crate) use self::effort::{Effort, GRACE, Meter, Sample};
-pub(crate) use self::groups::{Group, Orphan, Outcome};
+pub(crate) use self::groups::{Group, Orphan, Outcome, Use};
 pub(crate) use self::roots::{adopter_of, ended_harness, ended_starter, find_roots, orphaned_owners};
 use crate::prelude::*;
 use crate::workload::{Standing, Visits, Workload};
@@ -58,6 +58,6 @@ pub(crate) fn is_leak(tree: &Workload) -> bool {
     tree.standing() == Standing::Abandoned || is_job_in_use(tree)
 }
 
-pub(crate) fn is_job_in_use(tree: &Workload) -> bool {
+fn is_job_in_use(tree: &Workload) -> bool {
     tree.class() == Some(LeakClass::Job) && tree.verdict().is_some_and(|it| it.rule == Rule::ClientRemains)
 }

@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 
 use crate::journal::ABANDONED;
 use crate::messages::{Examination, ExaminationRequest, Request};
-use crate::orphans::{GRACE, Group, Outcome, find_roots, is_job_in_use, is_leak};
+use crate::orphans::{GRACE, Outcome, find_roots, is_leak};
 use crate::prelude::*;
 use crate::rules::advice;
 use crate::rules::orphans::{Judged, States, by_its_command, judge, processes_below};
@@ -101,17 +101,15 @@ impl Core {
             for workload in earlier.iter().filter(|it| !is_flagged(it.id())) {
                 self.journal.clear(self.host.now, ABANDONED, workload.id());
             }
-            self.remember_use(&group);
             group.plan_next_examination(self.host.now);
             self.host.orphans.groups.insert(key, group);
         }
         self.review();
     }
 
-    /// So that a restart does not take a detached job for one that never had a client.
-    fn remember_use(&mut self, group: &Group) {
-        // Any member can come to be a root.
-        for id in group.judged.iter().filter(|it| is_job_in_use(it)).flat_map(Workload::members) {
+    /// So that it is not taken for a job that never had a client after a restart, or once a member has become a root.
+    fn remember_use(&mut self, job: &Workload) {
+        for id in job.members() {
             self.revise_job(*id, |job| job.was_used = true);
         }
     }
@@ -123,6 +121,9 @@ impl Core {
     ) -> Option<Workload> {
         for shell in waiting_shells {
             self.revise_job(shell, |job| _ = job.descent.spared_by.get_or_insert_with(by_its_command));
+        }
+        if ruling.last_use.is_some() {
+            self.remember_use(&workload);
         }
         let (now, id, verdict) = (self.host.now, workload.id(), ruling.verdict.clone());
         let label = workload.label();

@@ -125,6 +125,7 @@ fn a_call_that_no_examination_has_seen_counts_after_the_end_of_the_jobs_wrapper(
         runner.run_for(MINUTE * 30);
         let examinations = runner.observer.examinations;
         while runner.observer.examinations == examinations {
+            assert!(runner.world.now.since(job.started()) < MINUTE * 40, "it is never examined again");
             runner.run_for(SECOND);
         }
         if is_called {
@@ -141,6 +142,62 @@ fn a_call_that_no_examination_has_seen_counts_after_the_end_of_the_jobs_wrapper(
         runner.run_for(MINUTE * 2);
         assert_eq!(runner.rules_of("workload-reaped", job), [18]);
     }
+}
+
+#[test]
+fn a_client_counts_although_the_job_was_spared_for_another_reason_while_it_had_it() {
+    for (has_client, ends_wrapper) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut runner = running(agent_host());
+        let harness = runner.world.spawn(INIT, "claude");
+        let wrapper = runner.world.spawn(harness, "sh -c it");
+        let [job, protected] = ["node vite.js", "precious"].map(|line| runner.world.spawn(wrapper, line));
+        runner.world.listen(job, 5173);
+        runner.run_for(MINUTE);
+        let viewer = runner.world.spawn(INIT, "viewer");
+        if has_client {
+            runner.world.connect(viewer, job);
+        }
+        runner.world.exit(harness, 0);
+        runner.run_for(MINUTE * 90);
+        let examinations = runner.observer.examinations;
+        while runner.observer.examinations == examinations {
+            assert!(runner.world.now.since(job.started()) < MINUTE * 100, "it is never examined again");
+            runner.run_for(SECOND);
+        }
+        runner.run_for(MINUTE * 4);
+        assert_eq!(runner.observer.examinations, examinations + 1);
+
+        runner.world.hang_up(viewer);
+        runner.world.exit(if ends_wrapper { wrapper } else { protected }, FAILED);
+        runner.run_for(MINUTE * 59);
+        assert_eq!(runner.signalled.is_empty(), has_client, "its wrapper ends: {ends_wrapper}");
+        runner.run_for(MINUTE * 4);
+        assert!(runner.signalled.contains(&job));
+    }
+}
+
+#[test]
+fn a_finding_on_a_pool_stands_while_another_pool_of_the_same_owner_is_in_doubt() {
+    let mut runner = running(defaults());
+    let owner = runner.world.spawn(INIT, "python3 main.py");
+    let mut start_pool = |is_forked: bool| {
+        let queue = runner.world.open_pipe(owner);
+        [(); 2].map(|()| {
+            let worker =
+                if is_forked { runner.world.fork(owner) } else { runner.world.spawn(owner, "python3 -c spawn_main") };
+            runner.world.give_pipe(worker, queue, false);
+            runner.world.conduct(worker).awaits = Some(queue);
+            runner.world.conduct(worker).has_no_timer = true;
+            worker
+        })
+    };
+    // The forked hold each other's queue, and one of them stays because it listens.
+    let [[listener, _], [spawned, _]] = [true, false].map(&mut start_pool);
+    runner.world.listen(listener, 8000);
+    runner.world.kill(owner, INIT);
+    runner.run_for(MINUTE * 10);
+    assert_eq!(runner.rules_of("workload-abandoned", spawned), [17]);
+    assert_eq!(runner.events_of("finding-cleared", spawned).len(), 0);
 }
 
 #[test]

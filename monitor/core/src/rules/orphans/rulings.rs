@@ -1,7 +1,7 @@
 //! The ruling on each tree of a group. A tree can be of several classes, and the one that goes furthest decides.
 
 use crate::messages::ProcessState;
-use crate::orphans::Outcome;
+use crate::orphans::{Outcome, Use};
 use crate::prelude::*;
 use crate::rules::orphans::case::{Case, Going};
 use crate::rules::orphans::table::{RULES, ruled};
@@ -16,7 +16,7 @@ pub struct Ruling {
     /// The owner, or the harness.
     pub owner: Option<Party>,
     /// Of a job that has had a client.
-    pub last_use: Option<Moment>,
+    pub last_use: Option<Use>,
     /// It is pending under a class that would be reaped.
     pub is_confirming: bool,
 }
@@ -70,8 +70,14 @@ pub fn judge_group(cases: &[Case<'_>]) -> Vec<Option<Ruling>> {
         if mem::replace(&mut goes, still) == goes {
             // What was supposed to go may yet stay, so the rest wait for it.
             if rulings.iter().flatten().any(|it| it.outcome == Outcome::Pending && it.class != Some(LeakClass::Job)) {
-                let is_early = |it: &&mut Ruling| it.outcome == Outcome::Abandoned && it.verdict.rule == Rule::Worker;
-                rulings.iter_mut().flatten().filter(is_early).for_each(|it| it.outcome = Outcome::Pending);
+                for (case, ruling) in cases.iter().zip(&mut rulings) {
+                    let Some(ruling) = ruling.as_mut().filter(|it| it.verdict.rule == Rule::Worker) else { continue };
+                    // A finding that stands already would come and go for as long as the doubt does.
+                    let is_flagged = case.tree.outcome == Outcome::Abandoned && !ruling.reaps(&case.policy);
+                    if ruling.outcome == Outcome::Abandoned && !is_flagged {
+                        ruling.outcome = Outcome::Pending;
+                    }
+                }
             }
             return rulings;
         }
@@ -82,7 +88,9 @@ fn judge(case: &Case<'_>, going: &Going) -> Option<Ruling> {
     let rulings = RULES.iter().rev().filter_map(|rule| rule(case, going)).collect::<Vec<_>>();
     let is_confirming =
         rulings.iter().any(|it| it.outcome == Outcome::Pending && it.is_of_a_reaped_class(&case.policy));
-    let ruling = rulings.into_iter().max_by_key(|it| (it.reaps(&case.policy), it.outcome))?;
+    // Its use as a job counts later, whichever class decides now.
+    let last_use = rulings.iter().find_map(|it| it.last_use);
+    let ruling = Ruling { last_use, ..rulings.into_iter().max_by_key(|it| (it.reaps(&case.policy), it.outcome))? };
     let (outcome, verdict) = match (&case.members.spared_by, case.tree.requested_by) {
         (Some(verdict), _) if verdict.rule == Rule::Protected => (Outcome::Spared, verdict.clone()),
         (_, Some(uid)) if ruling.verdict.rule != Rule::Protected => {

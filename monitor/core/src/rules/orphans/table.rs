@@ -2,7 +2,7 @@
 
 use crate::catalogue::Role;
 use crate::messages::ProcessState;
-use crate::orphans::{Effort, GRACE, Outcome, adopter_of, ended_harness, ended_starter, hand_off_by};
+use crate::orphans::{Effort, GRACE, Outcome, Use, adopter_of, ended_harness, ended_starter, hand_off_by};
 use crate::prelude::*;
 use crate::rules::orphans::case::Going;
 use crate::rules::orphans::rulings::Ruling;
@@ -100,9 +100,9 @@ fn rule_18_job(case: &Case<'_>, going: &Going) -> Option<Ruling> {
     let death = ended_harness(&host.tree, job)?;
     let started_by = Evidence::StartedByHarness { name: death.process.known_as().clone() };
     let mut clients = case.clients(going);
-    let last_visit = case.last_visit(&job.descent.starters, going);
-    let mut last_use = if clients.is_empty() { case.tree.last_use.max(last_visit) } else { Some(now) };
-    let unused_for = last_use.map(|at| now.since(at));
+    let last_visit = case.last_visit(&job.descent.starters, going).map(Use::Ended);
+    let mut last_use = if clients.is_empty() { case.tree.last_use.max(last_visit) } else { Some(Use::Open) };
+    let unused_for = last_use.map(|it| now.since(it.until(now)));
     let decision = if let Some(verdict) = hand_offs::of_root(host, case.root, case.root_state, &job.descent) {
         (Outcome::Spared, verdict)
     } else if hand_offs::is_daemon_job(host, case.root, case.root_state, job) {

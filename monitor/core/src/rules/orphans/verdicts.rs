@@ -2,7 +2,7 @@
 
 use crate::host::Host;
 use crate::messages::End;
-use crate::orphans::{GRACE, Group, Orphan, Outcome, Sample, ended_starter};
+use crate::orphans::{GRACE, Group, Orphan, Outcome, Sample, Use, ended_starter};
 use crate::prelude::*;
 use crate::rules::orphans::forecast::as_workload;
 use crate::rules::orphans::rulings::{Ruling, judge_group};
@@ -63,7 +63,9 @@ pub fn judge(host: &Host, group: &mut Group, states: &States, asked: Moment) -> 
             // Each tree was judged under its own policy, so a pool never spans two scopes.
             scope,
         );
-        let (_, roots, has_news) = pools.entry(key).or_insert((ruling, Vec::new(), false));
+        let last_use = ruling.last_use;
+        let (shared, roots, has_news) = pools.entry(key).or_insert((ruling, Vec::new(), false));
+        shared.last_use = shared.last_use.max(last_use);
         roots.push(root);
         *has_news |= is_news;
     }
@@ -84,7 +86,7 @@ fn note_examination(host: &Host, root: ProcessId, tree: &mut Orphan, members: &M
     let closed: BTreeSet<_> = members.states().flat_map(|it| &it.closed_connections).copied().collect();
     let was_used = host.orphans.origin(root).is_some_and(|it| it.job.as_ref().is_some_and(|job| job.was_used));
     if tree.closed_connections.as_ref().map_or(was_used, |earlier| !closed.is_subset(earlier)) {
-        tree.last_use = Some(host.now);
+        tree.last_use = Some(Use::Ended(host.now));
     }
     tree.closed_connections = Some(closed);
 }
