@@ -21,9 +21,21 @@ pub struct Selectable<'a> {
     pub id: ProcessId,
     pub uid: u32,
     pub name: &'a [u8],
+    pub program: &'a [u8],
+}
+
+struct Reading {
+    /// Whose cgroup it is taken for.
+    id: ProcessId,
+    cgroup: &'static str,
+    /// The process itself or a helper.
+    source: ProcessId,
+    name: Vec<u8>,
 }
 
 struct Shown {
+    /// The program that it ran at the last reading. One that it executes later is a workload that has yet to be read.
+    name: Vec<u8>,
     last: Option<&'static str>,
     /// The last, and those before it that the daemon may still rightly go by.
     believed: Cgroups,
@@ -34,7 +46,7 @@ struct Shown {
 #[derive(Default)]
 pub struct Readings {
     /// One for each answer that is on its way.
-    unheard: VecDeque<Vec<(ProcessId, &'static str, bool)>>,
+    unheard: VecDeque<Vec<Reading>>,
     shown: BTreeMap<ProcessId, Shown>,
     /// Whether the daemon has that one's name.
     directory_user: Known,
@@ -50,7 +62,7 @@ enum Known {
 
 impl World {
     pub fn selectable(&self, id: ProcessId) -> Selectable<'_> {
-        Selectable { id, uid: self.tasks[&id].uid, name: self.name(id) }
+        Selectable { id, uid: self.tasks[&id].uid, name: self.name(id), program: self.name(id) }
     }
 }
 
@@ -66,13 +78,10 @@ impl Readings {
         let read = |id: ProcessId, others: &[ProcessId], is_asked_for: bool| {
             // Chromium's helpers can be in another cgroup than its main process, so theirs is only a last resort.
             let is_unknown = self.shown.get(&id).is_none_or(|it| it.believed.contains(&None));
-            let cgroup =
-                [id].iter().chain(others.iter().filter(|_| is_unknown)).find_map(|it| world.readable_cgroup(*it));
-            Some((
-                id,
-                cgroup.filter(|_| is_asked_for || scopes.select_by_cgroup())?,
-                world.readable_cgroup(id).is_some(),
-            ))
+            let mut sources = [id].into_iter().chain(others.iter().copied().filter(|_| is_unknown));
+            let (source, cgroup) = sources.find_map(|it| Some((it, world.readable_cgroup(it)?)))?;
+            let name = world.name(id).to_vec();
+            (is_asked_for || scopes.select_by_cgroup()).then_some(Reading { id, cgroup, source, name })
         };
         let readings = match request {
             Request::Inspect(it) if world.hung.contains(&it.workload) => Vec::new(),
@@ -92,7 +101,12 @@ impl Readings {
     }
 
     /// `stays` is false for a workload that may have ended, or become something else, since it was read.
-    pub fn hear(&mut self, input: &Input, stays: impl Fn(ProcessId) -> bool) {
+    pub fn hear(
+        &mut self,
+        input: &Input,
+        stays: impl Fn(ProcessId) -> bool,
+        root_of: impl Fn(ProcessId) -> Option<ProcessId>,
+    ) {
         // An answer that comes after the end of its workload, or a check that comes after a verdict, may be dropped.
         let (user_names, is_taken_in) = match input {
             Input::Inspected(it) => (&it.user_names[..], stays(it.workload)),
@@ -104,12 +118,16 @@ impl Readings {
             self.directory_user =
                 if is_taken_in || self.directory_user == Known::Yes { Known::Yes } else { Known::Perhaps };
         }
-        for (id, cgroup, is_its_own) in self.unheard.pop_front().unwrap() {
-            let unknown = || Shown { last: None, believed: [None].into(), since_rest: [None].into() };
+        for Reading { id, cgroup, source, name } in self.unheard.pop_front().unwrap() {
+            let unknown = || Shown { name: Vec::new(), last: None, believed: [None].into(), since_rest: [None].into() };
             let shown = self.shown.entry(id).or_insert_with(unknown);
             let is_repeated = shown.last.replace(cgroup) == Some(cgroup);
-            // A helper's cgroup replaces none that is known, as from the ledger.
-            if stays(id) && (is_taken_in || is_repeated) {
+            if std::mem::replace(&mut shown.name, name) != shown.name {
+                shown.believed.insert(None);
+            }
+            // A helper's cgroup replaces none that is known, as from the ledger. One that has left gives none at all.
+            let is_its_own = source == id;
+            if stays(id) && (is_its_own || root_of(source) == Some(id)) && (is_taken_in || is_repeated) {
                 shown.believed.retain(|known| !is_its_own && known.is_some());
             }
             shown.believed.insert(Some(cgroup));
@@ -136,7 +154,9 @@ impl Readings {
     pub fn believed<'s>(&self, scopes: &'s Scopes, it: Selectable<'_>) -> Vec<Option<&'s Scope>> {
         let known = if it.uid == DIRECTORY_UID { self.directory_user } else { Known::Yes };
         let users = [(known != Known::No).then(|| user_name(it.uid)), (known == Known::Yes).then(|| user_name(it.uid))];
-        let cgroups = self.shown.get(&it.id).map_or(vec![None], |shown| shown.believed.iter().copied().collect());
+        let shown = self.shown.get(&it.id);
+        let mut cgroups = shown.map_or_else(Cgroups::new, |shown| shown.believed.clone());
+        cgroups.extend(shown.is_none_or(|shown| shown.name != it.program).then_some(None));
         cgroups.into_iter().flat_map(|cgroup| users.map(|user| scopes.as_far_as_known(user, cgroup, it.name))).collect()
     }
 

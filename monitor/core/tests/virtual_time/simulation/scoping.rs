@@ -79,8 +79,8 @@ impl Truth {
 
     pub fn hear(&mut self, world: &World, input: &Input) {
         let is_still = |id, it: &Workload| self.processes[&id].root == Some(id) && !it.program.is(Fact::Custom);
-        self.readings
-            .hear(input, |id| world.is_running(id) && self.workloads.get(&id).is_none_or(|it| is_still(id, it)));
+        let stays = |id| world.is_running(id) && self.workloads.get(&id).is_none_or(|it| is_still(id, it));
+        self.readings.hear(input, stays, |id| self.processes[&id].root);
         let is_awaited =
             matches!(input, Input::Checked(_)) || matches!(input, Input::Inspected(it) if it.serial.is_some());
         match self.unheard.pop_front_if(|_| is_awaited) {

@@ -8,6 +8,7 @@ use fastrand::Rng;
 use monitor_core::domain::{LeakClass, ProcessId};
 
 use super::liveness;
+use super::rules::TO_NOTICE;
 use super::truth::*;
 use crate::conduct::Work;
 use crate::runner::{MINUTE, Runner};
@@ -225,6 +226,13 @@ impl History {
             let settings = scopes.any_settings(&mut self.random);
             settings.also_reap = &settings.also_reap ^ &[class].into();
             self.tell("reloads of also_reap", INIT, &scopes);
+        }
+        let Runner { world, observer, .. } = &mut self.runner;
+        for id in world.live.values().filter(|id| **id != INIT) {
+            let Some(&Process { born, .. }) = observer.processes.get(id) else { continue };
+            if world.lineage(*id).any(|it| observer.processes[&it].condemned.is_some_and(|at| at < born + TO_NOTICE)) {
+                observer.process(*id).last_reload_while_condemned = world.now;
+            }
         }
         let policy = policy(&scopes);
         self.runner.observer.next_scopes = Some(scopes);

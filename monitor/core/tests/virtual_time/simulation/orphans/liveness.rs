@@ -58,9 +58,8 @@ fn is_plain(truth: &Truth, world: &World, id: ProcessId) -> bool {
 fn is_in_sight(truth: &Truth, world: &World, class: LeakClass, id: ProcessId) -> bool {
     let (task, born) = (&world.tasks[&id], truth.processes[&id].born);
     let starters = if class == LeakClass::Job { truth.harnesses(world, id) } else { truth.starters(world, id) };
-    let (Some(&nearest), Some(&furthest), seen) = (starters.first(), starters.last(), born + TO_NOTICE) else {
-        return false;
-    };
+    let (Some(&nearest), Some(&furthest)) = (starters.first(), starters.last()) else { return false };
+    let seen = born.max(truth.processes[&id].last_reload_while_condemned) + TO_NOTICE;
     let has_session_of = |other| world.tasks[&other].session == task.session;
     let has_no_doubt = match class {
         LeakClass::Server => {

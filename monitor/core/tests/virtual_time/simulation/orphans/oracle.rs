@@ -92,7 +92,7 @@ impl Observer for Truth {
     fn input(&mut self, world: &World, _: Moment, input: &Input) {
         match input {
             Input::Reload(_) => self.scopes = self.next_scopes.take().unwrap(),
-            _ => self.readings.hear(input, |id| world.is_running(id)),
+            _ => self.readings.hear(input, |id| world.is_running(id), |_| None),
         }
     }
 
@@ -114,6 +114,9 @@ impl Observer for Truth {
 
     fn event(&mut self, world: &World, event: &Event) {
         self.check_event(world, event);
+        if let (Detail::ProcessKilled { .. }, Some(victim), true) = (&event.detail, &event.subject, event.dry_run) {
+            self.process(victim.id).condemned = Some(world.now);
+        }
         if let (Detail::WorkloadAbandoned { .. }, Some(facts)) = (&event.detail, &event.workload) {
             let rule = event.verdict.as_ref().unwrap().rule;
             let class = LeakClass::ALL.into_iter().find(|it| it.rule() == rule).unwrap();

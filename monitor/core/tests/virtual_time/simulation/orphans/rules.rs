@@ -93,7 +93,11 @@ impl Case<'_> {
         self.is_not_handed_off(owner, root)?;
         self.is_not_handed_off(owner, victim)?;
         let (to, grace) = (self.known_until(root), GRACE.as_nanos() as u64);
-        let goes = |id: &ProcessId| self.is_not_handed_off(owner, *id).is_ok() && truth.processes[id].born <= to;
+        // That a hand-off may have been missed does not make the work of what was handed off the root's.
+        let is_its_own = |id| Case { excuses: &[], ..self }.is_not_handed_off(root, id).is_ok();
+        let goes = |id: &ProcessId| {
+            self.is_not_handed_off(owner, *id).is_ok() && is_its_own(*id) && truth.processes[id].born <= to
+        };
         for id in subtree(world, root).filter(goes).filter(|id| truth.part(*id) != Part::Tracker) {
             let conduct = &world.tasks[&id].conduct;
             let spent = |work| conduct.time_spent(work, Moment(to.0 - grace), to);

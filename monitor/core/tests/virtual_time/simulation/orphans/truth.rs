@@ -71,6 +71,10 @@ pub struct Process {
     /// Whenever it closed its pipes.
     pub closes: Vec<Moment>,
     pub signalled: Option<Moment>,
+    /// When a dry run last pretended to signal it.
+    pub condemned: Option<Moment>,
+    /// What a condemned process starts joins it, and is looked at only once a reload has ended the dry run.
+    pub last_reload_while_condemned: Moment,
     /// When it was last read for an examination.
     pub examined: Option<Moment>,
 }
