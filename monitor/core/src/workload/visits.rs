@@ -58,6 +58,10 @@ impl Visits {
         self.insiders.retain(|id, _| lives(*id));
     }
 
+    pub fn has_had_an_outsider(&self) -> bool {
+        self.outsider.is_some()
+    }
+
     /// Those of the minute before `moment` and after it. `counts` is asked about insiders.
     pub fn recent(&self, moment: Moment, counts: impl Fn(ProcessId) -> bool) -> Vec<Visit> {
         let insiders = self.insiders.iter().filter(|(id, _)| counts(**id));

@@ -3,6 +3,7 @@
 mod conduct;
 mod daemons;
 mod dry_run;
+mod job_clients;
 mod limits;
 mod listeners;
 mod live_limits;

@@ -10,12 +10,12 @@ use crate::conduct::Work;
 use crate::runner::{MINUTE, Observer, Runner, defaults};
 use crate::world::{FAILED, INIT, KILLED, UID, World};
 
-const SECOND: Duration = Duration::from_secs(1);
+pub const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-struct Reads {
+pub struct Reads {
     looked_at: Vec<ProcessId>,
-    examinations: usize,
+    pub examinations: usize,
 }
 
 impl Observer for Reads {
@@ -28,13 +28,13 @@ impl Observer for Reads {
     }
 }
 
-fn agent_host() -> Policy {
+pub fn agent_host() -> Policy {
     let mut policy = defaults();
     policy.default.also_reap = LeakClass::ALL.into();
     policy
 }
 
-fn running(policy: Policy) -> Runner<Reads> {
+pub fn running(policy: Policy) -> Runner<Reads> {
     let mut runner = Runner::observed(policy, Reads::default());
     runner.start();
     runner.run_for(MINUTE);
@@ -58,7 +58,7 @@ impl Runner<Reads> {
     }
 
     /// Returns the harness and the job, whose shell has exited.
-    fn harness_with_job(&mut self) -> (ProcessId, ProcessId) {
+    pub fn harness_with_job(&mut self) -> (ProcessId, ProcessId) {
         let harness = self.world.spawn(INIT, "claude");
         let shell = self.world.spawn(harness, "bash -c vite");
         self.world.task(shell).session = shell.pid;
@@ -77,7 +77,7 @@ impl Runner<Reads> {
         server
     }
 
-    fn restart(&mut self) {
+    pub fn restart(&mut self) {
         self.crash();
         self.start();
     }
@@ -86,93 +86,6 @@ impl Runner<Reads> {
         let refusal = self.give(command).refusal;
         self.run_for(MINUTE);
         refusal.is_none()
-    }
-}
-
-#[test]
-fn a_detached_job_goes_after_idle_after_and_a_restart_does_not_forget_its_client() {
-    for restarts in [false, true] {
-        let mut runner = running(agent_host());
-        let (harness, job) = runner.harness_with_job();
-        let viewer = runner.world.spawn(INIT, "viewer");
-        runner.world.connect(viewer, job);
-        runner.world.exit(harness, 0);
-        runner.run_for(MINUTE * 90);
-        assert_eq!(runner.rules_of("workload-detached", job), [5]);
-
-        runner.world.hang_up(viewer);
-        if restarts {
-            runner.restart();
-        }
-        runner.run_for(MINUTE * 59);
-        assert_eq!(runner.signalled, []);
-        runner.run_for(MINUTE * 2);
-        assert_eq!(runner.rules_of("workload-reaped", job), [18]);
-    }
-}
-
-#[test]
-fn a_call_that_no_examination_has_seen_counts_after_the_end_of_the_jobs_wrapper() {
-    for is_called in [false, true] {
-        let mut runner = running(defaults());
-        let harness = runner.world.spawn(INIT, "claude");
-        let wrapper = runner.world.spawn(harness, "npx vite");
-        let job = runner.world.spawn(wrapper, "node vite.js");
-        runner.world.listen(job, 5173);
-        runner.run_for(MINUTE);
-        let viewer = runner.world.spawn(INIT, "viewer");
-        runner.world.exit(harness, 0);
-        runner.run_for(MINUTE * 30);
-        let examinations = runner.observer.examinations;
-        while runner.observer.examinations == examinations {
-            assert!(runner.world.now.since(job.started()) < MINUTE * 40, "it is never examined again");
-            runner.run_for(SECOND);
-        }
-        if is_called {
-            runner.world.connect(viewer, job);
-            runner.world.hang_up(viewer);
-        }
-        runner.run_for(MINUTE * 2);
-        assert_eq!(runner.observer.examinations, examinations + 1);
-
-        runner.world.exit(wrapper, FAILED);
-        runner.reload(agent_host());
-        runner.run_for(MINUTE * 57);
-        assert_eq!(runner.signalled.is_empty(), is_called);
-        runner.run_for(MINUTE * 2);
-        assert_eq!(runner.rules_of("workload-reaped", job), [18]);
-    }
-}
-
-#[test]
-fn a_client_counts_although_the_job_was_spared_for_another_reason_while_it_had_it() {
-    for (has_client, ends_wrapper) in [(false, false), (false, true), (true, false), (true, true)] {
-        let mut runner = running(agent_host());
-        let harness = runner.world.spawn(INIT, "claude");
-        let wrapper = runner.world.spawn(harness, "sh -c it");
-        let [job, protected] = ["node vite.js", "precious"].map(|line| runner.world.spawn(wrapper, line));
-        runner.world.listen(job, 5173);
-        runner.run_for(MINUTE);
-        let viewer = runner.world.spawn(INIT, "viewer");
-        if has_client {
-            runner.world.connect(viewer, job);
-        }
-        runner.world.exit(harness, 0);
-        runner.run_for(MINUTE * 90);
-        let examinations = runner.observer.examinations;
-        while runner.observer.examinations == examinations {
-            assert!(runner.world.now.since(job.started()) < MINUTE * 100, "it is never examined again");
-            runner.run_for(SECOND);
-        }
-        runner.run_for(MINUTE * 4);
-        assert_eq!(runner.observer.examinations, examinations + 1);
-
-        runner.world.hang_up(viewer);
-        runner.world.exit(if ends_wrapper { wrapper } else { protected }, FAILED);
-        runner.run_for(MINUTE * 59);
-        assert_eq!(runner.signalled.is_empty(), has_client, "its wrapper ends: {ends_wrapper}");
-        runner.run_for(MINUTE * 4);
-        assert!(runner.signalled.contains(&job));
     }
 }
 

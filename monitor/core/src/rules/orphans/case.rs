@@ -2,10 +2,11 @@
 
 use crate::host::Host;
 use crate::messages::{End, ProcessState};
-use crate::orphans::Orphan;
+use crate::orphans::{Orphan, Use};
 use crate::prelude::*;
 use crate::rules::orphans::Members;
 use crate::scope::WorkloadPolicy;
+use crate::workload::Visits;
 
 pub struct Case<'a> {
     pub host: &'a Host,
@@ -63,16 +64,28 @@ impl<'a> Case<'a> {
         holders.any(|(_, root)| *root != Some(self.root))
     }
 
-    /// When anyone who stays last connected to it, from a minute before the last of its harnesses ended. A tree can
-    /// be found much later than that, since the end of a wrapper gives it a new root.
-    pub fn last_visit(&self, harnesses: &[Party], going: &Going) -> Option<Moment> {
-        let host = self.host;
+    /// By anyone who stays, from a minute before the last of its harnesses ended. A tree can be found much later than
+    /// that, since the end of a wrapper gives it a new root.
+    pub fn past_use(&self, harnesses: &[Party], going: &Going) -> Option<Use> {
+        let (host, known) = (self.host, self.tree.last_use);
         let ends = harnesses.iter().filter_map(|it| Some(host.tree.get(it.id)?.end.as_deref()?.0));
         let since = ends.max().map_or(self.tree.found, |ended| ended.min(self.tree.found));
         let stays =
             |id| host.tree.is_running(id) && !going.processes.contains(&id) && self.members.state_of(id).is_none();
-        let ports = self.members.states().flat_map(|it| &it.ports).filter_map(|port| host.orphans.ports.get(port));
-        ports.flat_map(|(_, visits)| visits.recent(since, stays)).map(|visit| visit.at).max()
+        let last_call = self.visits().flat_map(|it| it.recent(since, stays)).map(|visit| visit.at).max();
+        // Nothing reports the end of a connection, so one that no examination has seen may have lasted until now.
+        let is_unseen = |at| at > since && Some(Use::Ended(at)) > known;
+        known.max(last_call.map(|at| Use::Ended(if is_unseen(at) { host.now } else { at })))
+    }
+
+    /// However long ago. A connection that is open now may be that caller's.
+    pub fn was_called_from_outside(&self) -> bool {
+        self.visits().any(Visits::has_had_an_outsider)
+    }
+
+    fn visits(&self) -> impl Iterator<Item = &Visits> {
+        let ports = self.members.states().flat_map(|it| &it.ports);
+        ports.filter_map(|port| self.host.orphans.ports.get(port)).map(|(_, visits)| visits)
     }
 
     /// Of a server that uses no CPU. A child that it has started since it was seen waiting is a task, unless that is a

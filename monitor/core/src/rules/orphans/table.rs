@@ -100,8 +100,7 @@ fn rule_18_job(case: &Case<'_>, going: &Going) -> Option<Ruling> {
     let death = ended_harness(&host.tree, job)?;
     let started_by = Evidence::StartedByHarness { name: death.process.known_as().clone() };
     let mut clients = case.clients(going);
-    let last_visit = case.last_visit(&job.descent.starters, going).map(Use::Ended);
-    let mut last_use = if clients.is_empty() { case.tree.last_use.max(last_visit) } else { Some(Use::Open) };
+    let mut last_use = if clients.is_empty() { case.past_use(&job.descent.starters, going) } else { Some(Use::Open) };
     let unused_for = last_use.map(|it| now.since(it.until(now)));
     let decision = if let Some(verdict) = hand_offs::of_root(host, case.root, case.root_state, &job.descent) {
         (Outcome::Spared, verdict)
@@ -109,7 +108,7 @@ fn rule_18_job(case: &Case<'_>, going: &Going) -> Option<Ruling> {
         (Outcome::Spared, hand_offs::daemon())
     } else if now < case.tree.found + GRACE {
         // A client that is going with the harness has the grace to do so.
-        last_use = None;
+        last_use = last_use.filter(|it| *it == Use::Open && case.was_called_from_outside());
         ruled(Outcome::Pending, Rule::Job, [started_by])
     } else if let Some(span) = unused_for.filter(|span| *span < case.policy.idle_after) {
         clients.extend(clients.is_empty().then_some(Evidence::LastUsed { seconds: span.as_secs() }));
