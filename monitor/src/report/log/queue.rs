@@ -1,6 +1,6 @@
 //! The bounded hand-over from the daemon's loop to the log's thread. Its lock is never held across I/O.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
@@ -16,6 +16,10 @@ use crate::sync::{lock, wait_while};
 const ALL_LIMIT: usize = 8 << 20;
 const WORKLOADS_LIMIT: usize = 9 << 20;
 const FINDINGS_LIMIT: usize = 12 << 20;
+/// A thousand reaps with huge arguments come faster than they can be encoded. So that one user cannot keep the others
+/// out of the log, the room up to this limit is for those who have less than their share waiting.
+const SHARES_LIMIT: usize = 13 << 20;
+const SHARE: usize = 256 << 10;
 /// `fork`, `exec` and `end` wait this long for more events, so that a busy host costs few wake-ups and writes.
 const LINGER: Duration = Duration::from_millis(50);
 const BATCH_WEIGHT: usize = 128 << 10;
@@ -31,6 +35,8 @@ pub struct Queue {
 struct State {
     events: VecDeque<(Box<Event>, usize)>,
     weight: usize,
+    /// Only of those who have an event waiting.
+    weight_by_user: BTreeMap<Option<u32>, usize>,
     /// Something waits that should not linger.
     urgent: bool,
     drops: u64,
@@ -64,6 +70,10 @@ fn weight(event: &Event) -> usize {
     size_of::<Event>() + event.message.as_str().len() + args
 }
 
+fn user_of(event: &Event) -> Option<u32> {
+    event.subject.as_ref().map(|subject| subject.uid)
+}
+
 impl Queue {
     /// What the last run could not write counts as dropped.
     pub fn continuing(counts: Counts) -> Queue {
@@ -73,14 +83,14 @@ impl Queue {
 
     /// Drops the event if there is no room for it.
     pub fn offer(&self, event: Event) {
-        let level = Level::of(&event.detail);
+        let (level, user, weight) = (Level::of(&event.detail), user_of(&event), weight(&event));
+        let mut state = lock(&self.state);
         let limit = match level {
             Level::All => ALL_LIMIT,
+            _ if state.weight_by_user.get(&user).is_none_or(|own| *own < SHARE) => SHARES_LIMIT,
             Level::Workloads => WORKLOADS_LIMIT,
             Level::Findings => FINDINGS_LIMIT,
         };
-        let weight = weight(&event);
-        let mut state = lock(&self.state);
         if state.weight >= limit {
             drop(state);
             return self.note_drop();
@@ -88,6 +98,7 @@ impl Queue {
         self.note_unwritten(&mut state);
         state.events.push_back((Box::new(event), weight));
         state.weight += weight;
+        *state.weight_by_user.entry(user).or_default() += weight;
         let becomes_urgent = !state.urgent && (level != Level::All || state.weight >= BATCH_WEIGHT);
         state.urgent |= becomes_urgent;
         let wakes = becomes_urgent || state.events.len() == 1;
@@ -181,10 +192,12 @@ impl Queue {
         while taken < BATCH_WEIGHT
             && let Some((event, weight)) = state.events.pop_front()
         {
+            state.weight_by_user.entry(user_of(&event)).and_modify(|own| *own -= weight);
             events.push(*event);
             taken += weight;
         }
         state.weight -= taken;
+        state.weight_by_user.retain(|_, own| *own > 0);
         if state.events.is_empty() {
             state.urgent = false;
             state.events.shrink_to(BATCH_WEIGHT / size_of::<Event>());

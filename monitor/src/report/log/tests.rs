@@ -153,6 +153,29 @@ fn a_blocked_reader_costs_process_events_but_no_finding_and_the_loss_is_logged()
     assert_eq!((execs, findings, lost), (offered - 5000, 100, 5000));
 }
 
+#[test]
+fn a_user_who_fills_the_queue_keeps_out_their_own_events_and_not_those_of_the_next_few() {
+    let queue = Queue::default();
+    let events @ [_, started, reaped] = &["fork", "workload-started", "workload-reaped"].map(samples::one);
+    let is_taken = |event: &Event, uid| {
+        let (mut event, drops) = (event.clone(), queue.drops());
+        event.subject.as_mut().unwrap().uid = uid;
+        queue.offer(event);
+        queue.drops() == drops
+    };
+    assert!((0..1_000_000).any(|_| !is_taken(reaped, 1)));
+    assert_eq!(events.each_ref().map(|event| is_taken(event, 1)), [false; 3]);
+    assert_eq!(events.each_ref().map(|event| is_taken(event, 2)), [false, true, true]);
+    // Neither one user nor very many can take all of the memory.
+    assert!((0..1000).any(|_| !is_taken(reaped, 2)));
+    assert!(is_taken(reaped, 3));
+    assert!((4..10_000).any(|uid| !is_taken(reaped, uid)));
+
+    while !queue.take().events.is_empty() {}
+    assert!((0..1_000_000).any(|_| !is_taken(reaped, 2)));
+    assert!(is_taken(started, 1));
+}
+
 fn serials(path: &Path) -> Vec<u64> {
     fs::read(path).unwrap().split(|byte| *byte == b'\n').filter_map(Mark::of).map(|mark| mark.serial).collect()
 }
