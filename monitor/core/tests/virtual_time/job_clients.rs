@@ -1,8 +1,19 @@
 //! A job that has had a client stays for `idle_after` from the end of that client's last connection.
 
+use monitor_core::domain::ProcessId;
+
 use crate::orphans::{Reads, SECOND, agent_host, running};
 use crate::runner::{MINUTE, Runner, defaults};
 use crate::world::{FAILED, INIT};
+
+/// Returns the harness, the wrapper and the job, which listens.
+fn wrapped_job(runner: &mut Runner<Reads>, wrapper: &str) -> [ProcessId; 3] {
+    let harness = runner.world.spawn(INIT, "claude");
+    let wrapper = runner.world.spawn(harness, wrapper);
+    let job = runner.world.spawn(wrapper, "node vite.js");
+    runner.world.listen(job, 5173);
+    [harness, wrapper, job]
+}
 
 /// Returns how many examinations there have been.
 fn run_until_examined(runner: &mut Runner<Reads>) -> usize {
@@ -40,10 +51,7 @@ fn a_detached_job_goes_after_idle_after_and_a_restart_does_not_forget_its_client
 fn a_call_that_no_examination_has_seen_counts_after_the_end_of_the_jobs_wrapper() {
     for is_called in [false, true] {
         let mut runner = running(defaults());
-        let harness = runner.world.spawn(INIT, "claude");
-        let wrapper = runner.world.spawn(harness, "npx vite");
-        let job = runner.world.spawn(wrapper, "node vite.js");
-        runner.world.listen(job, 5173);
+        let [harness, wrapper, job] = wrapped_job(&mut runner, "npx vite");
         runner.run_for(MINUTE);
         let viewer = runner.world.spawn(INIT, "viewer");
         runner.world.exit(harness, 0);
@@ -69,10 +77,8 @@ fn a_call_that_no_examination_has_seen_counts_after_the_end_of_the_jobs_wrapper(
 fn a_client_counts_although_the_job_was_spared_for_another_reason_while_it_had_it() {
     for (has_client, ends_wrapper) in [(false, false), (false, true), (true, false), (true, true)] {
         let mut runner = running(agent_host());
-        let harness = runner.world.spawn(INIT, "claude");
-        let wrapper = runner.world.spawn(harness, "sh -c it");
-        let [job, protected] = ["node vite.js", "precious"].map(|line| runner.world.spawn(wrapper, line));
-        runner.world.listen(job, 5173);
+        let [harness, wrapper, job] = wrapped_job(&mut runner, "sh -c it");
+        let protected = runner.world.spawn(wrapper, "precious");
         runner.run_for(MINUTE);
         let viewer = runner.world.spawn(INIT, "viewer");
         if has_client {
@@ -97,10 +103,8 @@ fn a_client_counts_although_the_job_was_spared_for_another_reason_while_it_had_i
 fn a_connection_between_two_examinations_counts_until_the_second() {
     for ends_wrapper in [false, true] {
         let mut runner = running(agent_host());
-        let harness = runner.world.spawn(INIT, "claude");
-        let wrapper = runner.world.spawn(harness, "sh -c it");
-        let [job, protected] = ["node vite.js", "precious"].map(|line| runner.world.spawn(wrapper, line));
-        runner.world.listen(job, 5173);
+        let [harness, wrapper, job] = wrapped_job(&mut runner, "sh -c it");
+        let protected = runner.world.spawn(wrapper, "precious");
         let viewer = runner.world.spawn(INIT, "viewer");
         runner.run_for(MINUTE);
         runner.world.exit(harness, 0);
@@ -123,10 +127,7 @@ fn a_connection_between_two_examinations_counts_until_the_second() {
 fn an_old_connection_that_closes_in_the_grace_counts_unless_only_the_harnesss_own_have_called() {
     for (is_outsider, ends_wrapper) in [(false, false), (false, true), (true, false), (true, true)] {
         let mut runner = running(agent_host());
-        let harness = runner.world.spawn(INIT, "claude");
-        let wrapper = runner.world.spawn(harness, "sh -c it");
-        let job = runner.world.spawn(wrapper, "node vite.js");
-        runner.world.listen(job, 5173);
+        let [harness, wrapper, job] = wrapped_job(&mut runner, "sh -c it");
         let viewer = runner.world.spawn(if is_outsider { INIT } else { harness }, "precious");
         runner.run_for(MINUTE);
         runner.world.connect(viewer, job);
